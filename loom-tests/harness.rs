@@ -1,0 +1,147 @@
+//! Running a model, and the pieces that several models use.
+
+#![allow(unsafe_code)]
+
+use std::hash::{BuildHasher, Hasher};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use loom::cell::UnsafeCell;
+
+use super::epoch;
+
+pub(super) const SECOND: Duration = Duration::from_secs(1);
+
+/// Checks every execution with at most `preemptions` forced switches.
+pub(super) fn model(preemptions: usize, body: impl Fn() + Send + Sync + 'static) {
+    check(preemptions, false, body);
+}
+
+/// The same with real epochs, so that memory is freed while the threads run.
+pub(super) fn model_with_epochs(preemptions: usize, body: impl Fn() + Send + Sync + 'static) {
+    check(preemptions, true, body);
+}
+
+fn check(preemptions: usize, real_epochs: bool, body: impl Fn() + Send + Sync + 'static) {
+    struct Cleanup;
+    impl Drop for Cleanup {
+        fn drop(&mut self) {
+            epoch::forget_deferred();
+        }
+    }
+
+    let _cleanup = Cleanup;
+    epoch::IS_REAL.set(real_epochs);
+    let mut builder = loom::model::Builder::new();
+    // A model that hit one of these limits would pass.
+    (builder.max_duration, builder.max_permutations) = (None, None);
+    (builder.preemption_bound, builder.max_branches) = (Some(preemptions), 100_000);
+    let executions = Arc::new(AtomicUsize::new(0));
+    let counter = Arc::clone(&executions);
+    builder.check(move || {
+        counter.fetch_add(1, Relaxed);
+        body();
+        epoch::end_grace();
+    });
+    let executions = executions.load(Relaxed);
+    assert!(executions > 1, "the threads never met");
+    println!("{executions} executions");
+}
+
+/// Runs two calls on one value at once.
+pub(super) fn race<T, A, B>(
+    shared: &Arc<T>,
+    first: impl FnOnce(&T) -> A + 'static,
+    second: impl FnOnce(&T) -> B,
+) -> (A, B)
+where
+    T: 'static,
+    A: 'static,
+{
+    let theirs = Arc::clone(shared);
+    let thread = loom::thread::spawn(move || first(&theirs));
+    let second = second(shared);
+    (thread.join().unwrap(), second)
+}
+
+/// Gives a number the hash that puts it at that many sixteenths of the table.
+#[derive(Clone, Default)]
+pub(super) struct Sixteenths(u64);
+
+impl BuildHasher for Sixteenths {
+    type Hasher = Self;
+
+    fn build_hasher(&self) -> Self {
+        Self(0)
+    }
+}
+
+impl Hasher for Sixteenths {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0 = u64::from(bytes[0]);
+    }
+
+    fn finish(&self) -> u64 {
+        const UNDOES_THE_MIXING: u64 = 0xF1DE_83E1_9937_733D;
+        (self.0 << 60).wrapping_mul(UNDOES_THE_MIXING)
+    }
+}
+
+/// Plain data on which loom sees every race, a read against the drop included.
+pub(super) struct Watched {
+    value: UnsafeCell<u8>,
+    drops: Option<Arc<AtomicUsize>>,
+}
+
+// SAFETY: loom fails the model on any unsynchronised access.
+unsafe impl Sync for Watched {}
+
+impl Watched {
+    const DROPPED: u8 = 0xDD;
+
+    pub(super) fn new(value: u8) -> Self {
+        Self { value: UnsafeCell::new(value), drops: None }
+    }
+
+    pub(super) fn counted(value: u8, drops: &Arc<AtomicUsize>) -> Self {
+        Self { value: UnsafeCell::new(value), drops: Some(Arc::clone(drops)) }
+    }
+
+    pub(super) fn get(&self) -> u8 {
+        // SAFETY: as for `Sync`.
+        let value = self.value.with(|value| unsafe { *value });
+        assert_ne!(value, Self::DROPPED, "read after drop");
+        value
+    }
+}
+
+impl Drop for Watched {
+    fn drop(&mut self) {
+        // SAFETY: as for `Sync`.
+        self.value.with_mut(|value| unsafe { *value = Self::DROPPED });
+        if let Some(drops) = &self.drops {
+            drops.fetch_add(1, Relaxed);
+        }
+    }
+}
+
+impl Clone for Watched {
+    fn clone(&self) -> Self {
+        Self::new(self.get())
+    }
+}
+
+impl PartialEq for Watched {
+    fn eq(&self, other: &Self) -> bool {
+        self.get() == other.get()
+    }
+}
+
+impl Eq for Watched {}
+
+impl std::hash::Hash for Watched {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write_u8(self.get());
+    }
+}

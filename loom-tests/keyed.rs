@@ -1,0 +1,156 @@
+//! The keyed limiter, on both of its stores.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::harness::{SECOND, Sixteenths, Watched, model, model_with_epochs, race};
+use crate::{Algorithm, KeyedLimiter, Limiter, ManualClock, Overflow, Quota};
+
+type Keyed = KeyedLimiter<Watched, Sixteenths>;
+
+/// One algorithm on the inline table, and one on the chained table.
+const STORES: [Algorithm; 2] = [Algorithm::TokenBucket, Algorithm::SlidingLog];
+
+fn keyed(count: u64, algorithm: Algorithm, max_keys: usize) -> (Arc<Keyed>, ManualClock) {
+    let clock = ManualClock::new();
+    let builder =
+        Limiter::builder(Quota::per_second(count)).algorithm(algorithm).clock(clock.clone());
+    let limiter = builder
+        .overflow(Overflow::Share(1))
+        .build_keyed_with_hasher(max_keys, Sixteenths::default());
+    (Arc::new(limiter.unwrap()), clock)
+}
+
+fn take(limiter: &Keyed, key: u8) -> u8 {
+    limiter.try_acquire(&Watched::new(key)).is_allowed().into()
+}
+
+fn left(limiter: &Keyed, key: u8) -> u64 {
+    limiter.peek(&Watched::new(key)).remaining()
+}
+
+#[test]
+fn two_threads_create_one_key() {
+    for algorithm in STORES {
+        model(3, move || {
+            let (limiter, _) = keyed(3, algorithm, 8);
+            assert_eq!(
+                race(&limiter, |limiter| take(limiter, 1), |limiter| take(limiter, 1)),
+                (1, 1)
+            );
+            assert_eq!((left(&limiter, 1), limiter.len()), (1, 1));
+        });
+    }
+}
+
+#[test]
+fn two_threads_create_one_key_in_neighbouring_slots() {
+    model(3, || {
+        let (limiter, _) = keyed(3, Algorithm::TokenBucket, 8);
+        // These leave an array with room for the claims of both threads.
+        (8..13).for_each(|key| assert_eq!(take(&limiter, key), 1));
+        assert_eq!(race(&limiter, |limiter| take(limiter, 1), |limiter| take(limiter, 1)), (1, 1));
+        assert_eq!((left(&limiter, 1), limiter.len()), (1, 6));
+    });
+}
+
+#[test]
+fn a_key_is_reclaimed_while_it_is_used() {
+    for algorithm in STORES {
+        model(3, move || {
+            let (limiter, clock) = keyed(1, algorithm, 1);
+            take(&limiter, 1);
+            clock.advance(SECOND);
+            let (used, _) = race(&limiter, |limiter| take(limiter, 1), |limiter| take(limiter, 2));
+            assert_eq!(used + take(&limiter, 1), 1);
+            assert_eq!(limiter.len(), 1);
+        });
+    }
+}
+
+#[test]
+fn an_overflow_key_gets_its_entry() {
+    for algorithm in STORES {
+        model(2, move || {
+            let (limiter, clock) = keyed(1, algorithm, 1);
+            take(&limiter, 1);
+            // One thread finds no room for key 2. The other finds room once key 1 has drained.
+            let (first, second) = race(
+                &limiter,
+                |limiter| take(limiter, 2),
+                |limiter| {
+                    clock.advance(SECOND / 2);
+                    limiter.reset(&Watched::new(1));
+                    take(limiter, 2)
+                },
+            );
+            assert!(first + second + take(&limiter, 2) <= 1);
+        });
+    }
+}
+
+#[test]
+fn a_key_is_charged_and_read_while_the_table_grows() {
+    model(3, || {
+        let (limiter, _) = keyed(3, Algorithm::TokenBucket, 8);
+        take(&limiter, 1);
+        let (new, old) = race(
+            &limiter,
+            |limiter| take(limiter, 9) + take(limiter, 5),
+            |limiter| (take(limiter, 1), left(limiter, 1)),
+        );
+        assert_eq!((new, old), (2, (1, 1)));
+        assert_eq!(([1, 5, 9].map(|key| left(&limiter, key)), limiter.len()), ([1, 2, 2], 3));
+    });
+}
+
+#[test]
+fn two_threads_move_one_table() {
+    model(2, || {
+        let (limiter, _) = keyed(3, Algorithm::TokenBucket, 8);
+        [1, 9].into_iter().for_each(|key| assert_eq!(take(&limiter, key), 1));
+        race(
+            &limiter,
+            |limiter| take(limiter, 3) + take(limiter, 5),
+            |limiter| take(limiter, 3) + take(limiter, 1),
+        );
+        assert_eq!(([1, 3, 5, 9].map(|key| left(&limiter, key)), limiter.len()), ([1, 1, 2, 2], 4));
+    });
+}
+
+#[test]
+fn an_old_array_outlives_its_readers() {
+    static FREED_EARLY: AtomicUsize = AtomicUsize::new(0);
+    /// Counts the copies that the limiter drops.
+    #[derive(PartialEq, Eq, Hash)]
+    struct Key(Watched);
+    impl Clone for Key {
+        fn clone(&self) -> Self {
+            Self(DROPS.with(|drops| Watched::counted(self.0.get(), drops)))
+        }
+    }
+    thread_local!(static DROPS: Arc<AtomicUsize> = Arc::default());
+
+    model_with_epochs(1, || {
+        let builder = Limiter::builder(Quota::per_second(3)).clock(ManualClock::new());
+        let limiter = Arc::new(builder.build_keyed_with_hasher(16, Sixteenths::default()).unwrap());
+        let take = |limiter: &KeyedLimiter<Key, Sixteenths>, key| {
+            limiter.try_acquire(&Key(Watched::new(key))).remaining()
+        };
+        take(&limiter, 1);
+        let before = DROPS.with(|drops| drops.load(Relaxed));
+        let (left, ()) = race(
+            &limiter,
+            move |limiter| take(limiter, 1),
+            |limiter| {
+                for key in 2..7 {
+                    take(limiter, key);
+                    crate::reclaim::pin().flush();
+                }
+            },
+        );
+        assert_eq!(left, 1);
+        FREED_EARLY.fetch_add(DROPS.with(|drops| drops.load(Relaxed)) - before, Relaxed);
+    });
+    assert!(FREED_EARLY.load(Relaxed) > 0);
+}

@@ -1,0 +1,57 @@
+//! A clock for tests and replays.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Clock, nanos};
+use crate::sync::{AcqRel, Acquire, AtomicU64};
+
+/// A clock that moves only when told to. It starts at Unix time 0, and clones share their time.
+///
+/// ```
+/// use millpond::{Clock, ManualClock};
+/// use std::time::Duration;
+///
+/// let clock = ManualClock::new();
+/// clock.clone().advance(Duration::from_secs(3));
+/// assert_eq!(clock.now(), Duration::from_secs(3));
+/// ```
+#[derive(Clone, Default)]
+pub struct ManualClock {
+    nanos: Arc<AtomicU64>,
+}
+
+impl ManualClock {
+    /// A clock at Unix time 0.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Moves the clock forward. It stops for good in the year 2554.
+    pub fn advance(&self, by: Duration) {
+        let _ = self.nanos.fetch_update(AcqRel, Acquire, |now| Some(now.saturating_add(nanos(by))));
+    }
+
+    /// Moves the clock to a time since the Unix epoch, unless it is there or later already.
+    pub fn advance_to(&self, time: Duration) {
+        self.nanos.fetch_max(nanos(time), AcqRel);
+    }
+}
+
+impl Clock for ManualClock {
+    fn now(&self) -> Duration {
+        Duration::from_nanos(self.nanos.load(Acquire))
+    }
+
+    /// Waiters look every millisecond of real time, as the clock may be advanced at any moment.
+    fn sleep_for(&self, _wait: Duration) -> Duration {
+        Duration::from_millis(1)
+    }
+}
+
+impl fmt::Debug for ManualClock {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ManualClock").field(&self.now()).finish()
+    }
+}

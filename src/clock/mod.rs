@@ -1,0 +1,117 @@
+//! Time, as caches and limiters read it.
+
+mod manual;
+mod steering;
+mod system;
+#[cfg(feature = "tokio")]
+mod tokio;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+#[cfg(feature = "tokio")]
+pub use self::tokio::TokioClock;
+pub use manual::ManualClock;
+#[cfg(millpond_loom)]
+pub(crate) use steering::Steering;
+use system::SystemClock;
+
+/// A source of time for a cache or limiter.
+///
+/// The default reads the CPU's counter, or the system's monotonic clock where there is none, and
+/// follows system time by running at most 0.05 % fast or slow.
+///
+/// ```
+/// use millpond::{Clock, Limiter, Quota};
+/// use std::time::{Duration, Instant};
+///
+/// struct Uptime(Instant);
+///
+/// impl Clock for Uptime {
+///     fn now(&self) -> Duration {
+///         self.0.elapsed()
+///     }
+/// }
+///
+/// let limiter = Limiter::builder(Quota::per_second(5)).clock(Uptime(Instant::now())).build()?;
+/// assert!(limiter.try_acquire().is_allowed());
+/// # Ok::<(), millpond::BuildError>(())
+/// ```
+pub trait Clock: Send + Sync + 'static {
+    /// The time since the Unix epoch. It must never go back.
+    fn now(&self) -> Duration;
+
+    /// How long a waiter should sleep before it reads the clock again, with `wait` still to go.
+    /// A clock that can jump ahead returns something shorter.
+    fn sleep_for(&self, wait: Duration) -> Duration {
+        wait
+    }
+}
+
+macro_rules! forward_clock {
+    ($($pointer:ident),*) => {$(
+        impl<C: Clock + ?Sized> Clock for $pointer<C> {
+            fn now(&self) -> Duration {
+                (**self).now()
+            }
+
+            fn sleep_for(&self, wait: Duration) -> Duration {
+                (**self).sleep_for(wait)
+            }
+        }
+    )*};
+}
+forward_clock!(Arc, Box);
+
+/// A clock read as nanoseconds since a cache or limiter was built.
+#[derive(Clone)]
+pub(crate) enum Timeline {
+    System { clock: &'static SystemClock, start: u64 },
+    Custom { clock: Arc<dyn Clock>, start: Duration },
+}
+
+impl Timeline {
+    /// The first use of the default clock in a process calibrates it, which can take 200 ms.
+    pub(crate) fn start(custom: Option<Arc<dyn Clock>>) -> Self {
+        match custom {
+            Some(clock) => Self::Custom { start: clock.now(), clock },
+            None => {
+                let clock = SystemClock::get();
+                Self::System { clock, start: clock.now() }
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn now(&self) -> u64 {
+        match self {
+            Self::System { clock, start } => clock.now().saturating_sub(*start),
+            Self::Custom { clock, start } => since(&**clock, *start),
+        }
+    }
+
+    /// The Unix time at which `now` was zero.
+    pub(crate) fn origin(&self) -> Duration {
+        match *self {
+            Self::System { start, .. } => Duration::from_nanos(start),
+            Self::Custom { start, .. } => start,
+        }
+    }
+
+    pub(crate) fn sleep_for(&self, wait: Duration) -> Duration {
+        match self {
+            Self::System { .. } => wait,
+            Self::Custom { clock, .. } => clock.sleep_for(wait),
+        }
+    }
+}
+
+fn since(clock: &dyn Clock, start: Duration) -> u64 {
+    nanos(clock.now().saturating_sub(start))
+}
+
+/// Saturates after 584 years.
+#[inline]
+pub(crate) fn nanos(duration: Duration) -> u64 {
+    duration.as_nanos().try_into().unwrap_or(u64::MAX)
+}

@@ -1,0 +1,24 @@
+//! A concurrent LRU cache and rate limiters that take no locks.
+
+mod clock;
+mod limit;
+mod reclaim;
+mod sync;
+mod table;
+
+#[cfg(millpond_loom)]
+#[path = "../loom-tests/mod.rs"]
+mod models;
+
+#[cfg(feature = "tokio")]
+pub use clock::TokioClock;
+pub use clock::{Clock, ManualClock};
+pub use equivalent::Equivalent;
+#[cfg(feature = "tokio")]
+pub use limit::Acquire;
+pub use limit::{
+    Algorithm, AsKey, BuildError, ChangeError, Composite, CompositeDecision, Decision,
+    KeyedLimiter, Limiter, LimiterBuilder, Overflow, ParseAlgorithmError, ParseQuotaError, Quota,
+    RateLimit, Receipt, StripedLimiter, WaitError,
+};
+pub use table::{DefaultHashBuilder, DefaultHasher};

@@ -1,0 +1,214 @@
+//! The token bucket and the leaky bucket.
+//!
+//! Time is counted in units, and a token is a whole number of them. The state is the time at
+//! which the bucket is full again, so a denial loses no fraction and a rate is never rounded.
+//! A unit lasts at most a nanosecond, unless only a longer one lets a century fit.
+
+use std::num::NonZeroU64;
+
+use super::request::Intent;
+use super::{CENTURY, Charge, Debt, Reading, Request, Step, TEN_YEARS, Verdict};
+
+/// Bits of fraction in a rate.
+const POINT: u32 = 60;
+/// A unit may grow to this many nanoseconds, or to one part in `PRECISION` of a token.
+const LONGEST_FINE_UNIT: u128 = 16;
+const PRECISION: u128 = 1 << 20;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Bucket {
+    /// Units per nanosecond, rounded up so that a token is never late.
+    rate: u64,
+    per_token: NonZeroU64,
+    /// The units in a full bucket. A leaky one holds one token, which any cost may overdraw.
+    size: u64,
+    largest_cost: u64,
+    max_state: u64,
+    pub(crate) horizon: u64,
+}
+
+impl Bucket {
+    /// A token bucket whose state stays within `max_state`. `count` and `period` are not zero.
+    pub(crate) fn token(
+        count: u64,
+        period: u64,
+        burst: u64,
+        max_state: u64,
+    ) -> Result<Self, String> {
+        let fine_enough = move |per_token: &u64| {
+            let per_period = u128::from(*per_token) * u128::from(count);
+            u128::from(*per_token) >= PRECISION
+                || per_period * LONGEST_FINE_UNIT >= u128::from(period)
+        };
+        let candidates = |burst: u64| {
+            let halved =
+                std::iter::successors(Some(period.div_ceil(count)), |units| Some(units / 2));
+            halved
+                .take_while(fine_enough)
+                .filter_map(move |units| Self::with_unit(count, period, burst, max_state, units))
+        };
+        let lasting = |years| candidates(burst).find(|bucket: &Self| bucket.horizon >= years);
+        lasting(CENTURY).or_else(|| lasting(TEN_YEARS)).ok_or_else(|| {
+            let most_a_second = max_state / (TEN_YEARS / 1_000_000_000);
+            if u128::from(count) * 1_000_000_000 / u128::from(period) > u128::from(most_a_second) {
+                format!("the rate is above the limit of {most_a_second} a second")
+            } else {
+                let most = candidates(1).map(|bucket| bucket.largest_burst()).max().unwrap_or(0);
+                format!("the burst is above the limit of {most} for this rate")
+            }
+        })
+    }
+
+    pub(super) fn leaky(count: u64, period: u64, max_state: u64) -> Result<Self, String> {
+        Self::token(count, period, count, max_state)
+            .map(|bucket| Self { size: bucket.per_token.get(), ..bucket })
+    }
+
+    fn with_unit(
+        count: u64,
+        period: u64,
+        burst: u64,
+        max_state: u64,
+        per_token: u64,
+    ) -> Option<Self> {
+        let per_period = u128::from(per_token) * u128::from(count);
+        let rate =
+            u64::try_from(per_period.checked_mul(1 << POINT)?.div_ceil(period.into())).ok()?;
+        let size = burst.checked_mul(per_token)?;
+        let horizon =
+            (u128::from(max_state.checked_sub(size)?) << POINT).checked_div(rate.into())?;
+        let horizon = horizon.min(u128::from(u64::MAX / 2)) as u64;
+        let per_token = NonZeroU64::new(per_token).filter(|_| u128::from(rate) >= PRECISION)?;
+        Some(Self { rate, per_token, size, largest_cost: burst, max_state, horizon })
+    }
+
+    fn largest_burst(&self) -> u64 {
+        self.max_state.saturating_sub(self.units_at(TEN_YEARS)) / self.per_token
+    }
+
+    #[inline(always)]
+    fn units_at(&self, now: u64) -> u64 {
+        ((u128::from(now) * u128::from(self.rate)) >> POINT) as u64
+    }
+
+    #[inline(always)]
+    pub(crate) fn step(&self, full_at: u64, now: u64, request: Request) -> Step {
+        let time = self.units_at(now);
+        let debt = full_at.saturating_sub(time);
+        if request.cost > self.largest_cost {
+            return Step {
+                verdict: Verdict::Never,
+                reading: self.reading(debt, 0, now),
+                next: None,
+            };
+        }
+        let units = request.cost * self.per_token.get();
+        let short = (debt + units.min(self.size)).saturating_sub(self.size);
+        if short == 0 || request.cost == 0 {
+            let next = (request.charge() > 0).then_some(time + debt + units);
+            let reading = self.reading(next.map_or(debt, |_| debt + units), 0, now);
+            return Step { verdict: Verdict::Allowed, reading, next };
+        }
+        let reading = self.reading(debt, short, now);
+        let next = match request.intent {
+            Intent::Book { patience } if reading.wait() <= patience => {
+                Some(time + debt + units).filter(|&next| next <= self.max_state)
+            }
+            _ => None,
+        };
+        Step { verdict: Verdict::Later, reading, next }
+    }
+
+    #[inline(always)]
+    pub(crate) fn reading(&self, debt: u64, short: u64, now: u64) -> Reading {
+        Reading::Bucket(BucketReading {
+            debt,
+            short,
+            size: self.size,
+            per_token: self.per_token,
+            rate: self.rate,
+            head_start: now.wrapping_mul(self.rate) % (1 << POINT),
+        })
+    }
+
+    /// The state after `tokens` that were handed out earlier are taken now.
+    pub(crate) fn settled(&self, full_at: u64, now: u64, tokens: u64) -> u64 {
+        full_at.max(self.units_at(now)) + self.units(tokens)
+    }
+
+    /// The units that the bucket lacks.
+    #[inline(always)]
+    pub(crate) fn lack(&self, full_at: u64, now: u64) -> u64 {
+        full_at.saturating_sub(self.units_at(now))
+    }
+
+    #[inline(always)]
+    pub(crate) fn units(&self, tokens: u64) -> u64 {
+        tokens * self.per_token.get()
+    }
+
+    /// One word cannot show that the bucket refilled and was drained again, so only what cannot
+    /// have refilled yet goes back. Nothing does while turns are booked: two would then coincide.
+    pub(crate) fn refund(&self, full_at: u64, now: u64, charge: Charge, tokens: u64) -> u64 {
+        let time = self.units_at(now);
+        let refilled = time.saturating_sub(self.units_at(charge.at));
+        let is_last_charge = full_at == charge.state;
+        if full_at <= time || (self.lack(full_at, now) > self.size && !is_last_charge) {
+            return full_at;
+        }
+        full_at.saturating_sub(self.units(tokens).saturating_sub(refilled)).max(time)
+    }
+
+    /// Gives up a booked turn, if it has not come and none was booked after it.
+    pub(super) fn cancel(&self, full_at: u64, now: u64, booking: Charge, tokens: u64) -> u64 {
+        let before = booking.state - self.units(tokens);
+        let is_ahead = self.lack(before, now) + self.units(tokens).min(self.size) > self.size;
+        if full_at == booking.state && is_ahead { before } else { full_at }
+    }
+
+    /// Booked turns are left out: their waiters book again under new terms.
+    pub(super) fn debt(&self, full_at: u64, now: u64) -> Debt {
+        let lack = self.lack(full_at, now).min(self.units(self.largest_cost));
+        Debt::fraction(lack.into(), self.per_token.get())
+    }
+
+    pub(super) fn owing(&self, debt: Debt, now: u64) -> u64 {
+        self.units_at(now) + debt.in_units(self.per_token.get()).min(self.units(self.largest_cost))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct BucketReading {
+    debt: u64,
+    short: u64,
+    size: u64,
+    per_token: NonZeroU64,
+    rate: u64,
+    /// How much of the current unit had passed.
+    head_start: u64,
+}
+
+impl BucketReading {
+    #[inline]
+    pub(super) fn remaining(&self) -> u64 {
+        self.size.saturating_sub(self.debt) / self.per_token
+    }
+
+    pub(super) fn wait(&self) -> u64 {
+        self.time_for(self.short)
+    }
+
+    pub(super) fn refill(&self) -> u64 {
+        let one_more = (self.remaining() + 1) * self.per_token.get();
+        self.time_for((self.debt + one_more).saturating_sub(self.size).min(self.debt))
+    }
+
+    pub(super) fn reset(&self) -> u64 {
+        self.time_for(self.debt)
+    }
+
+    fn time_for(&self, units: u64) -> u64 {
+        let scaled = (u128::from(units) << POINT).saturating_sub(self.head_start.into());
+        scaled.div_ceil(self.rate.into()).try_into().unwrap_or(u64::MAX)
+    }
+}

@@ -1,0 +1,104 @@
+//! The window that opens with the first admitted request. Its state is its end, in ticks, above
+//! the count used. With nothing used, no window is open.
+
+use std::num::NonZeroU64;
+
+use super::debt::Detail;
+use super::{
+    CENTURY, Charge, Debt, Figures, MAX_STATE, Request, Step, TEN_YEARS, Verdict, bits_for,
+};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct FirstHit {
+    count: u64,
+    period: u64,
+    /// Nanoseconds, a power of ten.
+    tick: NonZeroU64,
+    count_bits: u32,
+    pub(super) horizon: u64,
+}
+
+impl FirstHit {
+    /// Lasting a century is worth a tick of at most this, and a thousandth of the period.
+    const LONGEST_FINE_TICK: u64 = 1_000_000;
+
+    pub(super) fn new(count: u64, period: u64) -> Result<Self, String> {
+        let lasting = |years: u64, longest_tick: u64| {
+            let ticks = (0..=longest_tick.max(1).ilog10())
+                .filter_map(|power| NonZeroU64::new(10_u64.pow(power)));
+            ticks
+                .map(|tick| Self::with_tick(count, period, tick))
+                .find(|window| window.horizon >= years)
+        };
+        lasting(CENTURY, Self::LONGEST_FINE_TICK.min(period / 1000))
+            .or_else(|| lasting(TEN_YEARS, period))
+            .ok_or_else(|| {
+                let ticks = (TEN_YEARS + period) / 10_u64.pow(period.ilog10()) + 1;
+                format!(
+                    "the count is above the limit of {} for this period",
+                    MAX_STATE >> bits_for(ticks)
+                )
+            })
+    }
+
+    fn with_tick(count: u64, period: u64, tick: NonZeroU64) -> Self {
+        let count_bits = bits_for(count);
+        let last_end = MAX_STATE.checked_shr(count_bits).unwrap_or(0).saturating_mul(tick.get());
+        Self {
+            count,
+            period,
+            tick,
+            count_bits,
+            horizon: last_end.min(u64::MAX / 2).saturating_sub(period),
+        }
+    }
+
+    /// The open window's end in ticks, and what it has admitted.
+    #[inline(always)]
+    fn open(&self, state: u64, now: u64) -> Option<(u64, u64)> {
+        let (end, used) = (state >> self.count_bits, state % (1 << self.count_bits));
+        (used > 0 && now < end * self.tick.get()).then_some((end, used))
+    }
+
+    #[inline(always)]
+    fn end_if_opened(&self, at: u64) -> u64 {
+        (at + self.period).div_ceil(self.tick.get())
+    }
+
+    #[inline(always)]
+    fn pack(&self, end: u64, used: u64) -> u64 {
+        (end << self.count_bits) | used
+    }
+
+    #[inline(always)]
+    pub(super) fn step(&self, state: u64, now: u64, request: Request) -> Step {
+        let (end, used) = self.open(state, now).unwrap_or_else(|| (self.end_if_opened(now), 0));
+        let verdict = Verdict::of(request.cost, self.count - used, self.count);
+        let taken = request.taken(verdict);
+        let reading =
+            Figures::of_window(self.count, used + taken, end * self.tick.get() - now).into();
+        Step { verdict, reading, next: (taken > 0).then(|| self.pack(end, used + taken)) }
+    }
+
+    pub(super) fn refund(&self, state: u64, now: u64, charge: Charge, tokens: u64) -> u64 {
+        match self.open(state, now) {
+            Some((end, used)) if end == charge.state >> self.count_bits => state - tokens.min(used),
+            _ => state,
+        }
+    }
+
+    pub(super) fn debt(&self, state: u64, now: u64) -> Debt {
+        self.open(state, now).map_or(Debt::whole(0), |(end, used)| {
+            Debt::whole(used)
+                .with(Detail::Opened { at: (end * self.tick.get()).saturating_sub(self.period) })
+        })
+    }
+
+    pub(super) fn owing(&self, debt: Debt, now: u64) -> u64 {
+        let opened = match debt.detail {
+            Detail::Opened { at } => at.min(now),
+            _ => now,
+        };
+        self.pack(self.end_if_opened(opened), debt.tokens().min(self.count))
+    }
+}

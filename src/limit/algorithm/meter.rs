@@ -1,0 +1,92 @@
+//! The algorithms that fit one word, behind one type.
+
+use super::{
+    Bucket, Charge, Debt, Figures, FirstHit, FixedWindow, Request, SlidingCounter, Step,
+    TwoWindows, Verdict,
+};
+
+#[derive(Clone, Copy, Debug)]
+#[repr(u8)]
+pub(crate) enum Meter {
+    Bucket(Bucket),
+    FixedWindow(FixedWindow),
+    FirstHit(FirstHit),
+    SlidingCounter(SlidingCounter),
+    TwoWindows(TwoWindows),
+}
+
+macro_rules! dispatch {
+    ($meter:expr, $each:ident => $body:expr) => {
+        match $meter {
+            Meter::Bucket($each) => $body,
+            Meter::FixedWindow($each) => $body,
+            Meter::FirstHit($each) => $body,
+            Meter::SlidingCounter($each) => $body,
+            Meter::TwoWindows($each) => $body,
+        }
+    };
+}
+
+impl Meter {
+    /// The last time that a state can hold. After it, everything is denied.
+    #[inline(always)]
+    fn horizon(&self) -> u64 {
+        dispatch!(self, meter => meter.horizon)
+    }
+
+    #[inline(always)]
+    pub(crate) fn step(&self, state: u64, now: u64, request: Request) -> Step {
+        dispatch!(self, meter => if now <= meter.horizon { meter.step(state, now, request) } else { Step::out_of_time(request) })
+    }
+
+    pub(crate) fn debt(&self, state: u64, now: u64) -> Debt {
+        dispatch!(self, meter => meter.debt(state, now.min(meter.horizon)))
+    }
+
+    /// The state that owes `debt` at `now`, or as much of it as the quota holds.
+    pub(crate) fn owing(&self, debt: Debt, now: u64) -> u64 {
+        dispatch!(self, meter => meter.owing(debt, now.min(meter.horizon)))
+    }
+
+    /// Whether the state equals a new one.
+    #[inline]
+    pub(crate) fn is_idle(&self, state: u64, now: u64) -> bool {
+        match self {
+            Self::Bucket(bucket) => bucket.lack(state, now.min(bucket.horizon)) == 0,
+            _ => self.debt(state, now).is_zero(),
+        }
+    }
+
+    /// The state after `tokens` of a charge are given back, as far as that is safe.
+    pub(crate) fn refund(&self, state: u64, now: u64, charge: Charge, tokens: u64) -> u64 {
+        match self {
+            _ if now > self.horizon() => state,
+            Self::Bucket(meter) => meter.refund(state, now, charge, tokens),
+            Self::FixedWindow(meter) => meter.refund(state, now, charge, tokens),
+            Self::FirstHit(meter) => meter.refund(state, now, charge, tokens),
+            Self::SlidingCounter(meter) => meter.refund(state, now, charge, tokens),
+            Self::TwoWindows(_) => state,
+        }
+    }
+
+    /// The state after a booked turn is given up.
+    pub(crate) fn cancel(&self, state: u64, now: u64, booking: Charge, tokens: u64) -> u64 {
+        match self {
+            Self::Bucket(bucket) if now <= bucket.horizon => {
+                bucket.cancel(state, now, booking, tokens)
+            }
+            _ => state,
+        }
+    }
+}
+
+impl Step {
+    #[inline(always)]
+    pub(crate) fn out_of_time(request: Request) -> Self {
+        Self {
+            verdict: Verdict::of(request.cost, 0, 0),
+            reading: Figures::default().into(),
+            next: None,
+        }
+    }
+}

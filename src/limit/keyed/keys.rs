@@ -1,0 +1,208 @@
+//! Which keys have entries, and how a key gets one without ever losing a debt.
+
+use std::hash::BuildHasher;
+use std::marker::PhantomData;
+
+use crossbeam_utils::CachePadded;
+
+use super::overflow::{Budget, Budgets};
+use super::store::{Context, Store};
+use super::{AsKey, Overflow};
+use crate::limit::Decision;
+use crate::limit::algorithm::Request;
+use crate::limit::scheme::{Amendment, Outcome, Scheme};
+use crate::reclaim::Guard;
+use crate::sync::{AtomicUsize, Relaxed, scatter};
+
+/// While there is room, an entry is kept until it has been idle this long, in nanoseconds. A busy
+/// key on a generous quota is idle between any two requests.
+const LINGER: u64 = 1_000_000_000;
+const NEW_KEYS_PER_SWEEP: u64 = 8;
+
+pub(super) struct Keys<K, M: Scheme, T> {
+    pub(super) scheme: M,
+    pub(super) store: T,
+    budgets: Budgets<M>,
+    pub(super) max_keys: AtomicUsize,
+    /// The entries, and the places that calls hold for entries that they are about to make.
+    len: CachePadded<AtomicUsize>,
+    key: PhantomData<K>,
+}
+
+/// One call's key, and what is needed to look it up.
+pub(super) struct Call<'g, Q: ?Sized, S> {
+    pub(super) key: &'g Q,
+    pub(super) hash: u64,
+    pub(super) hasher: &'g S,
+    pub(super) guard: &'g Guard,
+}
+
+/// One of the `max_keys` places. It is given back unless it is forgotten.
+struct Place<'a>(&'a AtomicUsize);
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}
+
+impl<K, M: Scheme, T: Store<K, Cell = M::Cell>> Keys<K, M, T> {
+    pub(super) fn new(scheme: M, max_keys: usize, overflow: Overflow) -> Self {
+        let (store, budgets) = (T::default(), Budgets::new(overflow));
+        let max_keys = AtomicUsize::new(max_keys);
+        Self { scheme, store, budgets, max_keys, len: CachePadded::default(), key: PhantomData }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.len.load(Relaxed)
+    }
+
+    #[inline(never)]
+    pub(super) fn decide<Q, S>(&self, call: &Call<'_, Q, S>, request: Request) -> Outcome
+    where
+        Q: AsKey<K> + ?Sized,
+        S: BuildHasher,
+    {
+        loop {
+            if let Some(outcome) = self.decide_own(call, request) {
+                return outcome;
+            }
+            // A denial or a peek makes no entry.
+            let preview = self.preview(call.hash, request);
+            if request.charge() == 0 || !preview.decision.is_allowed() {
+                return preview;
+            }
+            if self.make_entry(call) {
+                continue;
+            }
+            let decision = match self.budgets.get_or_create(call.hash) {
+                Some(budget) => self.decide_shared(call, budget, request.without_turn()),
+                None => Some(self.scheme.decide_fresh(request).decision),
+            };
+            if let Some(decision) = decision {
+                return Outcome { decision: decision.overflowed(), ..preview };
+            }
+        }
+    }
+
+    /// Runs `call_on` on the key's entry, if it has one. `None` from it means: look again.
+    #[inline]
+    pub(super) fn with_entry<Q, S, R>(
+        &self,
+        call: &Call<'_, Q, S>,
+        call_on: impl Fn(&M::Cell) -> Option<R>,
+    ) -> Option<R>
+    where
+        Q: AsKey<K> + ?Sized,
+        S: BuildHasher,
+    {
+        let context = Context { hasher: call.hasher, entries: &|| self.len(), guard: call.guard };
+        loop {
+            if let Some(result) = call_on(self.store.find(call.hash, call.key, &context)?) {
+                return Some(result);
+            }
+        }
+    }
+
+    pub(super) fn amend<Q, S>(&self, call: &Call<'_, Q, S>, amendment: Amendment<'_>)
+    where
+        Q: AsKey<K> + ?Sized,
+        S: BuildHasher,
+    {
+        self.with_entry(call, |cell| self.scheme.amend(cell, amendment).then_some(()));
+    }
+
+    pub(super) fn bequeath(&self, hash: u64) -> Option<&M::Cell> {
+        self.budgets.bequeath(hash)
+    }
+
+    #[inline]
+    fn decide_own<Q, S>(&self, call: &Call<'_, Q, S>, request: Request) -> Option<Outcome>
+    where
+        Q: AsKey<K> + ?Sized,
+        S: BuildHasher,
+    {
+        self.with_entry(call, |cell| self.scheme.decide(cell, request, || self.bequeath(call.hash)))
+    }
+
+    /// What a key without an entry would be told, taking nothing.
+    fn preview(&self, hash: u64, request: Request) -> Outcome {
+        let peek = Request::peek(request.cost);
+        let fresh = self.scheme.decide_fresh(peek);
+        match self.budgets.get(hash).map(|budget| self.scheme.decide_shared(&budget.cell, peek)) {
+            Some(shared) if shared.remaining() < fresh.decision.remaining() => {
+                Outcome { decision: shared.overflowed(), ..fresh }
+            }
+            _ => fresh,
+        }
+    }
+
+    /// Charges the shared budget. `None` means that the key may have an entry: start again.
+    fn decide_shared<Q, S>(
+        &self,
+        call: &Call<'_, Q, S>,
+        budget: &Budget<M>,
+        request: Request,
+    ) -> Option<Decision>
+    where
+        Q: AsKey<K> + ?Sized,
+        S: BuildHasher,
+    {
+        let heirs = budget.heirs();
+        if self.with_entry(call, |_| Some(())).is_some() {
+            return None;
+        }
+        let decision = self.scheme.decide_shared(&budget.cell, request);
+        // An entry that was seeded meanwhile may have missed this charge, so the request has to
+        // pass that too. It may even be gone again, so finding none would prove nothing.
+        (!decision.is_allowed() || budget.heirs() == heirs).then_some(decision)
+    }
+
+    /// Returns false if there is no room for the key.
+    pub(super) fn make_entry<Q, S>(&self, call: &Call<'_, Q, S>) -> bool
+    where
+        Q: AsKey<K> + ?Sized,
+        S: BuildHasher,
+    {
+        let mut place = self.take_place();
+        if place.is_none() {
+            self.sweep(0, call.guard);
+            place = self.take_place();
+        } else if (call.hash >> 24).is_multiple_of(NEW_KEYS_PER_SWEEP) {
+            self.sweep(LINGER, call.guard);
+        }
+        let Some(place) = place else { return false };
+        let context = Context { hasher: call.hasher, entries: &|| self.len(), guard: call.guard };
+        if self.store.publish(call.hash, call.key, &context) {
+            std::mem::forget(place);
+        }
+        true
+    }
+
+    fn take_place(&self) -> Option<Place<'_>> {
+        let taken = self.len.fetch_update(Relaxed, Relaxed, |len| {
+            (len < self.max_keys.load(Relaxed)).then(|| len + 1)
+        });
+        taken.ok().map(|_| Place(&self.len))
+    }
+
+    /// Reclaims, in one stretch of the table, the entries that have been idle for `linger`.
+    fn sweep(&self, linger: u64, guard: &Guard) {
+        let Some(since) = self.scheme.time().now().checked_sub(linger) else { return };
+        let reclaimed = self
+            .store
+            .sweep(u64::from(scatter()) << 32, |cell| self.scheme.reclaim(cell, since), guard)
+            .count();
+        if reclaimed > 0 {
+            self.len.fetch_sub(reclaimed, Relaxed);
+        }
+    }
+
+    /// What keeps the table clean while no new keys come.
+    #[cold]
+    #[inline(never)]
+    pub(super) fn do_chores<S: BuildHasher>(&self, hasher: &S, guard: &Guard) {
+        self.sweep(LINGER, guard);
+        self.store.tidy(&Context { hasher, entries: &|| self.len(), guard });
+    }
+}

@@ -1,0 +1,41 @@
+//! Rate limiters.
+//!
+//! [`algorithm`] is the arithmetic. A [`scheme`] keeps one key's state: [`plain`] in one word, and
+//! [`ledger`] behind a pointer. [`single`], [`striped`] and [`keyed`] are the limiters, and
+//! [`compose`], [`wait`] and [`receipt`] work on any of them through [`rate_limit`].
+
+pub(crate) mod algorithm;
+mod builder;
+pub(crate) mod compose;
+mod decision;
+mod error;
+mod keyed;
+mod ledger;
+mod plain;
+mod quota;
+mod rate_limit;
+mod receipt;
+mod scheme;
+mod single;
+mod striped;
+mod wait;
+
+#[cfg(feature = "rules")]
+pub(crate) use {rate_limit::Engine, receipt::Stamps};
+
+pub use algorithm::{Algorithm, ParseAlgorithmError};
+pub use builder::LimiterBuilder;
+pub use compose::{Composite, CompositeDecision};
+pub use decision::Decision;
+pub use error::{BuildError, ChangeError};
+pub use keyed::{AsKey, KeyedLimiter, Overflow};
+pub use quota::{ParseQuotaError, Quota};
+pub use rate_limit::RateLimit;
+pub use receipt::Receipt;
+pub use single::Limiter;
+pub use striped::StripedLimiter;
+#[cfg(feature = "tokio")]
+pub use wait::Acquire;
+#[cfg(millpond_loom)]
+pub(crate) use wait::Queue;
+pub use wait::WaitError;

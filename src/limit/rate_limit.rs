@@ -1,0 +1,194 @@
+//! The interface that every limiter shares.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+use std::time::Duration;
+
+#[cfg(feature = "tokio")]
+use super::Acquire;
+use super::algorithm::Request;
+use super::receipt::{Stamp, Stamps};
+use super::wait::{Queue, Waiter};
+use super::{Decision, Receipt, WaitError};
+use crate::clock::Timeline;
+
+/// Any limiter whose requests are described by a `K`. Limiters without keys ignore it.
+///
+/// The trait is object-safe, and sealed: only this crate implements it.
+///
+/// ```
+/// use millpond::{Limiter, RateLimit};
+///
+/// fn from_config(algorithm: &str, quota: &str, per_user: bool) -> Result<Box<dyn RateLimit<str>>, Box<dyn std::error::Error>> {
+///     let builder = Limiter::builder(quota.parse()?).algorithm(algorithm.parse()?);
+///     Ok(if per_user { Box::new(builder.build_keyed::<String>(10_000)?) } else { Box::new(builder.build()?) })
+/// }
+///
+/// let limiter = from_config("sliding-counter", "100/min", true)?;
+/// assert!(limiter.try_acquire("alice").is_allowed());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub trait RateLimit<K: ?Sized = ()>: Engine<K> {
+    /// Takes one token, if there is one.
+    fn try_acquire(&self, key: &K) -> Decision {
+        self.try_acquire_n(key, 1)
+    }
+
+    /// Takes `cost` tokens, or none. A cost of 0 always passes.
+    fn try_acquire_n(&self, key: &K, cost: u64) -> Decision {
+        self.request(key, Request::take(cost), None)
+    }
+
+    /// Whether one token would pass. Takes nothing.
+    fn peek(&self, key: &K) -> Decision {
+        self.peek_n(key, 1)
+    }
+
+    /// Whether `cost` would pass. Takes nothing.
+    fn peek_n(&self, key: &K, cost: u64) -> Decision {
+        self.request(key, Request::peek(cost), None)
+    }
+
+    /// Takes `cost` tokens, with a receipt for giving them back.
+    ///
+    /// # Errors
+    /// The denial.
+    fn reserve(&self, key: &K, cost: u64) -> Result<Receipt, Decision> {
+        let mut stamps = Stamps::default();
+        let decision = self.request(key, Request::take(cost), Some(&mut stamps));
+        if decision.is_allowed() { Ok(Receipt { decision, cost, stamps }) } else { Err(decision) }
+    }
+
+    /// Gives back as much of a charge as cannot lead to over-admission.
+    ///
+    /// A bucket gives back the cost less what has refilled since, and nothing while others wait
+    /// for their turns. A window gives back only within the same window, and the sliding log while
+    /// the request still counts. Nothing comes back after a reset or a change of quota, or from a
+    /// shared overflow budget.
+    fn refund(&self, key: &K, receipt: Receipt) {
+        self.settle(key, receipt, 0);
+    }
+
+    /// Replaces an estimate with the `actual` cost. A surplus is [refunded](Self::refund). A
+    /// shortfall is taken from what is there now; the result is the part that was not there.
+    fn settle(&self, key: &K, mut receipt: Receipt, actual: u64) -> u64 {
+        self.give_back(key, receipt.cost.saturating_sub(actual), &mut receipt.stamps);
+        let owed = actual.saturating_sub(receipt.cost);
+        let mut offer = owed;
+        while offer > 0 {
+            let decision = self.request(key, Request::book(offer, 0), None);
+            if decision.is_allowed() {
+                break;
+            }
+            offer = decision.remaining().min(offer - 1);
+        }
+        owed - offer
+    }
+
+    /// Blocks the thread until it has one token.
+    ///
+    /// # Errors
+    /// If the count is 0, or the queue is full.
+    fn acquire(&self, key: &K) -> Result<(), WaitError> {
+        self.acquire_within(key, 1, Duration::MAX)
+    }
+
+    /// Blocks the thread until it has `cost` tokens. `Duration::MAX` sets no deadline.
+    ///
+    /// On a token or leaky bucket each waiter books a turn, so waiters go in order of arrival, and
+    /// ahead of callers who do not wait. Elsewhere (the windows, stripes, compositions and overflow
+    /// budgets) waiters sleep until there is room and then race for it. One key never delays
+    /// another that has its own entry.
+    ///
+    /// # Errors
+    /// At once, if the cost can never pass, cannot pass in time, or the queue is full. A waiter
+    /// that loses a race fails as soon as its deadline is out of reach.
+    fn acquire_within(&self, key: &K, cost: u64, timeout: Duration) -> Result<(), WaitError> {
+        let mut waiter = Waiter::new(self.as_engine(), key, cost, timeout);
+        while let Some(pause) = waiter.advance()? {
+            std::thread::sleep(pause);
+        }
+        Ok(())
+    }
+
+    /// [`acquire`](Self::acquire) for tokio tasks.
+    #[cfg(feature = "tokio")]
+    fn acquire_async<'a>(&'a self, key: &'a K) -> Acquire<'a, K> {
+        self.acquire_within_async(key, 1, Duration::MAX)
+    }
+
+    /// [`acquire_within`](Self::acquire_within) for tokio tasks.
+    #[cfg(feature = "tokio")]
+    fn acquire_within_async<'a>(
+        &'a self,
+        key: &'a K,
+        cost: u64,
+        timeout: Duration,
+    ) -> Acquire<'a, K> {
+        Acquire::new(Waiter::new(self.as_engine(), key, cost, timeout))
+    }
+}
+
+/// What [`RateLimit`] is built on. It is public but cannot be named, which seals that trait.
+pub trait Engine<K: ?Sized>: AsEngine<K> + Debug + Send + Sync {
+    /// Decides, and adds to `stamps` whatever was taken or booked.
+    #[doc(hidden)]
+    fn request(&self, key: &K, request: Request, stamps: Option<&mut Stamps>) -> Decision;
+
+    /// Gives back up to `tokens` of the stamps that this limiter issued for the key.
+    #[doc(hidden)]
+    fn give_back(&self, key: &K, tokens: u64, stamps: &mut Stamps);
+
+    /// Whether the terms under which a turn was booked still hold.
+    #[doc(hidden)]
+    fn honours(&self, _key: &K, _booking: &Stamp) -> bool {
+        true
+    }
+
+    /// Where the key's waiters wait. `None` if nothing is ever denied.
+    #[doc(hidden)]
+    fn line(&self, key: &K) -> Option<Line<'_>>;
+}
+
+pub trait AsEngine<K: ?Sized> {
+    #[doc(hidden)]
+    fn as_engine(&self) -> &dyn Engine<K>;
+}
+
+impl<K: ?Sized, T: Engine<K>> AsEngine<K> for T {
+    fn as_engine(&self) -> &dyn Engine<K> {
+        self
+    }
+}
+
+#[expect(missing_debug_implementations, reason = "it cannot be named outside the crate")]
+pub struct Line<'a> {
+    pub(super) time: &'a Timeline,
+    pub(super) queue: Option<&'a Queue>,
+    pub(super) key_hash: u64,
+}
+
+macro_rules! forward_rate_limit {
+    ($($pointer:ident),*) => {$(
+        impl<K: ?Sized, T: RateLimit<K> + ?Sized> RateLimit<K> for $pointer<T> {}
+
+        impl<K: ?Sized, T: RateLimit<K> + ?Sized> Engine<K> for $pointer<T> {
+            fn request(&self, key: &K, request: Request, stamps: Option<&mut Stamps>) -> Decision {
+                (**self).request(key, request, stamps)
+            }
+
+            fn give_back(&self, key: &K, tokens: u64, stamps: &mut Stamps) {
+                (**self).give_back(key, tokens, stamps);
+            }
+
+            fn honours(&self, key: &K, booking: &Stamp) -> bool {
+                (**self).honours(key, booking)
+            }
+
+            fn line(&self, key: &K) -> Option<Line<'_>> {
+                (**self).line(key)
+            }
+        }
+    )*};
+}
+forward_rate_limit!(Arc, Box);

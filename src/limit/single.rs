@@ -1,0 +1,239 @@
+//! One limit for everything that passes.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam_utils::CachePadded;
+
+#[cfg(feature = "tokio")]
+use super::Acquire;
+use super::algorithm::Request;
+use super::builder::Parts;
+use super::ledger::{self, Ledger};
+use super::plain::Plain;
+use super::rate_limit::{Engine, Line};
+use super::receipt::{Issuer, Stamp, Stamps};
+use super::scheme::{Amendment, Outcome, Scheme};
+use super::wait::Queue;
+use super::{
+    Algorithm, ChangeError, Decision, LimiterBuilder, Quota, RateLimit, Receipt, WaitError,
+};
+use crate::table::{AtomicWord, Word};
+
+/// One limit for everything that passes. Clones share their state.
+///
+/// ```
+/// use millpond::{Algorithm, Limiter, Quota};
+///
+/// let limiter = Limiter::builder(Quota::per_minute(2)).algorithm(Algorithm::SlidingLog).build()?;
+/// assert!(limiter.try_acquire_n(2).is_allowed());
+/// assert!(!limiter.try_acquire().is_allowed());
+/// # Ok::<(), millpond::BuildError>(())
+/// ```
+#[derive(Clone)]
+pub struct Limiter {
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    backend: Backend,
+    issuer: Issuer,
+    queue: Option<Queue>,
+}
+
+#[expect(
+    clippy::large_enum_variant,
+    reason = "there is one per limiter, and a box would cost every call a load"
+)]
+enum Backend {
+    Plain(Plain, CachePadded<AtomicWord>),
+    Ledger(Ledger, ledger::Cell),
+}
+
+macro_rules! with_cell {
+    ($limiter:expr, $scheme:ident, $cell:pat => $body:expr) => {
+        match &$limiter.shared.backend {
+            Backend::Plain($scheme, $cell) => $body,
+            Backend::Ledger($scheme, $cell) => $body,
+        }
+    };
+}
+
+impl Limiter {
+    /// Starts to build a limiter of any kind.
+    pub fn builder(quota: Quota) -> LimiterBuilder {
+        LimiterBuilder::new(quota)
+    }
+
+    pub(super) fn new(parts: Parts, queue: Option<Queue>) -> Self {
+        let backend = match parts {
+            Parts::Plain(scheme) => Backend::Plain(scheme, AtomicWord::new(Word::live(0)).into()),
+            Parts::Ledger(scheme) => Backend::Ledger(scheme, ledger::Cell::default()),
+        };
+        Self { shared: Arc::new(Shared { backend, issuer: Issuer::new(1), queue }) }
+    }
+
+    /// Takes one token, if there is one.
+    #[inline(always)]
+    pub fn try_acquire(&self) -> Decision {
+        self.try_acquire_n(1)
+    }
+
+    /// Takes `cost` tokens, or none. A cost of 0 always passes.
+    #[inline(always)]
+    pub fn try_acquire_n(&self, cost: u64) -> Decision {
+        self.decide(Request::take(cost)).decision
+    }
+
+    /// Whether one token would pass. Takes nothing.
+    pub fn peek(&self) -> Decision {
+        self.decide(Request::peek(1)).decision
+    }
+
+    /// [`RateLimit::reserve`] without a key.
+    ///
+    /// # Errors
+    /// The denial.
+    pub fn reserve(&self, cost: u64) -> Result<Receipt, Decision> {
+        RateLimit::reserve(self, &(), cost)
+    }
+
+    /// [`RateLimit::refund`] without a key.
+    pub fn refund(&self, receipt: Receipt) {
+        RateLimit::refund(self, &(), receipt);
+    }
+
+    /// [`RateLimit::settle`] without a key.
+    pub fn settle(&self, receipt: Receipt, actual: u64) -> u64 {
+        RateLimit::settle(self, &(), receipt, actual)
+    }
+
+    /// [`RateLimit::acquire`] without a key.
+    ///
+    /// # Errors
+    /// If the count is 0, or the queue is full.
+    pub fn acquire(&self) -> Result<(), WaitError> {
+        RateLimit::acquire(self, &())
+    }
+
+    /// [`RateLimit::acquire_within`] without a key.
+    ///
+    /// # Errors
+    /// If the cost can never pass, cannot pass in time, or the queue is full.
+    pub fn acquire_within(&self, cost: u64, timeout: Duration) -> Result<(), WaitError> {
+        RateLimit::acquire_within(self, &(), cost, timeout)
+    }
+
+    /// [`RateLimit::acquire_async`] without a key.
+    #[cfg(feature = "tokio")]
+    pub fn acquire_async(&self) -> Acquire<'_> {
+        RateLimit::acquire_async(self, &())
+    }
+
+    /// [`RateLimit::acquire_within_async`] without a key.
+    #[cfg(feature = "tokio")]
+    pub fn acquire_within_async(&self, cost: u64, timeout: Duration) -> Acquire<'_> {
+        RateLimit::acquire_within_async(self, &(), cost, timeout)
+    }
+
+    /// Forgives the debt and ends a lockout. Earlier receipts become worthless.
+    pub fn reset(&self) {
+        self.shared.issuer.note_reset(0);
+        self.amend(Amendment::Reset);
+    }
+
+    /// Changes the quota while traffic flows.
+    ///
+    /// The tokens that are owed carry over, up to the whole of the new quota. What does not fit is
+    /// remembered, so lowering a quota and raising it again forgives nothing. Receipts from before
+    /// the change become worthless, and waiters queue again when their old turn comes.
+    ///
+    /// # Errors
+    /// If the limiter is not [adjustable](LimiterBuilder::adjustable) or the quota cannot work.
+    pub fn set_quota(&self, quota: Quota) -> Result<(), ChangeError> {
+        self.change(quota, None)
+    }
+
+    /// Changes the algorithm and the quota together, as [`set_quota`](Self::set_quota) does.
+    ///
+    /// # Errors
+    /// If the limiter is not [adjustable](LimiterBuilder::adjustable) or the quota cannot work.
+    pub fn set_algorithm(&self, algorithm: Algorithm, quota: Quota) -> Result<(), ChangeError> {
+        self.change(quota, Some(algorithm))
+    }
+
+    /// The quota in force.
+    pub fn quota(&self) -> Quota {
+        with_cell!(self, scheme, _ => scheme.plan().quota)
+    }
+
+    /// The algorithm in force.
+    pub fn algorithm(&self) -> Algorithm {
+        with_cell!(self, scheme, _ => scheme.plan().algorithm)
+    }
+
+    #[inline(always)]
+    fn decide(&self, request: Request) -> Outcome {
+        if let Backend::Plain(scheme, word) = &self.shared.backend
+            && let Ok(outcome) = scheme.decide_live(word, request)
+        {
+            return outcome;
+        }
+        self.decide_slowly(request)
+    }
+
+    #[inline(never)]
+    fn decide_slowly(&self, request: Request) -> Outcome {
+        with_cell!(self, scheme, cell => scheme.decide(cell, request, || None))
+            .expect("a lone cell is never reclaimed")
+    }
+
+    fn amend(&self, amendment: Amendment<'_>) {
+        with_cell!(self, scheme, cell => scheme.amend(cell, amendment));
+    }
+
+    fn change(&self, quota: Quota, algorithm: Option<Algorithm>) -> Result<(), ChangeError> {
+        let Backend::Ledger(scheme, _) = &self.shared.backend else {
+            return Err(ChangeError::NotAdjustable);
+        };
+        scheme.change(quota, algorithm)?;
+        // The account takes up the new terms now, and lets go of the old ones.
+        self.decide_slowly(Request::peek(0));
+        Ok(())
+    }
+}
+
+/// The key is ignored.
+impl<K: ?Sized> RateLimit<K> for Limiter {}
+
+impl<K: ?Sized> Engine<K> for Limiter {
+    fn request(&self, _key: &K, request: Request, stamps: Option<&mut Stamps>) -> Decision {
+        self.shared.issuer.stamp(0, request.cost, stamps, || self.decide(request))
+    }
+
+    fn give_back(&self, _key: &K, tokens: u64, stamps: &mut Stamps) {
+        self.shared.issuer.redeem(0, tokens, stamps, |amendment| self.amend(amendment));
+    }
+
+    fn honours(&self, _key: &K, booking: &Stamp) -> bool {
+        self.decide_slowly(Request::peek(0)).terms == booking.terms
+    }
+
+    fn line(&self, _key: &K) -> Option<Line<'_>> {
+        Some(Line {
+            time: with_cell!(self, scheme, _ => scheme.time()),
+            queue: self.shared.queue.as_ref(),
+            key_hash: 0,
+        })
+    }
+}
+
+impl fmt::Debug for Limiter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Limiter")
+            .field("quota", &self.quota())
+            .field("algorithm", &self.algorithm())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,168 @@
+//! One share of a striped bucket, which can hand out a few tokens without reading the clock.
+//!
+//! A call that leaves the stripe well filled opens a batch: the next few calls only count
+//! themselves in the word's low bits. The call after them reads the word, then the clock, then
+//! refills, caps, and only then subtracts that count. Tokens are thus paid for late, never early.
+
+use crate::clock::Timeline;
+use crate::limit::algorithm::{Bucket, Charge, Reading, Request, Step, Verdict};
+use crate::limit::scheme::TermsId;
+use crate::sync::{Acquire, AtomicU64, Backoff, MODEL, Relaxed, SeqCst};
+
+const COUNT_BITS: u32 = 5;
+/// A batch is at most this share of the burst, which bounds what it can hold back.
+const BURST_PER_BATCHED_TOKEN: u64 = if MODEL { 2 } else { 128 };
+
+pub(super) struct Stripe {
+    word: AtomicU64,
+    /// What the stripe lacked when its batch opened. It only informs decisions' figures.
+    lack_at_opening: AtomicU64,
+    /// No two batches open at one state, so a refund cannot bring an old word back.
+    highest_opening: AtomicU64,
+    bucket: Bucket,
+    batch: u64,
+    count_bits: u32,
+    pub(super) id: TermsId,
+}
+
+/// The bucket's state above a count, which is 0 with no batch open, or else 1 + the tokens taken.
+#[derive(Clone, Copy)]
+struct Packed {
+    full_at: u64,
+    count: u64,
+}
+
+impl Packed {
+    fn unsettled(self) -> u64 {
+        self.count.saturating_sub(1)
+    }
+}
+
+impl Stripe {
+    pub(super) fn new(count: u64, period: u64, burst: u64) -> Result<Self, String> {
+        let with_bits = |count_bits: u32| {
+            let batch =
+                (burst / BURST_PER_BATCHED_TOKEN).min((1_u64 << count_bits).saturating_sub(2));
+            // Two spare bits keep sums of states and costs from overflowing.
+            let bucket = Bucket::token(count, period, burst, u64::MAX >> count_bits.max(2))?;
+            let [word, lack_at_opening, highest_opening] = [0; 3].map(AtomicU64::new);
+            Ok(Self {
+                word,
+                lack_at_opening,
+                highest_opening,
+                bucket,
+                batch,
+                count_bits,
+                id: TermsId::unique(),
+            })
+        };
+        let most_bits = if burst < BURST_PER_BATCHED_TOKEN { 0 } else { COUNT_BITS };
+        (1..=most_bits).rev().map(with_bits).find(Result::is_ok).unwrap_or_else(|| with_bits(0))
+    }
+
+    #[inline(always)]
+    fn unpack(&self, word: u64) -> Packed {
+        Packed { full_at: word >> self.count_bits, count: word & !(u64::MAX << self.count_bits) }
+    }
+
+    /// Takes one token from an open batch.
+    #[inline(always)]
+    pub(super) fn take_batched(&self) -> Option<Reading> {
+        let word = self.word.load(Relaxed);
+        let taken = self.unpack(word).count;
+        if taken.wrapping_sub(1) >= self.batch
+            || self.word.compare_exchange(word, word + 1, Relaxed, Relaxed).is_err()
+        {
+            return None;
+        }
+        Some(self.bucket.reading(
+            self.lack_at_opening.load(Relaxed) + self.bucket.units(taken),
+            0,
+            0,
+        ))
+    }
+
+    /// Settles the batch and decides. Also says whether another thread got in the way.
+    #[inline]
+    pub(super) fn decide(&self, time: &Timeline, request: Request) -> (Step, u64, bool) {
+        self.update(time, |full_at, now| {
+            let step = self.bucket.step(full_at, now, request);
+            let next = step.next;
+            (step, next)
+        })
+        .unwrap_or_else(|| (Step::out_of_time(request), 0, false))
+    }
+
+    pub(super) fn refund(&self, time: &Timeline, charge: Charge, tokens: u64) {
+        self.update(time, |full_at, now| {
+            ((), Some(self.bucket.refund(full_at, now, charge, tokens)))
+        });
+    }
+
+    /// The stripe as it is, for asking what it will hold at this time or later.
+    pub(super) fn level(&self, time: &Timeline) -> Level<'_> {
+        let (full_at, now, _) =
+            self.update(time, |full_at, _| (full_at, None)).unwrap_or((0, u64::MAX, false));
+        Level { bucket: &self.bucket, full_at, now }
+    }
+
+    /// Gives `None` past the horizon.
+    #[inline]
+    fn update<R>(
+        &self,
+        time: &Timeline,
+        step: impl Fn(u64, u64) -> (R, Option<u64>),
+    ) -> Option<(R, u64, bool)> {
+        let (mut backoff, mut was_contended) = (Backoff::default(), false);
+        loop {
+            let word = self.word.load(Acquire);
+            let (old, now) = (self.unpack(word), time.now());
+            if now > self.bucket.horizon {
+                return None;
+            }
+            let settled = self.bucket.settled(old.full_at, now, old.unsettled());
+            let (result, next) = step(settled, now);
+            // Even a denial settles, or the batch would be subtracted again after every refill.
+            let Some(full_at) = next.or((old.unsettled() > 0).then_some(settled)) else {
+                return Some((result, now, was_contended));
+            };
+            let opens_batch = next.is_some()
+                && self.batch > 0
+                && self.holds(full_at, now, self.batch)
+                && self.highest_opening.fetch_max(full_at, Relaxed) < full_at;
+            let new = (full_at << self.count_bits) | u64::from(opens_batch);
+            if self.word.compare_exchange(word, new, SeqCst, Relaxed).is_ok() {
+                self.lack_at_opening.store(self.bucket.lack(full_at, now), Relaxed);
+                return Some((result, now, was_contended));
+            }
+            was_contended = true;
+            backoff.pause();
+        }
+    }
+
+    #[inline]
+    fn holds(&self, full_at: u64, now: u64, tokens: u64) -> bool {
+        self.bucket.step(full_at, now, Request::peek(tokens)).verdict == Verdict::Allowed
+    }
+}
+
+pub(super) struct Level<'a> {
+    bucket: &'a Bucket,
+    full_at: u64,
+    now: u64,
+}
+
+impl Level<'_> {
+    pub(super) fn after(&self, wait: u64) -> Reading {
+        if self.now > self.bucket.horizon {
+            return Step::out_of_time(Request::peek(0)).reading;
+        }
+        self.bucket
+            .step(
+                self.full_at,
+                self.now.saturating_add(wait).min(self.bucket.horizon),
+                Request::peek(0),
+            )
+            .reading
+    }
+}

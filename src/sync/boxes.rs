@@ -1,0 +1,85 @@
+//! Boxes that threads hand to each other without waiting.
+//!
+//! Invariant **B**: the pointer is null or comes from `Box::into_raw`, and the cell owns it.
+
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::ptr::null_mut;
+
+use super::{AcqRel, Acquire, AtomicPtr, Relaxed};
+
+/// A place for one value, which any thread may put in or take out.
+pub(crate) struct AtomicBox<T> {
+    pointer: AtomicPtr<T>,
+    owns: PhantomData<Box<T>>,
+}
+
+impl<T> Default for AtomicBox<T> {
+    fn default() -> Self {
+        Self { pointer: AtomicPtr::new(null_mut()), owns: PhantomData }
+    }
+}
+
+impl<T> AtomicBox<T> {
+    pub(crate) fn replace(&self, value: Option<Box<T>>) -> Option<Box<T>>
+    where
+        T: Send,
+    {
+        // Each swap releases what it puts in, and acquires what the last one put in.
+        let old = self.pointer.swap(value.map_or(null_mut(), Box::into_raw), AcqRel);
+        // SAFETY: B, and the swap passed the ownership to this call alone.
+        (!old.is_null()).then(|| unsafe { Box::from_raw(old) })
+    }
+}
+
+impl<T> Drop for AtomicBox<T> {
+    fn drop(&mut self) {
+        let pointer = self.pointer.load(Relaxed);
+        if !pointer.is_null() {
+            // SAFETY: B.
+            drop(unsafe { Box::from_raw(pointer) });
+        }
+    }
+}
+
+/// A value that is set once. Unlike `OnceLock`, racing threads each build one, and none waits.
+pub(crate) struct OnceBox<T>(AtomicBox<T>);
+
+impl<T> Default for OnceBox<T> {
+    fn default() -> Self {
+        Self(AtomicBox::default())
+    }
+}
+
+impl<T: Send + Sync> OnceBox<T> {
+    #[inline]
+    pub(crate) fn get(&self) -> Option<&T> {
+        // Pairs with the CAS in `set`.
+        let pointer = self.0.pointer.load(Acquire);
+        // SAFETY: B, and only `&mut self` empties the cell.
+        unsafe { pointer.as_ref() }
+    }
+
+    /// Returns what the cell now holds: `Ok` if that is `value`, `Err` if another was there first.
+    pub(crate) fn set(&self, value: T) -> Result<&T, &T> {
+        let new = Box::into_raw(Box::new(value));
+        match self.0.pointer.compare_exchange(null_mut(), new, AcqRel, Acquire) {
+            // SAFETY: B, and only `&mut self` empties the cell.
+            Ok(_) => Ok(unsafe { &*new }),
+            // SAFETY: `new` was never shared; `first` is as above.
+            Err(first) => unsafe {
+                drop(Box::from_raw(new));
+                Err(&*first)
+            },
+        }
+    }
+
+    pub(crate) fn get_or_init(&self, make: impl FnOnce() -> T) -> &T {
+        self.get().unwrap_or_else(|| self.set(make()).unwrap_or_else(|first| first))
+    }
+
+    pub(crate) fn take(&mut self) -> Option<T> {
+        self.0.replace(None).map(|value| *value)
+    }
+}

@@ -1,0 +1,58 @@
+//! What each thread keeps for itself. None of it has a destructor, so it works during thread exit.
+
+use std::cell::Cell;
+use std::num::NonZero;
+use std::sync::OnceLock;
+
+use super::{AtomicUsize, MODEL, Relaxed, per_process, per_thread};
+
+/// 2^32 divided by the golden ratio. Its multiples, and every nth of them, spread evenly.
+const GOLDEN: u32 = 0x9E37_79B9;
+const CALLS_PER_CHORE: u32 = 512;
+
+per_process!(static THREADS: AtomicUsize = AtomicUsize::new(0));
+per_thread!(static NUMBER: Cell<usize> = const { Cell::new(0) });
+per_thread!(static CALLS: Cell<u32> = const { Cell::new(0) });
+per_thread!(static POSITION: Cell<u32> = const { Cell::new(0) });
+
+/// A number from 1 up that no other thread has, given in order of first use.
+#[inline]
+pub(crate) fn thread_number() -> usize {
+    NUMBER.with(|number| {
+        if number.get() == 0 {
+            number.set(THREADS.fetch_add(1, Relaxed).wrapping_add(1));
+        }
+        number.get()
+    })
+}
+
+/// True for about one call in [`CALLS_PER_CHORE`]. A plain counter would always fall on the same
+/// one of two caches that a thread uses in turn.
+#[inline]
+pub(crate) fn chores_are_due() -> bool {
+    !MODEL && CALLS.with(step) < u32::MAX / CALLS_PER_CHORE
+}
+
+/// Where to start a partial scan. Successive calls cover the range evenly, with no shared cursor.
+pub(crate) fn scatter() -> u32 {
+    if MODEL {
+        return 0;
+    }
+    let offset = (thread_number() as u32).reverse_bits();
+    POSITION.with(step).wrapping_add(offset)
+}
+
+#[inline]
+fn step(sequence: &Cell<u32>) -> u32 {
+    sequence.set(sequence.get().wrapping_add(GOLDEN));
+    sequence.get()
+}
+
+/// The number of cores, rounded up to a power of two. The first call reads files and others wait
+/// for it, so only constructors call this.
+pub(crate) fn parallelism() -> usize {
+    static CORES: OnceLock<usize> = OnceLock::new();
+    *CORES.get_or_init(|| {
+        std::thread::available_parallelism().map_or(1, NonZero::get).next_power_of_two()
+    })
+}

@@ -1,0 +1,92 @@
+//! The one door to atomics, cells and thread-locals, so that loom checks the code that ships.
+
+mod boxes;
+mod desk;
+mod local;
+mod zeroed;
+
+pub(crate) use boxes::{AtomicBox, OnceBox};
+pub(crate) use desk::{Desk, Owner};
+pub(crate) use local::{chores_are_due, parallelism, scatter, thread_number};
+pub(crate) use primitives::*;
+pub(crate) use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+pub(crate) use zeroed::{Zeroed, zeroed_slice};
+
+/// Whether loom is driving. Sizes shrink then, so that a model of a few calls reaches every path.
+pub(crate) const MODEL: bool = cfg!(millpond_loom);
+
+#[cfg(not(millpond_loom))]
+mod primitives {
+    pub(crate) use crossbeam_epoch as epoch;
+    pub(crate) use std::sync::atomic::{
+        AtomicBool, AtomicI64, AtomicPtr, AtomicU16, AtomicU32, AtomicU64, AtomicUsize, fence,
+    };
+    pub(crate) use std::thread;
+
+    /// `std::cell::UnsafeCell` with loom's interface.
+    #[derive(Default)]
+    pub(crate) struct UnsafeCell<T>(std::cell::UnsafeCell<T>);
+
+    impl<T> UnsafeCell<T> {
+        pub(crate) fn new(value: T) -> Self {
+            Self(value.into())
+        }
+
+        pub(crate) fn with<R>(&self, read: impl FnOnce(*const T) -> R) -> R {
+            read(self.0.get())
+        }
+
+        pub(crate) fn with_mut<R>(&self, write: impl FnOnce(*mut T) -> R) -> R {
+            write(self.0.get())
+        }
+    }
+
+    macro_rules! per_thread {
+        (static $name:ident: $type:ty = $($value:tt)+) => {
+            std::thread_local!(static $name: $type = $($value)+);
+        };
+    }
+    pub(crate) use per_thread;
+
+    macro_rules! per_process {
+        (static $name:ident: $type:ty = $value:expr) => {
+            static $name: $type = $value;
+        };
+    }
+    pub(crate) use per_process;
+}
+
+#[cfg(millpond_loom)]
+use crate::models::primitives;
+
+/// A `SeqCst` fence, for use straight after a `SeqCst` read-modify-write.
+///
+/// On x86 that instruction is a full barrier already, and a second one would double the cost.
+#[inline]
+pub(crate) fn fence_after_update() {
+    if cfg!(any(target_arch = "x86", target_arch = "x86_64")) && !MODEL && !cfg!(miri) {
+        std::sync::atomic::compiler_fence(SeqCst);
+    } else {
+        fence(SeqCst);
+    }
+}
+
+/// A short, bounded pause after a lost CAS. It lets the winner keep the cache line for a few more
+/// calls, and never waits for another thread to do anything.
+#[derive(Default)]
+pub(crate) struct Backoff {
+    losses: u32,
+}
+
+impl Backoff {
+    const FIRST_SPINS: u32 = 16;
+    const MOST_DOUBLINGS: u32 = 3;
+
+    #[inline]
+    pub(crate) fn pause(&mut self) {
+        if !MODEL {
+            (0..Self::FIRST_SPINS << self.losses).for_each(|_| std::hint::spin_loop());
+            self.losses = Self::MOST_DOUBLINGS.min(self.losses + 1);
+        }
+    }
+}
