@@ -1,0 +1,117 @@
+//! Why rules cannot be loaded, or a request cannot be judged.
+
+use std::fmt;
+use std::path::PathBuf;
+
+/// Rules that cannot work. The message gives the file and line where there are any, the field,
+/// and what was expected.
+///
+/// ```
+/// use millpond::rules::RuleSet;
+///
+/// let error = RuleSet::from_toml("[[rule]]\nname = 'api'\nlimit = 'lots'").unwrap_err();
+/// assert_eq!((error.line(), error.field()), (Some(3), Some("limit")));
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RulesError {
+    pub(super) place: Box<Place>,
+    message: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Place {
+    pub(super) file: Option<PathBuf>,
+    pub(super) line: Option<usize>,
+    /// Counted from zero.
+    pub(super) rule: Option<usize>,
+    pub(super) field: Option<String>,
+    /// The position in a field that is a list.
+    pub(super) item: Option<usize>,
+}
+
+impl RulesError {
+    pub(crate) fn new(message: impl fmt::Display) -> Self {
+        Self { place: Box::default(), message: message.to_string() }
+    }
+
+    /// `text` is not what was `expected`.
+    pub(super) fn unexpected(text: &str, expected: &str) -> Self {
+        let excerpt: String = text.chars().take(80).collect();
+        Self::new(format_args!("expected {expected}, found {excerpt:?}"))
+    }
+
+    pub(crate) fn in_field(mut self, field: &str) -> Self {
+        self.place.field = Some(field.to_owned());
+        self
+    }
+
+    pub(crate) fn in_rule(mut self, index: usize) -> Self {
+        self.place.rule = Some(index);
+        self
+    }
+
+    pub(super) fn in_item(mut self, index: usize) -> Self {
+        self.place.item = Some(index);
+        self
+    }
+
+    /// The line, counted from 1, if the rules came from TOML.
+    pub fn line(&self) -> Option<usize> {
+        self.place.line
+    }
+
+    /// The field at fault, if there is one.
+    pub fn field(&self) -> Option<&str> {
+        self.place.field.as_deref()
+    }
+}
+
+impl fmt::Display for RulesError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Place { file, line, rule, field, .. } = &*self.place;
+        if let Some(file) = file {
+            write!(f, "{}: ", file.display())?;
+        }
+        match (line, rule) {
+            (Some(line), _) => write!(f, "line {line}: ")?,
+            (None, Some(index)) => write!(f, "rule {}: ", index + 1)?,
+            (None, None) => {}
+        }
+        if let Some(field) = field {
+            write!(f, "`{field}`: ")?;
+        }
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for RulesError {}
+
+/// A rule limits a request by its address, and the request has none. Nothing was charged.
+///
+/// ```
+/// use millpond::Quota;
+/// use millpond::rules::{Request, Rule, RuleLimiter, RuleSet};
+///
+/// let limiter = RuleLimiter::new(RuleSet::new().rule(Rule::new("api", Quota::per_second(5))))?;
+/// assert_eq!(limiter.check(&Request::new("GET", "/")).unwrap_err().rule(), "api");
+/// # Ok::<(), millpond::rules::RulesError>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NoPeerAddress {
+    pub(super) rule: String,
+}
+
+impl NoPeerAddress {
+    /// The name of the rule that needs the address.
+    pub fn rule(&self) -> &str {
+        &self.rule
+    }
+}
+
+impl fmt::Display for NoPeerAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "rule {:?} limits by address, but the request has no peer address", self.rule)
+    }
+}
+
+impl std::error::Error for NoPeerAddress {}

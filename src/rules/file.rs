@@ -1,0 +1,120 @@
+//! Reading a rules file, and finding the line at fault.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use serde::Deserialize;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue, Deserializer};
+
+use super::error::Place;
+use super::selector::Selector;
+use super::{RuleSet, RulesError};
+
+impl RuleSet {
+    /// The largest rules file, in bytes.
+    pub const MAX_FILE_BYTES: usize = 1 << 20;
+
+    /// Reads and checks a rules file.
+    ///
+    /// # Errors
+    /// If the file cannot be read or is not UTF-8, and as for [`from_toml`](Self::from_toml).
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, RulesError> {
+        let path = path.as_ref();
+        read(path).and_then(|text| Self::from_toml(&text)).map_err(|mut error| {
+            error.place.file = Some(path.to_owned());
+            error
+        })
+    }
+
+    /// Reads and checks the text of a rules file.
+    ///
+    /// # Errors
+    /// If the text is blank, too long or not TOML, a field is unknown, a name is repeated, or a
+    /// value cannot work.
+    pub fn from_toml(text: &str) -> Result<Self, RulesError> {
+        check_size(text.len())?;
+        let text = text.trim_start_matches('\u{feff}');
+        // A file is blank for a moment while it is saved. Loading that would forget every debt.
+        if text.trim().is_empty() {
+            return Err(RulesError::new("the file is empty: for no rules, write `rule = []`"));
+        }
+        let at = |mut error: RulesError, offset: Option<usize>| {
+            error.place.line = offset.map(|offset| line_at(text.as_bytes(), offset));
+            error
+        };
+        let start = |error: &toml::de::Error| error.span().map(|span| span.start);
+
+        let document = DeTable::parse(text).map_err(|error| {
+            let mut located = at(RulesError::new(error.message()), start(&error));
+            located.place.field = located.line().and_then(|line| field_on_line(text, line));
+            located
+        })?;
+        let rules = Self::deserialize(Deserializer::from(document.clone())).map_err(|error| {
+            let mut located = at(RulesError::new(error.message()), start(&error));
+            located.place.field = start(&error).and_then(|at| field_at(document.get_ref(), at));
+            located
+        })?;
+        Selector::new(&rules).map(|_| rules).map_err(|error| {
+            let offset = offset_of(document.get_ref(), &error.place);
+            at(error, offset)
+        })
+    }
+}
+
+fn read(path: &Path) -> Result<String, RulesError> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(RuleSet::MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .map_err(RulesError::new)?;
+    check_size(bytes.len())?;
+    String::from_utf8(bytes).map_err(|cause| {
+        let mut error = RulesError::new("the file is not UTF-8: save it in that encoding");
+        error.place.line = Some(line_at(cause.as_bytes(), cause.utf8_error().valid_up_to()));
+        error
+    })
+}
+
+fn check_size(bytes: usize) -> Result<(), RulesError> {
+    if bytes > RuleSet::MAX_FILE_BYTES {
+        let most = RuleSet::MAX_FILE_BYTES;
+        return Err(RulesError::new(format_args!("the file is above the limit of {most} bytes")));
+    }
+    Ok(())
+}
+
+fn line_at(text: &[u8], offset: usize) -> usize {
+    1 + text.iter().take(offset).filter(|&&byte| byte == b'\n').count()
+}
+
+/// For a syntax error, where there is no document to look in.
+fn field_on_line(text: &str, line: usize) -> Option<String> {
+    let field = text.lines().nth(line - 1)?.split_once('=')?.0.trim();
+    let is_word = field.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    (is_word && !field.is_empty()).then(|| field.to_owned())
+}
+
+/// The innermost field whose name or value covers `offset`.
+fn field_at(table: &DeTable<'_>, offset: usize) -> Option<String> {
+    table.iter().find_map(|(name, value)| {
+        let items = value.get_ref().as_array().into_iter().flatten();
+        let inner = items.filter_map(|item| field_at(item.get_ref().as_table()?, offset)).next();
+        let covers = name.span().contains(&offset) || value.span().contains(&offset);
+        inner.or_else(|| covers.then(|| name.get_ref().to_string()))
+    })
+}
+
+/// Where the text of `place` starts, or else that of its rule.
+fn offset_of(document: &DeTable<'_>, place: &Place) -> Option<usize> {
+    fn item<'a, 'i>(
+        list: Option<&'a Spanned<DeValue<'i>>>,
+        index: Option<usize>,
+    ) -> Option<&'a Spanned<DeValue<'i>>> {
+        list?.get_ref().get(index?)
+    }
+    let rule = item(document.get("rule"), place.rule);
+    let table = rule.and_then(|rule| rule.get_ref().as_table()).unwrap_or(document);
+    let field = place.field.as_deref().and_then(|field| table.get(field));
+    item(field, place.item).or(field).or(rule).map(|value| value.span().start)
+}

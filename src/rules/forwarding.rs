@@ -1,0 +1,101 @@
+//! Finding the client behind trusted proxies.
+//!
+//! A client writes the left end of a forwarding header, so everything here reads from the right,
+//! and stops at the first address that is not a trusted proxy's.
+
+use std::iter;
+use std::net::IpAddr;
+
+use super::address::{Networks, parse_forwarded, parse_network};
+use super::key::header_name;
+use super::request::Facts;
+use super::{RuleSet, RulesError};
+
+pub(super) struct Proxies {
+    trusted: Networks,
+    header: String,
+}
+
+/// Where a request came from.
+#[derive(Clone, Copy)]
+pub(super) enum Origin {
+    Client(IpAddr),
+    /// This trusted proxy named its client in a way that is no address.
+    Behind(IpAddr),
+}
+
+impl Proxies {
+    pub(super) fn new(rules: &RuleSet) -> Result<Self, RulesError> {
+        let network = |(index, text): (usize, &String)| {
+            parse_network(text).ok_or_else(|| {
+                RulesError::unexpected(text, "an address or a network, such as \"10.0.0.0/8\"")
+                    .in_field("trusted_proxies")
+                    .in_item(index)
+            })
+        };
+        let trusted = rules.trusted_proxies.iter().enumerate().map(network);
+        Ok(Self {
+            trusted: Networks::new(trusted.collect::<Result<_, _>>()?),
+            header: header_name(&rules.forwarding_header)
+                .map_err(|error| error.in_field("forwarding_header"))?,
+        })
+    }
+
+    #[inline]
+    pub(super) fn origin(&self, peer: IpAddr, request: &impl Facts) -> Origin {
+        let peer = peer.to_canonical();
+        if self.trusted.is_empty() || !self.trusted.contains(peer) {
+            return Origin::Client(peer);
+        }
+        self.forwarded_by(peer, request)
+    }
+
+    fn forwarded_by(&self, proxy: IpAddr, request: &impl Facts) -> Origin {
+        let hops = request
+            .header(&self.header)
+            .rev()
+            .flat_map(|line| split_from_right(line, b','))
+            .filter(|hop| !hop.is_empty());
+        match self.header.as_str() {
+            "x-forwarded-for" => self.follow(proxy, hops.map(parse_forwarded)),
+            "forwarded" => self.follow(proxy, hops.map(for_parameter)),
+            _ => self.follow(proxy, hops.take(1).map(parse_forwarded)),
+        }
+    }
+
+    fn follow(&self, mut nearest: IpAddr, hops: impl Iterator<Item = Option<IpAddr>>) -> Origin {
+        for hop in hops {
+            let Some(address) = hop else { return Origin::Behind(nearest) };
+            nearest = address;
+            if !self.trusted.contains(address) {
+                break;
+            }
+        }
+        Origin::Client(nearest)
+    }
+}
+
+/// The address in one element of a `Forwarded` header (RFC 7239).
+fn for_parameter(element: &[u8]) -> Option<IpAddr> {
+    split_from_right(element, b';')
+        .filter_map(|pair| pair.split_at_checked("for=".len()))
+        .find(|(name, _)| name.eq_ignore_ascii_case(b"for="))
+        .and_then(|(_, value)| parse_forwarded(value))
+}
+
+/// The trimmed parts between separators that are not in a quoted string, last first.
+fn split_from_right(mut text: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
+    iter::from_fn(move || {
+        let whole = Some(text).filter(|text| !text.is_empty())?;
+        let is_escaped = |at: usize| {
+            whole[..at].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1
+        };
+        let mut is_quoted = false;
+        let split = (0..whole.len()).rfind(|&at| {
+            is_quoted ^= whole[at] == b'"' && !is_escaped(at);
+            whole[at] == separator && !is_quoted
+        });
+        text = &whole[..split.unwrap_or(0)];
+        Some(whole[split.map_or(0, |at| at + 1)..].trim_ascii())
+    })
+}

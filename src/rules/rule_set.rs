@@ -1,0 +1,95 @@
+//! All of a server's rules, as plain data.
+
+use serde::{Deserialize, Serialize};
+
+use super::Rule;
+use super::exempt::Exemption;
+
+/// The contents of a rules file. It is plain data, checked when it is loaded.
+///
+/// Through serde it has the file's fields in any format, so it can come from a database.
+///
+/// ```
+/// use millpond::Quota;
+/// use millpond::rules::{Rule, RuleSet};
+///
+/// let in_code = RuleSet::new()
+///     .trusted_proxy("10.0.0.0/8")
+///     .rule(Rule::new("api", Quota::per_minute(100)).path("/api/*"));
+/// let from_json: RuleSet = serde_json::from_str(r#"{
+///     "trusted_proxies": ["10.0.0.0/8"],
+///     "rule": [{"name": "api", "path": "/api/*", "limit": "100/min"}]
+/// }"#)?;
+/// assert_eq!(in_code, from_json);
+/// # Ok::<(), serde_json::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[must_use]
+pub struct RuleSet {
+    pub(super) trusted_proxies: Vec<String>,
+    pub(super) forwarding_header: String,
+    pub(super) ipv6_prefix: u8,
+    pub(super) default_tier: Option<String>,
+    pub(super) exempt: Vec<Exemption>,
+    #[serde(rename = "rule")]
+    pub(crate) rules: Vec<Rule>,
+}
+
+impl RuleSet {
+    /// The most rules in a set.
+    pub const MAX_RULES: usize = 10_000;
+
+    /// No rules yet: everything passes.
+    pub fn new() -> Self {
+        Self {
+            trusted_proxies: Vec::new(),
+            forwarding_header: "X-Forwarded-For".to_owned(),
+            ipv6_prefix: 56,
+            default_tier: None,
+            exempt: Vec::new(),
+            rules: Vec::new(),
+        }
+    }
+
+    /// Adds a rule. Every rule that matches a request applies, all or nothing.
+    pub fn rule(mut self, rule: Rule) -> Self {
+        self.rules.push(rule);
+        self
+    }
+
+    /// Believes the forwarding header from this address or network, such as `10.0.0.0/8`.
+    pub fn trusted_proxy(mut self, network: impl Into<String>) -> Self {
+        self.trusted_proxies.push(network.into());
+        self
+    }
+
+    /// The one header in which trusted proxies name the client: `X-Forwarded-For` (the default),
+    /// `Forwarded`, or any header that holds one address, such as `X-Real-IP`.
+    pub fn forwarding_header(self, name: impl Into<String>) -> Self {
+        Self { forwarding_header: name.into(), ..self }
+    }
+
+    /// IPv6 addresses that share this many leading bits are one client. The default is 56.
+    pub fn ipv6_prefix(self, bits: u8) -> Self {
+        Self { ipv6_prefix: bits, ..self }
+    }
+
+    /// The tier of a request for which the application names none.
+    pub fn default_tier(self, tier: impl Into<String>) -> Self {
+        Self { default_tier: Some(tier.into()), ..self }
+    }
+
+    /// Exempts a client from every rule: an address, a network, `user:NAME` or
+    /// `header:NAME=VALUE`.
+    pub fn exempt(mut self, client: impl Into<String>) -> Self {
+        self.exempt.push(Exemption(client.into()));
+        self
+    }
+}
+
+impl Default for RuleSet {
+    fn default() -> Self {
+        Self::new()
+    }
+}

@@ -1,0 +1,84 @@
+//! How many requests each rule has allowed and denied.
+
+use crossbeam_utils::CachePadded;
+
+use crate::sync::{AtomicU64, Relaxed, parallelism, thread_number};
+
+const MOST_STRIPES: usize = 16;
+
+/// A rule's counts since it was first loaded. A request that this rule had room for, but another
+/// rule denied, is in neither.
+///
+/// ```
+/// use millpond::Quota;
+/// use millpond::rules::{Key, Request, Rule, RuleLimiter, RuleSet};
+///
+/// let rule = Rule::new("all", Quota::per_hour(1)).key(Key::Global).shadow(true);
+/// let limiter = RuleLimiter::new(RuleSet::new().rule(rule))?;
+/// for _ in 0..3 {
+///     assert!(limiter.check(&Request::new("GET", "/"))?.is_allowed());
+/// }
+/// let stats = &limiter.stats()[0];
+/// assert_eq!((stats.name(), stats.allowed(), stats.denied()), ("all", 1, 2));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RuleStats {
+    name: String,
+    is_shadow: bool,
+    allowed: u64,
+    denied: u64,
+}
+
+impl RuleStats {
+    /// The rule's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Whether it is a shadow rule now.
+    pub fn is_shadow(&self) -> bool {
+        self.is_shadow
+    }
+
+    /// The requests that it was charged for.
+    pub fn allowed(&self) -> u64 {
+        self.allowed
+    }
+
+    /// The requests that it denied or, as a shadow rule, would have.
+    pub fn denied(&self) -> u64 {
+        self.denied
+    }
+}
+
+/// Striped by thread, so that a flood on one key does not fight over a cache line.
+pub(super) struct Counters(Box<[CachePadded<Stripe>]>);
+
+#[derive(Default)]
+struct Stripe {
+    allowed: AtomicU64,
+    denied: AtomicU64,
+}
+
+impl Counters {
+    pub(super) fn new() -> Self {
+        Self((0..parallelism().min(MOST_STRIPES)).map(|_| CachePadded::default()).collect())
+    }
+
+    #[inline]
+    pub(super) fn count(&self, is_allowed: bool) {
+        // The length is a power of two.
+        let stripe = &self.0[thread_number() & (self.0.len() - 1)];
+        if is_allowed { &stripe.allowed } else { &stripe.denied }.fetch_add(1, Relaxed);
+    }
+
+    pub(super) fn read(&self, rule: &super::Rule) -> RuleStats {
+        RuleStats {
+            name: rule.name.clone(),
+            is_shadow: rule.shadow,
+            allowed: self.0.iter().map(|stripe| stripe.allowed.load(Relaxed)).sum(),
+            denied: self.0.iter().map(|stripe| stripe.denied.load(Relaxed)).sum(),
+        }
+    }
+}
