@@ -1,0 +1,80 @@
+//! A body that is either the inner service's or a refusal's.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::{fmt, mem};
+
+use http_body::{Body, Frame, SizeHint};
+use pin_project_lite::pin_project;
+
+pin_project! {
+    /// The body of a [`RateLimitService`](super::RateLimitService)'s response: the inner service's,
+    /// or the layer's own.
+    pub struct ResponseBody<B> {
+        #[pin]
+        source: Source<B>,
+    }
+}
+
+pin_project! {
+    #[project = SourceProjection]
+    enum Source<B> {
+        Inner { #[pin] body: B },
+        // Empty once it is sent.
+        Refusal { bytes: Vec<u8> },
+    }
+}
+
+impl<B> ResponseBody<B> {
+    pub(super) fn inner(body: B) -> Self {
+        Self { source: Source::Inner { body } }
+    }
+
+    pub(super) fn refusal(bytes: Vec<u8>) -> Self {
+        Self { source: Source::Refusal { bytes } }
+    }
+}
+
+/// An empty body, which tonic's layers need to be able to make.
+impl<B> Default for ResponseBody<B> {
+    fn default() -> Self {
+        Self::refusal(Vec::new())
+    }
+}
+
+impl<B: Body<Data: From<Vec<u8>>>> Body for ResponseBody<B> {
+    type Data = B::Data;
+    type Error = B::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
+        match self.project().source.project() {
+            SourceProjection::Inner { body } => body.poll_frame(context),
+            SourceProjection::Refusal { bytes } => {
+                Poll::Ready((!bytes.is_empty()).then(|| Ok(Frame::data(mem::take(bytes).into()))))
+            }
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        match &self.source {
+            Source::Inner { body } => body.is_end_stream(),
+            Source::Refusal { bytes } => bytes.is_empty(),
+        }
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match &self.source {
+            Source::Inner { body } => body.size_hint(),
+            Source::Refusal { bytes } => SizeHint::with_exact(bytes.len() as u64),
+        }
+    }
+}
+
+impl<B> fmt::Debug for ResponseBody<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResponseBody").finish_non_exhaustive()
+    }
+}

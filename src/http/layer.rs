@@ -1,0 +1,158 @@
+//! The layer and its settings.
+
+use std::fmt;
+use std::sync::Arc;
+
+use http::HeaderValue;
+use http::request::Parts;
+use tower_layer::Layer;
+
+use super::RateLimitService;
+use crate::Quota;
+use crate::rules::{ClientKey, Key, Outcome, Rule, RuleLimiter, RuleSet, RulesError};
+
+/// The name of the one rule in a layer that is made from a quota.
+const ONLY_RULE: &str = "default";
+
+/// Puts rate limits in front of a service. Clones, and every service that they wrap, share their
+/// budgets.
+///
+/// ```
+/// use axum::{Router, routing::get};
+/// use millpond::Quota;
+/// use millpond::http::RateLimitLayer;
+///
+/// let layer = RateLimitLayer::keyed(Quota::per_minute(100), |request| {
+///     request.headers.get("x-api-key").cloned()
+/// })?;
+/// let app: Router = Router::new().route("/", get("hello")).layer(layer);
+/// # Ok::<(), millpond::rules::RulesError>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct RateLimitLayer {
+    settings: Arc<Settings>,
+}
+
+type UserOf = dyn Fn(&Parts) -> Option<ClientKey> + Send + Sync;
+type TierOf = dyn Fn(&Parts) -> Option<&str> + Send + Sync;
+type BodyOf = dyn Fn(&Outcome<'_>) -> Vec<u8> + Send + Sync;
+type Listener = dyn Fn(&Parts, &Outcome<'_>) + Send + Sync;
+
+#[derive(Clone)]
+pub(super) struct Settings {
+    pub(super) limiter: RuleLimiter,
+    pub(super) user: Option<Arc<UserOf>>,
+    pub(super) tier: Option<Arc<TierOf>>,
+    pub(super) denial_body: Option<(HeaderValue, Arc<BodyOf>)>,
+    pub(super) on_denial: Option<Arc<Listener>>,
+    pub(super) sends_fields: bool,
+}
+
+impl RateLimitLayer {
+    /// Enforces a limiter's rules. Keep a clone of the limiter to reload them and read their counts.
+    pub fn new(limiter: RuleLimiter) -> Self {
+        let settings = Settings {
+            limiter,
+            user: None,
+            tier: None,
+            denial_body: None,
+            on_denial: None,
+            sends_fields: true,
+        };
+        Self { settings: Arc::new(settings) }
+    }
+
+    /// A token bucket for each peer address. Behind a proxy, use rules with `trusted_proxies`.
+    ///
+    /// # Errors
+    /// If the quota cannot work.
+    pub fn per_address(quota: Quota) -> Result<Self, RulesError> {
+        Self::with_one_rule(quota, Key::Ip)
+    }
+
+    /// A token bucket for each key. A request that has none is limited by its peer address.
+    ///
+    /// # Errors
+    /// If the quota cannot work.
+    pub fn keyed<K: AsRef<[u8]>>(
+        quota: Quota,
+        key: impl Fn(&Parts) -> Option<K> + Send + Sync + 'static,
+    ) -> Result<Self, RulesError> {
+        Ok(Self::with_one_rule(quota, Key::User)?.user(key))
+    }
+
+    fn with_one_rule(quota: Quota, key: Key) -> Result<Self, RulesError> {
+        RuleLimiter::new(RuleSet::new().rule(Rule::new(ONLY_RULE, quota).key(key))).map(Self::new)
+    }
+
+    /// Names a request's user, for rules with `key = "user"` and for exemptions. Read it from what
+    /// your authentication, in an outer layer, left in the request's extensions.
+    pub fn user<K: AsRef<[u8]>>(
+        self,
+        user: impl Fn(&Parts) -> Option<K> + Send + Sync + 'static,
+    ) -> Self {
+        let key = move |head: &Parts| ClientKey::user(user(head)?.as_ref());
+        self.set(|settings| settings.user = Some(Arc::new(key)))
+    }
+
+    /// Names a request's tier, for rules that have one.
+    pub fn tier(self, tier: impl Fn(&Parts) -> Option<&str> + Send + Sync + 'static) -> Self {
+        self.set(|settings| settings.tier = Some(Arc::new(tier)))
+    }
+
+    /// Replaces the body of a 429. A gRPC denial has none.
+    ///
+    /// ```
+    /// use axum::http::HeaderValue;
+    /// use millpond::Quota;
+    /// use millpond::http::RateLimitLayer;
+    ///
+    /// let layer = RateLimitLayer::per_address(Quota::per_second(10))?
+    ///     .denial_body(HeaderValue::from_static("application/json"), |denial| {
+    ///         serde_json::json!({ "error": "rate_limited", "rule": denial.rule() }).to_string()
+    ///     });
+    /// # Ok::<(), millpond::rules::RulesError>(())
+    /// ```
+    pub fn denial_body<B: Into<Vec<u8>>>(
+        self,
+        content_type: HeaderValue,
+        body: impl Fn(&Outcome<'_>) -> B + Send + Sync + 'static,
+    ) -> Self {
+        let body: Arc<BodyOf> = Arc::new(move |denial| body(denial).into());
+        self.set(|settings| settings.denial_body = Some((content_type, body)))
+    }
+
+    /// Calls `listener` for each rule that denies a request, and each shadow rule that would have.
+    /// It runs on the request's task.
+    pub fn on_denial(
+        self,
+        listener: impl Fn(&Parts, &Outcome<'_>) + Send + Sync + 'static,
+    ) -> Self {
+        self.set(|settings| settings.on_denial = Some(Arc::new(listener)))
+    }
+
+    /// With `false`, leaves out `RateLimit` and `RateLimit-Policy`. A denial keeps `Retry-After`.
+    pub fn rate_limit_headers(self, send: bool) -> Self {
+        self.set(|settings| settings.sends_fields = send)
+    }
+
+    fn set(mut self, change: impl FnOnce(&mut Settings)) -> Self {
+        change(Arc::make_mut(&mut self.settings));
+        self
+    }
+}
+
+impl<S> Layer<S> for RateLimitLayer {
+    type Service = RateLimitService<S>;
+
+    fn layer(&self, inner: S) -> RateLimitService<S> {
+        RateLimitService { inner, settings: Arc::clone(&self.settings) }
+    }
+}
+
+impl fmt::Debug for Settings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Settings").field("limiter", &self.limiter).finish_non_exhaustive()
+    }
+}

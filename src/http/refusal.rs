@@ -1,0 +1,58 @@
+//! The answers that the layer gives in place of the service's.
+
+use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::request::Parts;
+use http::{HeaderName, HeaderValue, Response, StatusCode};
+
+use super::fields::retry_after;
+use super::layer::Settings;
+use crate::rules::{NoPeerAddress, Outcome};
+
+const PLAIN_TEXT: HeaderValue = HeaderValue::from_static("text/plain; charset=utf-8");
+const GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
+const GRPC_MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
+const RESOURCE_EXHAUSTED: HeaderValue = HeaderValue::from_static("8");
+const INTERNAL: HeaderValue = HeaderValue::from_static("13");
+
+pub(super) type Refusal = Response<Vec<u8>>;
+
+pub(super) fn denial(head: &Parts, outcome: &Outcome<'_>, settings: &Settings) -> Refusal {
+    const STATUS: StatusCode = StatusCode::TOO_MANY_REQUESTS;
+    const MESSAGE: &str = "Too many requests";
+    let mut response =
+        grpc(head, RESOURCE_EXHAUSTED, MESSAGE).unwrap_or_else(|| match &settings.denial_body {
+            Some((content_type, body)) => plain(STATUS, content_type.clone(), body(outcome)),
+            None => plain(STATUS, PLAIN_TEXT, [MESSAGE, "\n"].concat().into()),
+        });
+    response.headers_mut().insert(RETRY_AFTER, retry_after(outcome).into());
+    response
+}
+
+#[cold]
+pub(super) fn no_peer_address(head: &Parts, error: &NoPeerAddress) -> Refusal {
+    let message = format!(
+        "{error}. With axum, turn on millpond's `axum` feature and serve with \
+         `into_make_service_with_connect_info::<SocketAddr>()`. With tonic, turn on its `tonic` \
+         feature. Otherwise, insert the peer's `SocketAddr` into the request's extensions."
+    );
+    grpc(head, INTERNAL, &message)
+        .unwrap_or_else(|| plain(StatusCode::INTERNAL_SERVER_ERROR, PLAIN_TEXT, message.into()))
+}
+
+fn plain(status: StatusCode, content_type: HeaderValue, body: Vec<u8>) -> Refusal {
+    let mut response = Response::new(body);
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, content_type);
+    response
+}
+
+/// A gRPC error is a 200 with no body and the status in its headers. `None` for other requests.
+fn grpc(head: &Parts, status: HeaderValue, message: &str) -> Option<Refusal> {
+    let content_type = head.headers.get(CONTENT_TYPE)?;
+    content_type.as_bytes().starts_with(b"application/grpc").then(|| {
+        let mut response = plain(StatusCode::OK, content_type.clone(), Vec::new());
+        let message = message.try_into().expect("messages and rules' names are plain ASCII");
+        response.headers_mut().extend([(GRPC_STATUS, status), (GRPC_MESSAGE, message)]);
+        response
+    })
+}
