@@ -1,0 +1,95 @@
+//! Why a store cannot be reached, or a key cannot be used.
+
+use std::fmt;
+
+use redis::{ConnectionAddr, ErrorKind, RedisError};
+
+/// Why Redis cannot be used. The message never holds the password.
+///
+/// ```
+/// # tokio::runtime::Runtime::new().unwrap().block_on(async {
+/// let error = millpond::redis::Store::connect("not a URL").await.unwrap_err();
+/// assert!(error.to_string().contains("redis://"));
+/// # });
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ConnectError {
+    message: String,
+}
+
+impl ConnectError {
+    pub(super) fn new(message: impl Into<String>) -> Self {
+        Self { message: message.into() }
+    }
+
+    pub(super) fn at(address: &ConnectionAddr, cause: impl fmt::Display) -> Self {
+        Self::new(format!("Redis at {address} cannot be used: {cause}"))
+    }
+
+    /// A server may quote the command that it refuses, and the greeting holds the password.
+    pub(super) fn in_greeting(address: &ConnectionAddr, error: &RedisError) -> Self {
+        let is_refused_login = error.kind() == ErrorKind::AuthenticationFailed
+            || matches!(error.code(), Some("NOAUTH" | "WRONGPASS"));
+        match error.kind() {
+            _ if is_refused_login => {
+                Self::at(address, "the user name or password is wrong or missing")
+            }
+            ErrorKind::Io => Self::at(address, error),
+            ErrorKind::Parse => Self::at(address, "what answers there is not Redis"),
+            ErrorKind::RESP3NotSupported => {
+                Self::at(address, "it lacks RESP3, which came with 6.0")
+            }
+            _ if error.to_string().contains("database") => {
+                Self::at(address, "it refused the database number")
+            }
+            _ => Self::at(address, format!("it refused the greeting ({})", error.category())),
+        }
+    }
+}
+
+impl fmt::Display for ConnectError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for ConnectError {}
+
+/// A key on which nothing can be decided: it holds something that millpond did not write, or one
+/// decision claims it twice. The key is left as it is, and other keys are not affected.
+///
+/// ```no_run
+/// # async fn example(limiter: millpond::redis::SharedLimiter) {
+/// if let Err(error) = limiter.try_acquire("alice").await {
+///     assert_eq!(error.redis_key(), limiter.redis_key("alice"));
+/// }
+/// # }
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KeyError {
+    redis_key: String,
+    cause: &'static str,
+}
+
+impl KeyError {
+    pub(super) fn foreign(redis_key: String) -> Self {
+        Self { redis_key, cause: "has the wrong type or an unknown format, and was left as it is" }
+    }
+
+    pub(super) fn repeated(redis_key: String) -> Self {
+        Self { redis_key, cause: "is claimed twice in one decision: claim it once, for the sum" }
+    }
+
+    /// The key's name in Redis.
+    pub fn redis_key(&self) -> &str {
+        &self.redis_key
+    }
+}
+
+impl fmt::Display for KeyError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the Redis key {:?} {}", self.redis_key, self.cause)
+    }
+}
+
+impl std::error::Error for KeyError {}

@@ -1,0 +1,19 @@
+//! What a client's text becomes, here and in Redis.
+
+/// The first 128 bits of the BLAKE3 hash of a client's text. Whatever that is, the key has a fixed
+/// size, holds no secret and no brace, and cannot be made to equal another's.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub(super) struct Digest([u8; 16]);
+
+impl Digest {
+    #[inline]
+    pub(super) fn of(text: &[u8]) -> Self {
+        let hash = blake3::hash(text);
+        Self(std::array::from_fn(|index| hash.as_bytes()[index]))
+    }
+
+    /// The braces put all of one client's limits in one slot of a cluster.
+    pub(super) fn redis_key(self, prefix: &str, limit: &str) -> String {
+        format!("{prefix}:v1:{{{:032x}}}:{limit}", u128::from_be_bytes(self.0))
+    }
+}
