@@ -49,6 +49,7 @@ impl Decision {
     /// This decision for a key that is locked out for `left` more nanoseconds.
     pub(crate) fn locked_for(self, left: u64, cost: u64) -> Self {
         let Figures { wait, refill, reset, remaining } = self.figures();
+        let wait = if self.verdict == Verdict::Later { wait } else { 0 };
         let refill = if remaining == 0 { refill.max(left) } else { left };
         let figures =
             Figures { remaining: 0, wait: wait.max(left), refill, reset: reset.max(left) };

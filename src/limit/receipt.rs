@@ -140,7 +140,7 @@ impl Issuer {
         let _ = counters[self.index(key_hash)].fetch_update(AcqRel, Acquire, next);
     }
 
-    fn was_reset(&self, stamp: &Stamp) -> bool {
+    pub(super) fn was_reset(&self, stamp: &Stamp) -> bool {
         let now = self.resets(stamp.key_hash);
         match (now / Self::ONE_RESET).wrapping_sub(stamp.resets / Self::ONE_RESET) {
             0 => false,

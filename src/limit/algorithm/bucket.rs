@@ -35,33 +35,39 @@ impl Bucket {
         burst: u64,
         max_state: u64,
     ) -> Result<Self, String> {
-        let fine_enough = move |per_token: &u64| {
-            let per_period = u128::from(*per_token) * u128::from(count);
-            u128::from(*per_token) >= PRECISION
-                || per_period * LONGEST_FINE_UNIT >= u128::from(period)
-        };
-        let candidates = |burst: u64| {
-            let halved =
-                std::iter::successors(Some(period.div_ceil(count)), |units| Some(units / 2));
-            halved
-                .take_while(fine_enough)
-                .filter_map(move |units| Self::with_unit(count, period, burst, max_state, units))
-        };
-        let lasting = |years| candidates(burst).find(|bucket: &Self| bucket.horizon >= years);
-        lasting(CENTURY).or_else(|| lasting(TEN_YEARS)).ok_or_else(|| {
-            let most_a_second = max_state / (TEN_YEARS / 1_000_000_000);
+        Self::fitting(count, period, burst, max_state).ok_or_else(|| {
+            // One second more, for the default burst.
+            let most_a_second = max_state / (TEN_YEARS / 1_000_000_000 + 1);
             if u128::from(count) * 1_000_000_000 / u128::from(period) > u128::from(most_a_second) {
                 format!("the rate is above the limit of {most_a_second} a second")
             } else {
-                let most = candidates(1).map(|bucket| bucket.largest_burst()).max().unwrap_or(0);
+                let most = largest(|burst| Self::fitting(count, period, burst, max_state));
                 format!("the burst is above the limit of {most} for this rate")
             }
         })
     }
 
     pub(super) fn leaky(count: u64, period: u64, max_state: u64) -> Result<Self, String> {
-        Self::token(count, period, count, max_state)
-            .map(|bucket| Self { size: bucket.per_token.get(), ..bucket })
+        let fitting = |count| Self::fitting(count, period, count, max_state);
+        fitting(count).map(|bucket| Self { size: bucket.per_token.get(), ..bucket }).ok_or_else(
+            || format!("the count is above the limit of {} for this period", largest(fitting)),
+        )
+    }
+
+    /// The bucket with the finest unit that lasts a century, or else ten years.
+    fn fitting(count: u64, period: u64, burst: u64, max_state: u64) -> Option<Self> {
+        let fine_enough = |per_token: &u64| {
+            let per_period = u128::from(*per_token) * u128::from(count);
+            u128::from(*per_token) >= PRECISION
+                || per_period * LONGEST_FINE_UNIT >= u128::from(period)
+        };
+        let lasting = |years| {
+            std::iter::successors(Some(period.div_ceil(count)), |units| Some(units / 2))
+                .take_while(fine_enough)
+                .filter_map(|units| Self::with_unit(count, period, burst, max_state, units))
+                .find(|bucket| bucket.horizon >= years)
+        };
+        lasting(CENTURY).or_else(|| lasting(TEN_YEARS))
     }
 
     fn with_unit(
@@ -80,10 +86,6 @@ impl Bucket {
         let horizon = horizon.min(u128::from(u64::MAX / 2)) as u64;
         let per_token = NonZeroU64::new(per_token).filter(|_| u128::from(rate) >= PRECISION)?;
         Some(Self { rate, per_token, size, largest_cost: burst, max_state, horizon })
-    }
-
-    fn largest_burst(&self) -> u64 {
-        self.max_state.saturating_sub(self.units_at(TEN_YEARS)) / self.per_token
     }
 
     #[inline(always)]
@@ -175,6 +177,12 @@ impl Bucket {
     pub(super) fn owing(&self, debt: Debt, now: u64) -> u64 {
         self.units_at(now) + debt.in_units(self.per_token.get()).min(self.units(self.largest_cost))
     }
+}
+
+/// The largest value that gives a bucket, found bit by bit.
+fn largest(fitting: impl Fn(u64) -> Option<Bucket>) -> u64 {
+    let bits = (0..u64::BITS).rev().map(|bit| 1 << bit);
+    bits.fold(0, |most, bit| if fitting(most | bit).is_some() { most | bit } else { most })
 }
 
 #[derive(Clone, Copy)]

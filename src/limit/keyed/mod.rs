@@ -23,7 +23,7 @@ use super::scheme::{Amendment, Outcome, Scheme};
 use super::wait::Queue;
 use super::{Algorithm, ChangeError, Decision, Quota, RateLimit};
 use crate::reclaim;
-use crate::sync::chores_are_due;
+use crate::sync::{Acquire, AtomicBool, Release, chores_are_due};
 use crate::table::{DefaultHashBuilder, Map, hash_of, inline};
 
 const RESET_COUNTERS: usize = 1024;
@@ -52,6 +52,7 @@ struct Shared<K, S> {
     backend: Backend<K>,
     issuer: Issuer,
     queue: Option<Queue>,
+    has_had_key_quotas: AtomicBool,
 }
 
 type LedgerKeys<K> = Keys<K, Ledger, Map<(K, ledger::Cell)>>;
@@ -96,6 +97,7 @@ where
                 backend,
                 issuer: Issuer::new(RESET_COUNTERS),
                 queue,
+                has_had_key_quotas: AtomicBool::new(false),
             }),
         }
     }
@@ -162,6 +164,9 @@ where
                 return Err(ChangeError::Full);
             }
         }
+        // The key may return to the limiter's terms, and its old stamps must not revive then.
+        self.shared.has_had_key_quotas.store(true, Release);
+        self.shared.issuer.note_reset(call.hash);
         Ok(())
     }
 
@@ -303,7 +308,9 @@ where
     }
 
     fn honours(&self, key: &Q, booking: &Stamp) -> bool {
+        let Shared { issuer, has_had_key_quotas, .. } = &*self.shared;
         self.decide(key, self.hash(key), Request::peek(0)).terms == booking.terms
+            && !(has_had_key_quotas.load(Acquire) && issuer.was_reset(booking))
     }
 
     fn line(&self, key: &Q) -> Option<Line<'_>> {

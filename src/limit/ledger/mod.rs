@@ -16,7 +16,7 @@ use draft::Draft;
 use terms::Terms;
 
 use super::algorithm::{Plan, Request, Verdict};
-use super::scheme::{Amendment, Outcome, Scheme};
+use super::scheme::{Amendment, Outcome, Scheme, TermsId};
 use super::{Algorithm, BuildError, ChangeError, Decision, Quota};
 use crate::clock::Timeline;
 use crate::reclaim::{self, Guard, Swap};
@@ -84,7 +84,13 @@ impl Ledger {
         quota: Quota,
         algorithm: Option<Algorithm>,
     ) -> Result<Plan, BuildError> {
-        Plan::new(quota, algorithm.unwrap_or(plan.algorithm), self.time.origin())
+        let plan = Plan::new(quota, algorithm.unwrap_or(plan.algorithm), self.time.origin())?;
+        let fresh = Outcome::of_fresh(&plan, TermsId::default(), self.time.now(), Request::peek(1));
+        if plan.capacity() > 0 && !fresh.decision.is_allowed() {
+            let cause = "the limiter has run for longer than this quota can count";
+            return Err(BuildError::quota(quota, plan.algorithm, cause));
+        }
+        Ok(plan)
     }
 
     /// Publishes new terms. Each account takes them up when it is next used.
