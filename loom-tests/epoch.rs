@@ -3,42 +3,58 @@
 
 #![allow(unsafe_code)]
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 
 // loom runs all of a model's threads on one real thread.
 thread_local! {
-    pub(super) static IS_REAL: Cell<bool> = const { Cell::new(false) };
+    static COLLECTOR: RefCell<Option<crossbeam_epoch::Collector>> = const { RefCell::new(None) };
     static DEFERRED: RefCell<Vec<Box<dyn FnOnce()>>> = const { RefCell::new(Vec::new()) };
 }
+loom::thread_local!(static HANDLE: RefCell<Option<crossbeam_epoch::LocalHandle>> = RefCell::new(None));
 
-pub(super) fn end_grace() {
+pub(super) fn begin(is_real: bool) {
+    COLLECTOR.set(is_real.then(crossbeam_epoch::Collector::new));
+}
+
+/// loom may run a thread's destructors after its statics are gone, so threads leave by hand.
+pub(super) fn leave() {
+    drop(HANDLE.with(RefCell::take));
+}
+
+pub(super) fn end() {
+    leave();
+    drop(COLLECTOR.take());
     while let Some(deferred) = DEFERRED.with_borrow_mut(Vec::pop) {
         deferred();
     }
 }
 
 /// After a failure, loom's objects must not be touched.
-pub(super) fn forget_deferred() {
-    std::mem::forget(DEFERRED.take());
+pub(super) fn abandon() {
+    std::mem::forget((COLLECTOR.take(), DEFERRED.take()));
 }
 
-pub(crate) struct Collector(Option<crossbeam_epoch::Collector>);
-pub(crate) struct LocalHandle(Option<crossbeam_epoch::LocalHandle>);
+pub(crate) struct Collector;
+pub(crate) struct LocalHandle;
 pub(crate) struct Guard(Option<crossbeam_epoch::Guard>);
 
 impl Collector {
     pub(crate) fn new() -> Self {
-        Self(IS_REAL.get().then(crossbeam_epoch::Collector::new))
+        Self
     }
 
     pub(crate) fn register(&self) -> LocalHandle {
-        LocalHandle(self.0.as_ref().map(crossbeam_epoch::Collector::register))
+        LocalHandle
     }
 }
 
 impl LocalHandle {
     pub(crate) fn pin(&self) -> Guard {
-        Guard(self.0.as_ref().map(crossbeam_epoch::LocalHandle::pin))
+        Guard(COLLECTOR.with_borrow(Clone::clone).map(|collector| {
+            HANDLE.with(|handle| {
+                handle.borrow_mut().get_or_insert_with(|| collector.register()).pin()
+            })
+        }))
     }
 }
 

@@ -27,12 +27,11 @@ fn check(preemptions: usize, real_epochs: bool, body: impl Fn() + Send + Sync + 
     struct Cleanup;
     impl Drop for Cleanup {
         fn drop(&mut self) {
-            epoch::forget_deferred();
+            epoch::abandon();
         }
     }
 
     let _cleanup = Cleanup;
-    epoch::IS_REAL.set(real_epochs);
     let mut builder = loom::model::Builder::new();
     // A model that hit one of these limits would pass.
     (builder.max_duration, builder.max_permutations) = (None, None);
@@ -41,8 +40,9 @@ fn check(preemptions: usize, real_epochs: bool, body: impl Fn() + Send + Sync + 
     let counter = Arc::clone(&executions);
     builder.check(move || {
         counter.fetch_add(1, Relaxed);
+        epoch::begin(real_epochs);
         body();
-        epoch::end_grace();
+        epoch::end();
     });
     let executions = executions.load(Relaxed);
     assert!(executions > 1, "the threads never met");
@@ -60,9 +60,38 @@ where
     A: 'static,
 {
     let theirs = Arc::clone(shared);
-    let thread = loom::thread::spawn(move || first(&theirs));
+    let thread = loom::thread::spawn(move || {
+        let result = first(&theirs);
+        epoch::leave();
+        result
+    });
     let second = second(shared);
     (thread.join().unwrap(), second)
+}
+
+/// A clock that, like a real one, always shows the latest time and orders nothing else.
+#[derive(Clone, Default)]
+pub(super) struct ModelClock(Arc<loom::sync::atomic::AtomicU64>);
+
+impl ModelClock {
+    pub(super) fn advance(&self, by: Duration) {
+        self.0.fetch_add(crate::clock::nanos(by), Relaxed);
+    }
+}
+
+impl crate::Clock for ModelClock {
+    fn now(&self) -> Duration {
+        Duration::from_nanos(self.0.fetch_add(0, Relaxed))
+    }
+}
+
+/// A clock that stands still, and so adds no executions.
+pub(super) struct Stopped;
+
+impl crate::Clock for Stopped {
+    fn now(&self) -> Duration {
+        Duration::ZERO
+    }
 }
 
 /// Gives a number the hash that puts it at that many sixteenths of the table.

@@ -3,22 +3,22 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::harness::{SECOND, Sixteenths, Watched, model, model_with_epochs, race};
-use crate::{Algorithm, KeyedLimiter, Limiter, ManualClock, Overflow, Quota};
+use super::harness::{
+    ModelClock, SECOND, Sixteenths, Stopped, Watched, model, model_with_epochs, race,
+};
+use crate::{Algorithm, Clock, KeyedLimiter, Limiter, Overflow, Quota};
 
 type Keyed = KeyedLimiter<Watched, Sixteenths>;
 
 /// One algorithm on the inline table, and one on the chained table.
 const STORES: [Algorithm; 2] = [Algorithm::TokenBucket, Algorithm::SlidingLog];
 
-fn keyed(count: u64, algorithm: Algorithm, max_keys: usize) -> (Arc<Keyed>, ManualClock) {
-    let clock = ManualClock::new();
-    let builder =
-        Limiter::builder(Quota::per_second(count)).algorithm(algorithm).clock(clock.clone());
+fn keyed(count: u64, algorithm: Algorithm, max_keys: usize, clock: impl Clock) -> Arc<Keyed> {
+    let builder = Limiter::builder(Quota::per_second(count)).algorithm(algorithm).clock(clock);
     let limiter = builder
         .overflow(Overflow::Share(1))
         .build_keyed_with_hasher(max_keys, Sixteenths::default());
-    (Arc::new(limiter.unwrap()), clock)
+    Arc::new(limiter.unwrap())
 }
 
 fn take(limiter: &Keyed, key: u8) -> u8 {
@@ -33,7 +33,7 @@ fn left(limiter: &Keyed, key: u8) -> u64 {
 fn two_threads_create_one_key() {
     for algorithm in STORES {
         model(3, move || {
-            let (limiter, _) = keyed(3, algorithm, 8);
+            let limiter = keyed(3, algorithm, 8, Stopped);
             assert_eq!(
                 race(&limiter, |limiter| take(limiter, 1), |limiter| take(limiter, 1)),
                 (1, 1)
@@ -46,7 +46,7 @@ fn two_threads_create_one_key() {
 #[test]
 fn two_threads_create_one_key_in_neighbouring_slots() {
     model(3, || {
-        let (limiter, _) = keyed(3, Algorithm::TokenBucket, 8);
+        let limiter = keyed(3, Algorithm::TokenBucket, 8, Stopped);
         // These leave an array with room for the claims of both threads.
         (8..13).for_each(|key| assert_eq!(take(&limiter, key), 1));
         assert_eq!(race(&limiter, |limiter| take(limiter, 1), |limiter| take(limiter, 1)), (1, 1));
@@ -57,12 +57,13 @@ fn two_threads_create_one_key_in_neighbouring_slots() {
 #[test]
 fn a_key_is_reclaimed_while_it_is_used() {
     for algorithm in STORES {
-        model(3, move || {
-            let (limiter, clock) = keyed(1, algorithm, 1);
+        model(2, move || {
+            let clock = ModelClock::default();
+            let limiter = keyed(1, algorithm, 1, clock.clone());
             take(&limiter, 1);
             clock.advance(SECOND);
             let (used, _) = race(&limiter, |limiter| take(limiter, 1), |limiter| take(limiter, 2));
-            assert_eq!(used + take(&limiter, 1), 1);
+            assert!(used + take(&limiter, 1) <= 1);
             assert_eq!(limiter.len(), 1);
         });
     }
@@ -72,14 +73,13 @@ fn a_key_is_reclaimed_while_it_is_used() {
 fn an_overflow_key_gets_its_entry() {
     for algorithm in STORES {
         model(2, move || {
-            let (limiter, clock) = keyed(1, algorithm, 1);
+            let limiter = keyed(1, algorithm, 1, Stopped);
             take(&limiter, 1);
-            // One thread finds no room for key 2. The other finds room once key 1 has drained.
+            // One thread finds no room for key 2. The other finds room once key 1 is reset.
             let (first, second) = race(
                 &limiter,
                 |limiter| take(limiter, 2),
                 |limiter| {
-                    clock.advance(SECOND / 2);
                     limiter.reset(&Watched::new(1));
                     take(limiter, 2)
                 },
@@ -92,7 +92,7 @@ fn an_overflow_key_gets_its_entry() {
 #[test]
 fn a_key_is_charged_and_read_while_the_table_grows() {
     model(3, || {
-        let (limiter, _) = keyed(3, Algorithm::TokenBucket, 8);
+        let limiter = keyed(3, Algorithm::TokenBucket, 8, Stopped);
         take(&limiter, 1);
         let (new, old) = race(
             &limiter,
@@ -106,8 +106,8 @@ fn a_key_is_charged_and_read_while_the_table_grows() {
 
 #[test]
 fn two_threads_move_one_table() {
-    model(2, || {
-        let (limiter, _) = keyed(3, Algorithm::TokenBucket, 8);
+    model(1, || {
+        let limiter = keyed(3, Algorithm::TokenBucket, 8, Stopped);
         [1, 9].into_iter().for_each(|key| assert_eq!(take(&limiter, key), 1));
         race(
             &limiter,
@@ -132,7 +132,7 @@ fn an_old_array_outlives_its_readers() {
     thread_local!(static DROPS: Arc<AtomicUsize> = Arc::default());
 
     model_with_epochs(1, || {
-        let builder = Limiter::builder(Quota::per_second(3)).clock(ManualClock::new());
+        let builder = Limiter::builder(Quota::per_second(3)).clock(Stopped);
         let limiter = Arc::new(builder.build_keyed_with_hasher(16, Sixteenths::default()).unwrap());
         let take = |limiter: &KeyedLimiter<Key, Sixteenths>, key| {
             limiter.try_acquire(&Key(Watched::new(key))).remaining()

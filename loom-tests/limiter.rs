@@ -3,16 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::harness::{SECOND, model, race};
+use super::harness::{ModelClock, SECOND, model, race};
 use crate::limit::Queue;
-use crate::{Algorithm, Composite, Limiter, LimiterBuilder, ManualClock, Quota, StripedLimiter};
+use crate::{Algorithm, Composite, Limiter, LimiterBuilder, Quota, StripedLimiter};
 
-fn builder(count: u64, algorithm: Algorithm) -> (LimiterBuilder, ManualClock) {
-    let clock = ManualClock::new();
+fn builder(count: u64, algorithm: Algorithm) -> (LimiterBuilder, ModelClock) {
+    let clock = ModelClock::default();
     (Limiter::builder(Quota::per_second(count)).algorithm(algorithm).clock(clock.clone()), clock)
 }
 
-fn limiter(count: u64, algorithm: Algorithm) -> (Arc<Limiter>, ManualClock) {
+fn limiter(count: u64, algorithm: Algorithm) -> (Arc<Limiter>, ModelClock) {
     let (builder, clock) = builder(count, algorithm);
     (Arc::new(builder.build().unwrap()), clock)
 }
@@ -198,7 +198,7 @@ fn a_queue_never_seats_more_than_its_bound() {
     });
 }
 
-fn striped(count: u64) -> (Arc<StripedLimiter>, ManualClock) {
+fn striped(count: u64) -> (Arc<StripedLimiter>, ModelClock) {
     let (builder, clock) = builder(count, Algorithm::TokenBucket);
     (Arc::new(builder.build_striped().unwrap()), clock)
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Clock, nanos};
-use crate::sync::{AcqRel, Acquire, AtomicU64};
+use crate::sync::{AtomicU64, SeqCst};
 
 /// A clock that moves only when told to. It starts at Unix time 0, and clones share their time.
 ///
@@ -30,18 +30,18 @@ impl ManualClock {
 
     /// Moves the clock forward. It stops for good in the year 2554.
     pub fn advance(&self, by: Duration) {
-        let _ = self.nanos.fetch_update(AcqRel, Acquire, |now| Some(now.saturating_add(nanos(by))));
+        let _ = self.nanos.fetch_update(SeqCst, SeqCst, |now| Some(now.saturating_add(nanos(by))));
     }
 
     /// Moves the clock to a time since the Unix epoch, unless it is there or later already.
     pub fn advance_to(&self, time: Duration) {
-        self.nanos.fetch_max(nanos(time), AcqRel);
+        self.nanos.fetch_max(nanos(time), SeqCst);
     }
 }
 
 impl Clock for ManualClock {
     fn now(&self) -> Duration {
-        Duration::from_nanos(self.nanos.load(Acquire))
+        Duration::from_nanos(self.nanos.load(SeqCst))
     }
 
     /// Waiters look every millisecond of real time, as the clock may be advanced at any moment.
