@@ -4,6 +4,7 @@ pub(crate) mod epoch;
 mod harness;
 pub(crate) mod primitives;
 
+mod cache;
 mod clock;
 mod handover;
 mod keyed;

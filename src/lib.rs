@@ -1,5 +1,6 @@
 //! A concurrent LRU cache and rate limiters that take no locks.
 
+mod cache;
 mod clock;
 mod limit;
 mod reclaim;
@@ -10,6 +11,7 @@ mod table;
 #[path = "../loom-tests/mod.rs"]
 mod models;
 
+pub use cache::{Cache, CacheBuilder, CacheStats, Iter, Policy, RemovalCause};
 #[cfg(feature = "tokio")]
 pub use clock::TokioClock;
 pub use clock::{Clock, ManualClock};

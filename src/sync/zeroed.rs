@@ -4,11 +4,14 @@
 
 use std::alloc::{Layout, alloc_zeroed, handle_alloc_error};
 
-use super::MODEL;
+use super::{AtomicU32, MODEL};
 
 /// # Safety
 /// Outside loom, all-zero bytes are a valid value of the type, and equal `default()`.
 pub(crate) unsafe trait Zeroed: Default {}
+
+// SAFETY: it has the layout of a `u32`.
+unsafe impl Zeroed for AtomicU32 {}
 
 /// `len` default values. The system hands out zeroed pages lazily, so growing a table does not
 /// pay for the whole array in one call.

@@ -176,10 +176,26 @@ impl<N: Node> Table<N> {
     /// Removes this very node, unless another thread has. Runs no user code.
     #[inline]
     pub(crate) fn remove(&self, node: Ref<'_, N>, guard: &Guard) -> Option<Retired<N>> {
+        self.remove_unless(node, Next::is_dead, guard)
+    }
+
+    /// Removes the node only if it is still pending.
+    #[inline]
+    pub(crate) fn remove_pending(&self, node: Ref<'_, N>, guard: &Guard) -> Option<Retired<N>> {
+        self.remove_unless(node, |next| next.is_dead() || !next.is_pending(), guard)
+    }
+
+    #[inline]
+    fn remove_unless(
+        &self,
+        node: Ref<'_, N>,
+        stays: impl Fn(Next) -> bool,
+        guard: &Guard,
+    ) -> Option<Retired<N>> {
         let link = node.get().link();
         loop {
             let next = link.load();
-            if next.is_dead() {
+            if stays(next) {
                 return None;
             }
             if link.replace(next, next.dead()) {

@@ -1,0 +1,162 @@
+//! Building a cache.
+
+use std::fmt;
+use std::hash::BuildHasher;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::raw::Core;
+use super::{Backend, Cache, Policy, RemovalCause, Shared};
+use crate::clock::{Clock, nanos};
+use crate::table::DefaultHashBuilder;
+
+type OfEntry<K, V, R> = Box<dyn Fn(&K, &V) -> R + Send + Sync>;
+type Listener<K, V> = Box<dyn Fn(&K, &V, RemovalCause) + Send + Sync>;
+
+/// Builds a [`Cache`]. A cache pays only for what it asks for.
+///
+/// The weigher and the time per entry run before the entry is stored, and the listener after it
+/// has left. Each may call the cache. If one panics, the panic reaches the caller and the cache
+/// stays whole.
+///
+/// ```
+/// use millpond::Cache;
+/// use std::time::Duration;
+///
+/// let pages = Cache::<String, Vec<u8>>::builder(64 << 20)
+///     .weigher(|path, body| path.len() + body.len())
+///     .time_to_live(Duration::from_secs(60))
+///     .build();
+/// pages.insert("/".to_owned(), vec![0; 99]);
+/// assert_eq!(pages.weight(), 100);
+/// ```
+#[must_use]
+pub struct CacheBuilder<K, V, S = DefaultHashBuilder> {
+    capacity: usize,
+    hasher: S,
+    settings: Settings<K, V>,
+}
+
+/// Times are in nanoseconds.
+pub(super) struct Settings<K, V> {
+    pub(super) policy: Policy,
+    pub(super) weigher: Option<OfEntry<K, V, usize>>,
+    pub(super) time_to_live: Option<u64>,
+    pub(super) time_to_idle: Option<u64>,
+    pub(super) time_per_entry: Option<OfEntry<K, V, Option<Duration>>>,
+    pub(super) clock: Option<Arc<dyn Clock>>,
+    pub(super) listener: Option<Listener<K, V>>,
+    pub(super) has_stats: bool,
+}
+
+impl<K, V> Settings<K, V> {
+    pub(super) fn expires(&self) -> bool {
+        self.time_to_live.is_some() || self.time_to_idle.is_some() || self.time_per_entry.is_some()
+    }
+}
+
+impl<K, V> CacheBuilder<K, V> {
+    pub(super) fn new(capacity: usize) -> Self {
+        let settings = Settings {
+            policy: Policy::default(),
+            weigher: None,
+            time_to_live: None,
+            time_to_idle: None,
+            time_per_entry: None,
+            clock: None,
+            listener: None,
+            has_stats: false,
+        };
+        Self { capacity, hasher: DefaultHashBuilder::default(), settings }
+    }
+}
+
+impl<K, V, S> CacheBuilder<K, V, S> {
+    /// The default is [`Policy::Lru`].
+    pub fn policy(mut self, policy: Policy) -> Self {
+        self.settings.policy = policy;
+        self
+    }
+
+    /// Makes the capacity a total weight. A weight of 0 counts as 1.
+    ///
+    /// An entry as heavy as the whole capacity fits. A heavier one is not stored and evicts no
+    /// other, but its key's old value is removed.
+    pub fn weigher(mut self, weigher: impl Fn(&K, &V) -> usize + Send + Sync + 'static) -> Self {
+        self.settings.weigher = Some(Box::new(weigher));
+        self
+    }
+
+    /// Expires each entry this long after its value was stored.
+    ///
+    /// Of the three kinds of expiry, the earliest wins. With a time of zero the entry is not
+    /// stored, and `Duration::MAX` means never. An expired value is never returned, and expired
+    /// entries are removed by passing calls, ahead of live ones.
+    pub fn time_to_live(mut self, time: Duration) -> Self {
+        self.settings.time_to_live = Some(nanos(time));
+        self
+    }
+
+    /// Expires each entry this long after its last use. Every hit then writes to its entry.
+    pub fn time_to_idle(mut self, time: Duration) -> Self {
+        self.settings.time_to_idle = Some(nanos(time));
+        self
+    }
+
+    /// Gives each entry, inserted or loaded, a time to live of its own, or `None` for none.
+    pub fn time_per_entry(
+        mut self,
+        time: impl Fn(&K, &V) -> Option<Duration> + Send + Sync + 'static,
+    ) -> Self {
+        self.settings.time_per_entry = Some(Box::new(time));
+        self
+    }
+
+    /// Replaces the default clock, which is read only if entries can expire. The first use of the
+    /// default in a process calibrates it, which can make `build` take 200 ms.
+    pub fn clock(mut self, clock: impl Clock) -> Self {
+        self.settings.clock = Some(Arc::new(clock));
+        self
+    }
+
+    /// Calls `listener` once for each entry that leaves, on the thread whose call removed it and
+    /// before that call returns. An entry that is too heavy or expired to be stored is reported
+    /// too. Dropping the cache reports nothing.
+    pub fn listener(
+        mut self,
+        listener: impl Fn(&K, &V, RemovalCause) + Send + Sync + 'static,
+    ) -> Self {
+        self.settings.listener = Some(Box::new(listener));
+        self
+    }
+
+    /// Keeps [statistics](Cache::stats). Threads count apart, so hits still do not contend.
+    pub fn stats(mut self) -> Self {
+        self.settings.has_stats = true;
+        self
+    }
+
+    /// Replaces the hash function.
+    pub fn hasher<H: BuildHasher>(self, hasher: H) -> CacheBuilder<K, V, H> {
+        CacheBuilder { capacity: self.capacity, hasher, settings: self.settings }
+    }
+
+    /// The cache. Any settings work together, so this cannot fail.
+    pub fn build(self) -> Cache<K, V, S> {
+        let backend = if self.settings.expires() || self.settings.weigher.is_some() {
+            Backend::Measured(Core::new(self.capacity, self.settings))
+        } else {
+            Backend::Plain(Core::new(self.capacity, self.settings))
+        };
+        Cache { shared: Arc::new(Shared { hasher: self.hasher, backend }) }
+    }
+}
+
+impl<K, V, S> fmt::Debug for CacheBuilder<K, V, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CacheBuilder")
+            .field("capacity", &self.capacity)
+            .field("policy", &self.settings.policy)
+            .finish_non_exhaustive()
+    }
+}
