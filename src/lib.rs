@@ -2,8 +2,14 @@
 
 mod cache;
 mod clock;
+#[cfg(feature = "tower")]
+pub mod http;
 mod limit;
 mod reclaim;
+#[cfg(feature = "redis")]
+pub mod redis;
+#[cfg(feature = "rules")]
+pub mod rules;
 mod sync;
 mod table;
 

@@ -105,28 +105,13 @@ impl<R: ?Sized> Composite<R> {
             },
             request.charge() > 0,
         );
-        match binding {
-            Ok(Some((index, decision))) => {
-                CompositeDecision { decision, limit: Some(&self.limits[index].0) }
-            }
-            Ok(None) => {
-                let unlimited = Figures { remaining: u64::MAX, ..Figures::default() };
-                CompositeDecision {
-                    decision: Decision::new(
-                        Algorithm::default(),
-                        Verdict::Allowed,
-                        unlimited.into(),
-                    ),
-                    limit: None,
-                }
-            }
-            Err(LostRace { index, decision }) => {
-                self.limits[..index]
-                    .iter()
-                    .for_each(|(_, limiter)| limiter.give_back(key, request.cost, stamps));
-                CompositeDecision { decision, limit: Some(&self.limits[index].0) }
-            }
-        }
+        let binding = binding.unwrap_or_else(|LostRace { index, decision }| {
+            self.limits[..index]
+                .iter()
+                .for_each(|(_, limiter)| limiter.give_back(key, request.cost, stamps));
+            Some((index, decision))
+        });
+        CompositeDecision::new(binding.map(|(index, decision)| (&*self.limits[index].0, decision)))
     }
 }
 
@@ -159,7 +144,7 @@ pub(crate) fn all_or_nothing(
 }
 
 /// The denial with the longest wait, or else the admission with the least left. The first on a tie.
-fn tighter(first: (usize, Decision), second: (usize, Decision)) -> (usize, Decision) {
+pub(crate) fn tighter(first: (usize, Decision), second: (usize, Decision)) -> (usize, Decision) {
     let tightness = |decision: Decision| match decision.is_allowed() {
         true => (None, Reverse(decision.remaining())),
         false => (Some(decision.retry_after().unwrap_or(Duration::MAX)), Reverse(0)),
@@ -187,6 +172,16 @@ pub struct CompositeDecision<'a> {
 }
 
 impl<'a> CompositeDecision<'a> {
+    /// From the limit that binds, if there is any.
+    pub(crate) fn new(binding: Option<(&'a str, Decision)>) -> Self {
+        let unlimited = || {
+            let figures = Figures { remaining: u64::MAX, ..Figures::default() };
+            Decision::new(Algorithm::default(), Verdict::Allowed, figures.into())
+        };
+        let (limit, decision) = binding.unzip();
+        Self { decision: decision.unwrap_or_else(unlimited), limit }
+    }
+
     /// Whether every limit allowed the request.
     pub fn is_allowed(&self) -> bool {
         self.decision.is_allowed()

@@ -16,6 +16,8 @@ mod quota;
 mod rate_limit;
 mod receipt;
 mod scheme;
+#[cfg(feature = "serde")]
+pub(crate) mod serde;
 mod single;
 mod striped;
 mod wait;
