@@ -1,32 +1,30 @@
 //! An HTTP request, as rules see it.
 
-use std::net::SocketAddr;
+use http::HeaderValue;
 
-use http::request::Parts;
-use http::{Extensions, HeaderValue};
-
+use super::RequestHead;
 use super::layer::Settings;
 use crate::rules::{ClientKey, Facts, Peer};
 
 pub(super) struct HttpFacts<'a> {
-    pub(super) head: &'a Parts,
+    pub(super) head: &'a RequestHead<'a>,
     pub(super) settings: &'a Settings,
 }
 
 impl Facts for HttpFacts<'_> {
     #[inline]
     fn method(&self) -> &str {
-        self.head.method.as_str()
+        self.head.method().as_str()
     }
 
     #[inline]
     fn target(&self) -> &str {
-        self.head.uri.path()
+        self.head.uri().path()
     }
 
     #[inline]
     fn peer(&self) -> Option<Peer<'_>> {
-        peer(&self.head.extensions).map(|socket| Peer::Address(socket.ip()))
+        self.head.peer().map(Peer::Address)
     }
 
     fn user(&self) -> Option<ClientKey> {
@@ -38,24 +36,6 @@ impl Facts for HttpFacts<'_> {
     }
 
     fn header(&self, name: &str) -> impl DoubleEndedIterator<Item = &[u8]> {
-        self.head.headers.get_all(name).into_iter().map(HeaderValue::as_bytes)
+        self.head.headers().get_all(name).into_iter().map(HeaderValue::as_bytes)
     }
-}
-
-#[inline]
-fn peer(extensions: &Extensions) -> Option<SocketAddr> {
-    #[cfg(feature = "axum")]
-    if let Some(info) = extensions.get::<axum::extract::ConnectInfo<SocketAddr>>() {
-        return Some(info.0);
-    }
-    #[cfg(feature = "tonic")]
-    if let Some(info) = extensions.get::<tonic::transport::server::TcpConnectInfo>() {
-        return info.remote_addr();
-    }
-    #[cfg(feature = "axum")]
-    if let Some(mock) = extensions.get::<axum::extract::connect_info::MockConnectInfo<SocketAddr>>()
-    {
-        return Some(mock.0);
-    }
-    extensions.get().copied()
 }

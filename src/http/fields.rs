@@ -4,7 +4,6 @@
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
-use smallvec::SmallVec;
 
 use crate::Quota;
 use crate::rules::Outcome;
@@ -21,16 +20,18 @@ pub(super) struct Fields {
 
 impl Fields {
     pub(super) fn new(outcome: &Outcome<'_>) -> Self {
-        let (count, window) = in_whole_seconds(outcome.quota());
-        let decision = outcome.decision();
+        let policy = outcome.loaded.policy.get_or_init(|| {
+            let (count, window) = in_whole_seconds(outcome.quota());
+            item(outcome.rule(), [(b'q', count), (b'w', window)])
+        });
+        let decision = outcome.decision;
         let refill = seconds_up(decision.refill_after());
-        Self {
-            policy: item(outcome.rule(), [(b'q', count), (b'w', window)]),
-            state: item(outcome.rule(), [(b'r', decision.remaining()), (b't', refill)]),
-        }
+        let state = item(outcome.rule(), [(b'r', decision.remaining()), (b't', refill)]);
+        Self { policy: policy.clone(), state }
     }
 
     /// Both fields are lists, so what an inner layer has said is kept.
+    #[inline]
     pub(super) fn add_to(self, headers: &mut HeaderMap) {
         headers.append(RATE_LIMIT_POLICY, self.policy);
         headers.append(RATE_LIMIT, self.state);
@@ -61,15 +62,19 @@ fn in_whole_seconds(quota: Quota) -> (u64, u64) {
 }
 
 /// `"name";a=1;b=2`
-#[inline]
+#[inline(always)]
 fn item(name: &str, parameters: [(u8, u64); 2]) -> HeaderValue {
-    let mut text = SmallVec::<[u8; 128]>::new();
+    let [(a, first), (b, second)] = parameters;
+    let mut digits = (itoa::Buffer::new(), itoa::Buffer::new());
+    let first = digits.0.format(first.min(LARGEST_INTEGER)).as_bytes();
+    let second = digits.1.format(second.min(LARGEST_INTEGER)).as_bytes();
+    // With no spare capacity, the vector becomes the value without another allocation.
+    let mut text = Vec::with_capacity(name.len() + first.len() + second.len() + "\"\";a=;b=".len());
     text.push(b'"');
     text.extend_from_slice(name.as_bytes());
-    text.push(b'"');
-    for (letter, value) in parameters {
-        text.extend_from_slice(&[b';', letter, b'=']);
-        text.extend_from_slice(itoa::Buffer::new().format(value.min(LARGEST_INTEGER)).as_bytes());
-    }
-    HeaderValue::from_bytes(&text).expect("a rule's name is plain ASCII")
+    text.extend_from_slice(&[b'"', b';', a, b'=']);
+    text.extend_from_slice(first);
+    text.extend_from_slice(&[b';', b, b'=']);
+    text.extend_from_slice(second);
+    text.try_into().expect("a rule's name is plain ASCII")
 }

@@ -4,15 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use http::HeaderValue;
-use http::request::Parts;
 use tower_layer::Layer;
 
-use super::RateLimitService;
+use super::admission::Limits;
+use super::{RateLimitService, RequestHead};
 use crate::Quota;
-use crate::rules::{ClientKey, Key, Outcome, Rule, RuleLimiter, RuleSet, RulesError};
-
-/// The name of the one rule in a layer that is made from a quota.
-const ONLY_RULE: &str = "default";
+use crate::rules::{ClientKey, Outcome, RuleLimiter, RulesError};
 
 /// Puts rate limits in front of a service. Clones, and every service that they wrap, share their
 /// budgets.
@@ -23,7 +20,7 @@ const ONLY_RULE: &str = "default";
 /// use millpond::http::RateLimitLayer;
 ///
 /// let layer = RateLimitLayer::keyed(Quota::per_minute(100), |request| {
-///     request.headers.get("x-api-key").cloned()
+///     request.headers().get("x-api-key").cloned()
 /// })?;
 /// let app: Router = Router::new().route("/", get("hello")).layer(layer);
 /// # Ok::<(), millpond::rules::RulesError>(())
@@ -34,14 +31,14 @@ pub struct RateLimitLayer {
     settings: Arc<Settings>,
 }
 
-type UserOf = dyn Fn(&Parts) -> Option<ClientKey> + Send + Sync;
-type TierOf = dyn Fn(&Parts) -> Option<&str> + Send + Sync;
+type UserOf = dyn Fn(&RequestHead<'_>) -> Option<ClientKey> + Send + Sync;
+type TierOf = dyn for<'a> Fn(&RequestHead<'a>) -> Option<&'a str> + Send + Sync;
 type BodyOf = dyn Fn(&Outcome<'_>) -> Vec<u8> + Send + Sync;
-type Listener = dyn Fn(&Parts, &Outcome<'_>) + Send + Sync;
+type Listener = dyn Fn(&RequestHead<'_>, &Outcome<'_>) + Send + Sync;
 
 #[derive(Clone)]
 pub(super) struct Settings {
-    pub(super) limiter: RuleLimiter,
+    pub(super) limits: Arc<Limits>,
     pub(super) user: Option<Arc<UserOf>>,
     pub(super) tier: Option<Arc<TierOf>>,
     pub(super) denial_body: Option<(HeaderValue, Arc<BodyOf>)>,
@@ -52,8 +49,12 @@ pub(super) struct Settings {
 impl RateLimitLayer {
     /// Enforces a limiter's rules. Keep a clone of the limiter to reload them and read their counts.
     pub fn new(limiter: RuleLimiter) -> Self {
+        Self::enforcing(Limits::Rules(limiter))
+    }
+
+    fn enforcing(limits: Limits) -> Self {
         let settings = Settings {
-            limiter,
+            limits: Arc::new(limits),
             user: None,
             tier: None,
             denial_body: None,
@@ -68,7 +69,7 @@ impl RateLimitLayer {
     /// # Errors
     /// If the quota cannot work.
     pub fn per_address(quota: Quota) -> Result<Self, RulesError> {
-        Self::with_one_rule(quota, Key::Ip)
+        Limits::fixed(quota, false).map(Self::enforcing)
     }
 
     /// A token bucket for each key. A request that has none is limited by its peer address.
@@ -77,27 +78,26 @@ impl RateLimitLayer {
     /// If the quota cannot work.
     pub fn keyed<K: AsRef<[u8]>>(
         quota: Quota,
-        key: impl Fn(&Parts) -> Option<K> + Send + Sync + 'static,
+        key: impl Fn(&RequestHead<'_>) -> Option<K> + Send + Sync + 'static,
     ) -> Result<Self, RulesError> {
-        Ok(Self::with_one_rule(quota, Key::User)?.user(key))
-    }
-
-    fn with_one_rule(quota: Quota, key: Key) -> Result<Self, RulesError> {
-        RuleLimiter::new(RuleSet::new().rule(Rule::new(ONLY_RULE, quota).key(key))).map(Self::new)
+        Ok(Self::enforcing(Limits::fixed(quota, true)?).user(key))
     }
 
     /// Names a request's user, for rules with `key = "user"` and for exemptions. Read it from what
     /// your authentication, in an outer layer, left in the request's extensions.
     pub fn user<K: AsRef<[u8]>>(
         self,
-        user: impl Fn(&Parts) -> Option<K> + Send + Sync + 'static,
+        user: impl Fn(&RequestHead<'_>) -> Option<K> + Send + Sync + 'static,
     ) -> Self {
-        let key = move |head: &Parts| ClientKey::user(user(head)?.as_ref());
+        let key = move |head: &RequestHead<'_>| ClientKey::user(user(head)?.as_ref());
         self.set(|settings| settings.user = Some(Arc::new(key)))
     }
 
     /// Names a request's tier, for rules that have one.
-    pub fn tier(self, tier: impl Fn(&Parts) -> Option<&str> + Send + Sync + 'static) -> Self {
+    pub fn tier(
+        self,
+        tier: impl for<'a> Fn(&RequestHead<'a>) -> Option<&'a str> + Send + Sync + 'static,
+    ) -> Self {
         self.set(|settings| settings.tier = Some(Arc::new(tier)))
     }
 
@@ -127,7 +127,7 @@ impl RateLimitLayer {
     /// It runs on the request's task.
     pub fn on_denial(
         self,
-        listener: impl Fn(&Parts, &Outcome<'_>) + Send + Sync + 'static,
+        listener: impl Fn(&RequestHead<'_>, &Outcome<'_>) + Send + Sync + 'static,
     ) -> Self {
         self.set(|settings| settings.on_denial = Some(Arc::new(listener)))
     }
@@ -153,6 +153,6 @@ impl<S> Layer<S> for RateLimitLayer {
 
 impl fmt::Debug for Settings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Settings").field("limiter", &self.limiter).finish_non_exhaustive()
+        f.debug_struct("Settings").finish_non_exhaustive()
     }
 }

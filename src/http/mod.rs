@@ -24,13 +24,16 @@
 //! `axum`), tonic's `TcpConnectInfo` (feature `tonic`), or a `SocketAddr` that you insert. If a
 //! rule needs the address and there is none, the answer is a 500 that says so.
 
+mod admission;
 mod body;
 mod facts;
 mod fields;
+mod head;
 mod layer;
 mod refusal;
 mod service;
 
 pub use body::ResponseBody;
+pub use head::RequestHead;
 pub use layer::RateLimitLayer;
 pub use service::{RateLimitService, ResponseFuture};

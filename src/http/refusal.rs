@@ -1,10 +1,10 @@
 //! The answers that the layer gives in place of the service's.
 
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
-use http::request::Parts;
 use http::{HeaderName, HeaderValue, Response, StatusCode};
 
-use super::fields::retry_after;
+use super::RequestHead;
+use super::fields::{Fields, retry_after};
 use super::layer::Settings;
 use crate::rules::{NoPeerAddress, Outcome};
 
@@ -16,7 +16,12 @@ const INTERNAL: HeaderValue = HeaderValue::from_static("13");
 
 pub(super) type Refusal = Response<Vec<u8>>;
 
-pub(super) fn denial(head: &Parts, outcome: &Outcome<'_>, settings: &Settings) -> Refusal {
+#[cold]
+pub(super) fn denial(
+    head: &RequestHead<'_>,
+    outcome: &Outcome<'_>,
+    settings: &Settings,
+) -> Refusal {
     const STATUS: StatusCode = StatusCode::TOO_MANY_REQUESTS;
     const MESSAGE: &str = "Too many requests";
     let mut response =
@@ -25,11 +30,14 @@ pub(super) fn denial(head: &Parts, outcome: &Outcome<'_>, settings: &Settings) -
             None => plain(STATUS, PLAIN_TEXT, [MESSAGE, "\n"].concat().into()),
         });
     response.headers_mut().insert(RETRY_AFTER, retry_after(outcome).into());
+    if settings.sends_fields {
+        Fields::new(outcome).add_to(response.headers_mut());
+    }
     response
 }
 
 #[cold]
-pub(super) fn no_peer_address(head: &Parts, error: &NoPeerAddress) -> Refusal {
+pub(super) fn no_peer_address(head: &RequestHead<'_>, error: &NoPeerAddress) -> Refusal {
     let message = format!(
         "{error}. With axum, turn on millpond's `axum` feature and serve with \
          `into_make_service_with_connect_info::<SocketAddr>()`. With tonic, turn on its `tonic` \
@@ -47,8 +55,8 @@ fn plain(status: StatusCode, content_type: HeaderValue, body: Vec<u8>) -> Refusa
 }
 
 /// A gRPC error is a 200 with no body and the status in its headers. `None` for other requests.
-fn grpc(head: &Parts, status: HeaderValue, message: &str) -> Option<Refusal> {
-    let content_type = head.headers.get(CONTENT_TYPE)?;
+fn grpc(head: &RequestHead<'_>, status: HeaderValue, message: &str) -> Option<Refusal> {
+    let content_type = head.headers().get(CONTENT_TYPE)?;
     content_type.as_bytes().starts_with(b"application/grpc").then(|| {
         let mut response = plain(StatusCode::OK, content_type.clone(), Vec::new());
         let message = message.try_into().expect("messages and rules' names are plain ASCII");

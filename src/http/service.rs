@@ -3,19 +3,16 @@
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
-use http::request::Parts;
 use http::{Request, Response};
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use super::ResponseBody;
-use super::facts::HttpFacts;
 use super::fields::Fields;
 use super::layer::Settings;
-use super::refusal::{self, Refusal};
-use crate::rules::{NoPeerAddress, Verdict};
+use super::refusal::Refusal;
+use super::{RequestHead, ResponseBody};
 
 /// A service behind a [`RateLimitLayer`](super::RateLimitLayer). A denied request never reaches it.
 ///
@@ -56,14 +53,13 @@ where
 
     #[inline]
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let (head, body) = request.into_parts();
-        let state = match self.settings.admit(&head) {
-            Ok(fields) => {
-                State::Admitted { answer: self.inner.call(Request::from_parts(head, body)), fields }
+        let mut fields = None;
+        match self.settings.admit(&RequestHead::of(&request), &mut fields) {
+            None => {
+                ResponseFuture { answer: Some(self.inner.call(request)), fields, refusal: None }
             }
-            Err(refusal) => State::Refused { refusal: Some(refusal) },
-        };
-        ResponseFuture { state }
+            refusal => ResponseFuture { answer: None, fields: None, refusal },
+        }
     }
 }
 
@@ -72,51 +68,17 @@ impl<S: tonic::server::NamedService> tonic::server::NamedService for RateLimitSe
     const NAME: &'static str = S::NAME;
 }
 
-/// The fields for the service's answer, or an answer in its place.
-type Admission = Result<Option<Fields>, Box<Refusal>>;
-
-impl Settings {
-    fn admit(&self, head: &Parts) -> Admission {
-        let facts = HttpFacts { head, settings: self };
-        self.limiter.check_with(&facts, |verdict| self.act_on(head, verdict))
-    }
-
-    #[inline]
-    fn act_on(&self, head: &Parts, verdict: Result<&Verdict, NoPeerAddress>) -> Admission {
-        let verdict = verdict.map_err(|error| refusal::no_peer_address(head, &error))?;
-        if let Some(listener) = &self.on_denial {
-            let denials = verdict.outcomes().filter(|outcome| !outcome.decision().is_allowed());
-            denials.for_each(|denial| listener(head, &denial));
-        }
-        let Some(binding) = verdict.binding() else { return Ok(None) };
-        let fields = self.sends_fields.then(|| Fields::new(&binding));
-        if verdict.is_allowed() {
-            return Ok(fields);
-        }
-        let mut denial = refusal::denial(head, &binding, self);
-        if let Some(fields) = fields {
-            fields.add_to(denial.headers_mut());
-        }
-        Err(denial.into())
-    }
-}
-
 pin_project! {
     /// The future of a [`RateLimitService`] around `S`, for a request with a body of type `B`.
     pub struct ResponseFuture<S, B>
     where
         S: Service<Request<B>>,
     {
+        // Either the first two, or the last.
         #[pin]
-        state: State<S::Future>,
-    }
-}
-
-pin_project! {
-    #[project = StateProjection]
-    enum State<F> {
-        Admitted { #[pin] answer: F, fields: Option<Fields> },
-        Refused { refusal: Option<Box<Refusal>> },
+        answer: Option<S::Future>,
+        fields: Option<Fields>,
+        refusal: Option<Box<Refusal>>,
     }
 }
 
@@ -128,18 +90,18 @@ where
 
     #[inline]
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        Poll::Ready(Ok(match self.project().state.project() {
-            StateProjection::Admitted { answer, fields } => {
-                let mut response = ready!(answer.poll(context))?;
-                if let Some(fields) = fields.take() {
-                    fields.add_to(response.headers_mut());
-                }
-                response.map(ResponseBody::inner)
-            }
-            StateProjection::Refused { refusal } => {
-                refusal.take().expect("polled after it was ready").map(ResponseBody::refusal)
-            }
-        }))
+        let this = self.project();
+        let Some(answer) = this.answer.as_pin_mut() else {
+            let refusal = this.refusal.take().expect("polled after it was ready");
+            return Poll::Ready(Ok(refusal.map(ResponseBody::refusal)));
+        };
+        let mut polled = answer.poll(context);
+        if let Poll::Ready(Ok(response)) = &mut polled
+            && let Some(fields) = this.fields.take()
+        {
+            fields.add_to(response.headers_mut());
+        }
+        polled.map_ok(|response| response.map(ResponseBody::inner))
     }
 }
 

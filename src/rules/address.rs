@@ -1,57 +1,92 @@
 //! Addresses and networks, however they are spelled.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::ops::RangeInclusive;
 
-use ipnet::{IpNet, Ipv4Net};
+use ipnet::IpNet;
 
-/// Reads an address as proxies write it: perhaps quoted, in brackets, or with a port or a zone.
-pub(super) fn parse_forwarded(text: &[u8]) -> Option<IpAddr> {
-    let text = str::from_utf8(text).ok()?.trim_ascii().trim_matches('"');
-    let host = match (text.strip_prefix('['), text.split_once(':')) {
-        (Some(bracketed), _) => bracketed.split_once(']')?.0,
-        (None, Some((host, port))) if !port.contains(':') => host,
-        _ => text,
-    };
-    let address: IpAddr = host.split('%').next()?.parse().ok()?;
-    Some(address.to_canonical())
+/// An IPv6 address as a number. An IPv4 address and its IPv4-mapped form are the same one.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Address(u128);
+
+impl Address {
+    /// The first 96 bits of an IPv4-mapped address.
+    const MAPPED: u128 = 0xffff;
+    /// And those under which translators put the whole IPv4 internet (RFC 6052).
+    const NAT64: u128 = 0x64_ff9b << 64;
+
+    /// Reads an address as proxies write it: perhaps quoted, in brackets, or with a port or a zone.
+    pub(super) fn parse(text: &[u8]) -> Option<Self> {
+        let text = str::from_utf8(text).ok()?.trim_ascii().trim_matches('"');
+        let host = match (text.strip_prefix('['), text.split_once(':')) {
+            (Some(bracketed), _) => bracketed.split_once(']')?.0,
+            (None, Some((host, port))) if !port.contains(':') => host,
+            _ => text,
+        };
+        host.split('%').next()?.parse::<IpAddr>().ok().map(Self::from)
+    }
+
+    /// The IPv4 address that this stands for, if any.
+    #[inline]
+    pub(super) fn ipv4(self) -> Option<[u8; 4]> {
+        matches!(self.0 >> 32, Self::MAPPED | Self::NAT64).then(|| (self.0 as u32).to_be_bytes())
+    }
+
+    /// The first `bits`, from 1 to 128, and then zeros.
+    pub(super) fn prefix(self, bits: u8) -> [u8; 16] {
+        (self.0 & (u128::MAX << (128 - bits))).to_be_bytes()
+    }
 }
 
-/// Reads a network, or one address. A network of IPv4-mapped addresses becomes an IPv4 one.
-pub(super) fn parse_network(text: &str) -> Option<IpNet> {
-    const MAPPED_PREFIX: u8 = 96;
-    let (address, prefix) = text.split_once('/').map_or((text, None), |(a, p)| (a, Some(p)));
-    let address: IpAddr = address.trim().parse().ok()?;
-    let network = match prefix {
-        Some(prefix) => IpNet::new(address, prefix.trim().parse().ok()?).ok()?,
-        None => address.into(),
-    };
-    match (address.to_canonical(), network.prefix_len().checked_sub(MAPPED_PREFIX)) {
-        (IpAddr::V4(mapped), Some(prefix)) => Ipv4Net::new(mapped, prefix).ok().map(IpNet::V4),
-        _ => Some(network),
+impl From<IpAddr> for Address {
+    #[inline]
+    fn from(address: IpAddr) -> Self {
+        Self::from(&SocketAddr::new(address, 0))
     }
+}
+
+impl From<&SocketAddr> for Address {
+    #[inline]
+    fn from(socket: &SocketAddr) -> Self {
+        Self(match socket {
+            SocketAddr::V4(socket) => Self::MAPPED << 32 | u128::from(socket.ip().to_bits()),
+            SocketAddr::V6(socket) => socket.ip().to_bits(),
+        })
+    }
+}
+
+impl std::fmt::Debug for Address {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        Ipv6Addr::from_bits(self.0).to_canonical().fmt(f)
+    }
+}
+
+pub(super) type Network = RangeInclusive<Address>;
+
+/// Reads a network, or one address.
+pub(super) fn parse_network(text: &str) -> Option<Network> {
+    let text = text.trim();
+    let network = text.parse::<IpNet>().or(text.parse::<IpAddr>().map(IpNet::from)).ok()?;
+    Some(network.network().into()..=network.broadcast().into())
 }
 
 /// A set of addresses.
 pub(super) struct Networks {
     /// In order, and disjoint.
-    networks: Vec<IpNet>,
+    networks: Vec<Network>,
 }
 
 impl Networks {
-    pub(super) fn new(mut networks: Vec<IpNet>) -> Self {
+    pub(super) fn new(mut networks: Vec<Network>) -> Self {
         // Two networks are either nested or disjoint, and the wider one sorts first.
-        networks.sort_unstable_by_key(|network| (network.network(), network.prefix_len()));
-        networks.dedup_by(|later, earlier| earlier.contains(&*later));
+        networks.sort_unstable_by(|a, b| a.start().cmp(b.start()).then(b.end().cmp(a.end())));
+        networks.dedup_by(|later, earlier| earlier.contains(later.start()));
         Self { networks }
     }
 
     #[inline]
-    pub(super) fn is_empty(&self) -> bool {
-        self.networks.is_empty()
-    }
-
-    pub(super) fn contains(&self, address: IpAddr) -> bool {
-        let after = self.networks.partition_point(|network| network.network() <= address);
-        self.networks[..after].last().is_some_and(|network| network.contains(&address))
+    pub(super) fn contains(&self, address: Address) -> bool {
+        let after = self.networks.partition_point(|network| *network.start() <= address);
+        self.networks[..after].last().is_some_and(|network| address <= *network.end())
     }
 }

@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 use super::client_key::ClientKey;
 use super::selector::{Match, Selector};
 use super::stats::Counters;
+use super::verdict::Ruling;
 use super::{Rule, RuleSet, RuleStats, RulesError};
 use crate::limit::algorithm::Request;
 use crate::limit::compose::{LostRace, all_or_nothing};
@@ -83,18 +84,24 @@ impl Budgets {
         self.each().map(|(rule, budget)| budget.counters.read(rule)).collect()
     }
 
-    /// Fills `decisions`, which starts empty, and counts them. Returns the position of the one
-    /// that binds, unless there are only shadow rules.
+    /// Decides and counts. What comes of it is large, so it is lent to `answer`.
     #[inline]
-    pub(super) fn decide(&self, matches: &[Match], decisions: &mut Decisions) -> Option<usize> {
-        let [only] = matches else { return self.decide_together(matches, decisions) };
-        let (rule, budget) = (self.selector.rule(only.rule), &self.budgets[only.rule]);
-        let decision = budget.limiter.try_acquire_n(&only.key, rule.cost);
-        budget.counters.count(decision.is_allowed());
-        decisions.push(decision);
-        (!rule.shadow).then_some(0)
+    pub(super) fn decide<R>(&self, matches: &[Match], answer: impl FnOnce(Ruling<'_>) -> R) -> R {
+        let (alone, mut together);
+        let (decisions, binding) = if let [only] = matches {
+            let (rule, budget) = (self.selector.rule(only.rule), &self.budgets[only.rule]);
+            alone = [budget.limiter.try_acquire_n(&only.key, rule.cost)];
+            budget.counters.count(alone[0].is_allowed());
+            (&alone[..], (!rule.shadow).then_some(0))
+        } else {
+            together = Decisions::new();
+            let binding = self.decide_together(matches, &mut together);
+            (&together[..], binding)
+        };
+        answer(Ruling { selector: &self.selector, matches, decisions, binding })
     }
 
+    /// Fills `decisions`, and returns the position of the one that binds.
     fn decide_together(&self, matches: &[Match], decisions: &mut Decisions) -> Option<usize> {
         let enforced = matches.partition_point(|found| !self.selector.rule(found.rule).shadow);
         let binding = self.enforce(&matches[..enforced], decisions);

@@ -2,14 +2,12 @@
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{Ipv4Addr, Ipv6Addr};
 
-use ipnet::Ipv6Net;
+use super::address::Address;
 
 const LONGEST_TEXT: usize = 38;
 const DIGEST_BYTES: usize = 16;
-/// Translators put a whole IPv4 internet in this /96 (RFC 6052).
-const NAT64: [u16; 6] = [0x64, 0xff9b, 0, 0, 0, 0];
 
 /// A tag for the kind of client, then what names it. It is the same in every process, and keys of
 /// different kinds never collide.
@@ -22,18 +20,22 @@ const NAT64: [u16; 6] = [0x64, 0xff9b, 0, 0, 0, 0];
 /// | `h`, `u`, `n` | a header's value, a user, or a peer's name |
 /// | `H`, `U`, `N` | the first 128 bits of the BLAKE3 digest of a longer one |
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct ClientKey {
-    bytes: [u8; 1 + LONGEST_TEXT],
-    len: u8,
+pub(crate) enum ClientKey {
+    Everybody,
+    /// The commonest kind has nothing to pad, copy or compare beyond its four bytes.
+    Ipv4([u8; 4]),
+    Other {
+        tag: u8,
+        len: u8,
+        name: [u8; LONGEST_TEXT],
+    },
 }
 
 impl ClientKey {
-    #[inline]
-    fn new(tag: u8, name: &[u8]) -> Self {
-        let mut bytes = [0; 1 + LONGEST_TEXT];
-        bytes[0] = tag;
-        bytes[1..=name.len()].copy_from_slice(name);
-        Self { bytes, len: 1 + name.len() as u8 }
+    fn new(tag: u8, text: &[u8]) -> Self {
+        let mut name = [0; LONGEST_TEXT];
+        name[..text.len()].copy_from_slice(text);
+        Self::Other { tag, len: text.len() as u8, name }
     }
 
     /// `None` for blank text, which names nobody.
@@ -48,11 +50,6 @@ impl ClientKey {
         }
     }
 
-    #[inline]
-    pub(super) fn global() -> Self {
-        Self::new(b'g', &[])
-    }
-
     pub(super) fn header(value: &[u8]) -> Option<Self> {
         Self::text(b'h', value)
     }
@@ -61,46 +58,48 @@ impl ClientKey {
         Self::text(b'u', name)
     }
 
-    pub(super) fn peer_name(name: &str) -> Option<Self> {
-        Self::text(b'n', name.to_ascii_lowercase().as_bytes())
+    pub(super) fn peer_name(name: &str) -> Self {
+        Self::text(b'n', name.to_ascii_lowercase().as_bytes()).unwrap_or(Self::new(b'n', &[]))
     }
 
-    /// `address` is canonical, and `ipv6_prefix` at most 128.
     #[inline]
-    pub(super) fn address(address: IpAddr, ipv6_prefix: u8) -> Self {
-        match address {
-            IpAddr::V4(address) => Self::new(b'4', &address.octets()),
-            IpAddr::V6(address) if address.segments().starts_with(&NAT64) => {
-                Self::new(b'4', &address.octets()[12..])
-            }
-            IpAddr::V6(address) => {
-                let mut name = [ipv6_prefix; 17];
-                let network = Ipv6Net::new_assert(address, ipv6_prefix).network();
-                name[..16].copy_from_slice(&network.octets());
-                Self::new(b'6', &name)
-            }
+    pub(crate) fn address(address: Address, ipv6_prefix: u8) -> Self {
+        address.ipv4().map_or_else(|| Self::ipv6(address, ipv6_prefix), Self::Ipv4)
+    }
+
+    fn ipv6(address: Address, prefix: u8) -> Self {
+        let mut name = [prefix; 17];
+        name[..16].copy_from_slice(&address.prefix(prefix));
+        Self::new(b'6', &name)
+    }
+
+    /// The tag, and what follows it.
+    pub(crate) fn parts(&self) -> (u8, &[u8]) {
+        match self {
+            Self::Everybody => (b'g', &[]),
+            Self::Ipv4(octets) => (b'4', octets),
+            Self::Other { tag, len, name } => (*tag, &name[..usize::from(*len)]),
         }
-    }
-
-    #[inline]
-    pub(crate) fn as_bytes(&self) -> &[u8] {
-        &self.bytes[..usize::from(self.len)]
     }
 }
 
+/// Leaves the tag out, so at most a few keys, of different kinds, can be made to collide.
 impl Hash for ClientKey {
     #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
-        state.write(self.as_bytes());
+        match self {
+            Self::Ipv4(octets) => state.write(octets),
+            _ => state.write(self.parts().1),
+        }
     }
 }
 
 /// One line of printable ASCII, whatever the client sent.
 impl fmt::Display for ClientKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = &self.as_bytes()[1..];
+        let (tag, name) = self.parts();
         let number = |bytes: &[u8]| bytes.iter().fold(0, |sum, &byte| sum << 8 | u128::from(byte));
-        match self.bytes[0] {
+        match tag {
             b'g' => f.write_str("everybody"),
             b'4' => Ipv4Addr::from(number(name) as u32).fmt(f),
             b'6' => write!(f, "{}/{}", Ipv6Addr::from(number(&name[..16])), name[16]),

@@ -98,10 +98,15 @@ impl std::error::Error for RulesError {}
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NoPeerAddress {
-    pub(super) rule: String,
+    rule: String,
 }
 
 impl NoPeerAddress {
+    #[cold]
+    pub(crate) fn new(rule: &super::Rule) -> Self {
+        Self { rule: rule.name.clone() }
+    }
+
     /// The name of the rule that needs the address.
     pub fn rule(&self) -> &str {
         &self.rule

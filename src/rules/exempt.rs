@@ -66,7 +66,7 @@ impl Exempt {
 
     pub(super) fn covers(&self, request: &impl Facts, origin: Option<Origin>) -> bool {
         // A proxy's own exemption does not pass to a client that it failed to name.
-        matches!(origin, Some(Origin::Client(address)) if self.networks.contains(address))
+        origin.is_some_and(|origin| origin.is_client && self.networks.contains(origin.address))
             || !self.users.is_empty()
                 && request.user().is_some_and(|user| self.users.contains(&user))
             || self.headers.iter().any(|(name, values)| {

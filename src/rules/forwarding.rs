@@ -4,9 +4,8 @@
 //! and stops at the first address that is not a trusted proxy's.
 
 use std::iter;
-use std::net::IpAddr;
 
-use super::address::{Networks, parse_forwarded, parse_network};
+use super::address::{Address, Networks, parse_network};
 use super::key::header_name;
 use super::request::Facts;
 use super::{RuleSet, RulesError};
@@ -18,10 +17,10 @@ pub(super) struct Proxies {
 
 /// Where a request came from.
 #[derive(Clone, Copy)]
-pub(super) enum Origin {
-    Client(IpAddr),
-    /// This trusted proxy named its client in a way that is no address.
-    Behind(IpAddr),
+pub(super) struct Origin {
+    pub(super) address: Address,
+    /// False if this is a trusted proxy that named its client in a way that is no address.
+    pub(super) is_client: bool,
 }
 
 impl Proxies {
@@ -42,45 +41,45 @@ impl Proxies {
     }
 
     #[inline]
-    pub(super) fn origin(&self, peer: IpAddr, request: &impl Facts) -> Origin {
-        let peer = peer.to_canonical();
-        if self.trusted.is_empty() || !self.trusted.contains(peer) {
-            return Origin::Client(peer);
+    pub(super) fn origin(&self, peer: Address, request: &impl Facts) -> Origin {
+        if !self.trusted.contains(peer) {
+            return Origin { address: peer, is_client: true };
         }
         self.forwarded_by(peer, request)
     }
 
-    fn forwarded_by(&self, proxy: IpAddr, request: &impl Facts) -> Origin {
+    #[inline(never)]
+    fn forwarded_by(&self, proxy: Address, request: &impl Facts) -> Origin {
         let hops = request
             .header(&self.header)
             .rev()
             .flat_map(|line| split_from_right(line, b','))
             .filter(|hop| !hop.is_empty());
         match self.header.as_str() {
-            "x-forwarded-for" => self.follow(proxy, hops.map(parse_forwarded)),
+            "x-forwarded-for" => self.follow(proxy, hops.map(Address::parse)),
             "forwarded" => self.follow(proxy, hops.map(for_parameter)),
-            _ => self.follow(proxy, hops.take(1).map(parse_forwarded)),
+            _ => self.follow(proxy, hops.take(1).map(Address::parse)),
         }
     }
 
-    fn follow(&self, mut nearest: IpAddr, hops: impl Iterator<Item = Option<IpAddr>>) -> Origin {
+    fn follow(&self, mut nearest: Address, hops: impl Iterator<Item = Option<Address>>) -> Origin {
         for hop in hops {
-            let Some(address) = hop else { return Origin::Behind(nearest) };
+            let Some(address) = hop else { return Origin { address: nearest, is_client: false } };
             nearest = address;
             if !self.trusted.contains(address) {
                 break;
             }
         }
-        Origin::Client(nearest)
+        Origin { address: nearest, is_client: true }
     }
 }
 
 /// The address in one element of a `Forwarded` header (RFC 7239).
-fn for_parameter(element: &[u8]) -> Option<IpAddr> {
+fn for_parameter(element: &[u8]) -> Option<Address> {
     split_from_right(element, b';')
         .filter_map(|pair| pair.split_at_checked("for=".len()))
         .find(|(name, _)| name.eq_ignore_ascii_case(b"for="))
-        .and_then(|(_, value)| parse_forwarded(value))
+        .and_then(|(_, value)| Address::parse(value))
 }
 
 /// The trimmed parts between separators that are not in a quoted string, last first.

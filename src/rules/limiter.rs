@@ -6,7 +6,6 @@ use std::sync::{Arc, Mutex, PoisonError};
 use arc_swap::ArcSwap;
 
 use super::budget::Budgets;
-use super::request::Facts;
 use super::{NoPeerAddress, Request, RuleSet, RuleStats, RulesError, Verdict};
 use crate::Clock;
 
@@ -66,26 +65,21 @@ impl RuleLimiter {
     /// # Errors
     /// If a matching rule needs the request's address, and it has none.
     pub fn check(&self, request: &Request<'_>) -> Result<Verdict, NoPeerAddress> {
-        let mut verdict = self.blank_verdict();
-        verdict.judge(request).map(|()| verdict)
+        Verdict::judge(self.shared.current.load(), request)
     }
 
-    /// [`check`](Self::check) for any type of request. The verdict is large, so it is lent.
-    #[cfg_attr(not(feature = "tower"), expect(dead_code))]
+    /// [`check`](Self::check) for any type of request, without the copying that a verdict takes.
+    #[cfg(feature = "tower")]
     #[inline]
     pub(crate) fn check_with<R>(
         &self,
-        request: &impl Facts,
-        answer: impl FnOnce(Result<&Verdict, NoPeerAddress>) -> R,
-    ) -> R {
-        let mut verdict = self.blank_verdict();
-        let judged = verdict.judge(request);
-        answer(judged.map(|()| &verdict))
-    }
-
-    #[inline]
-    fn blank_verdict(&self) -> Verdict {
-        Verdict::blank(self.shared.current.load())
+        request: &impl super::Facts,
+        answer: impl FnOnce(super::Ruling<'_>) -> R,
+    ) -> Result<R, NoPeerAddress> {
+        let rules = self.shared.current.load();
+        let mut matches = super::selector::Matches::new();
+        rules.selector.select(request, &mut matches)?;
+        Ok(rules.decide(&matches, answer))
     }
 
     /// Replaces the rules. A rule that keeps its name keeps its keys' debts, their lockouts and

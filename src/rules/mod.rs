@@ -49,6 +49,9 @@ pub use stats::RuleStats;
 pub use verdict::{Outcome, Verdict};
 #[cfg(feature = "tower")]
 pub(crate) use {
+    address::Address,
     client_key::ClientKey,
     request::{Facts, Peer},
+    selector::Loaded,
+    verdict::Ruling,
 };

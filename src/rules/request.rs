@@ -3,12 +3,13 @@
 use std::fmt;
 use std::net::IpAddr;
 
+use super::address::Address;
 use super::client_key::ClientKey;
 
 /// The other end of the connection.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Peer<'a> {
-    Address(IpAddr),
+    Address(Address),
     Name(&'a str),
 }
 
@@ -58,13 +59,14 @@ impl<'a> Request<'a> {
 
     /// The address at the other end of the connection, which may be a proxy's.
     pub fn peer(self, address: IpAddr) -> Self {
-        Self { peer: Some(Peer::Address(address)), ..self }
+        Self { peer: Some(Peer::Address(address.into())), ..self }
     }
 
     /// The peer as an access log gives it: an address, or else a name that stands for one.
     pub fn peer_name(self, name: &'a str) -> Self {
-        let address = super::address::parse_forwarded(name.as_bytes());
-        Self { peer: Some(address.map_or(Peer::Name(name), Peer::Address)), ..self }
+        let address = Address::parse(name.as_bytes());
+        let named = (!name.trim().is_empty()).then_some(Peer::Name(name));
+        Self { peer: address.map(Peer::Address).or(named), ..self }
     }
 
     /// Adds one header line.

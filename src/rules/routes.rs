@@ -28,12 +28,15 @@ impl Routes {
     }
 
     /// Gives `found` every rule whose pattern covers the target, once.
-    #[inline]
+    #[inline(always)]
     pub(super) fn find(&self, target: &str, found: &mut impl FnMut(&[usize])) {
         found(&self.here_and_below);
-        if self.children.is_empty() && self.exactly_here.is_empty() {
-            return;
+        if !self.children.is_empty() || !self.exactly_here.is_empty() {
+            self.descend(target, found);
         }
+    }
+
+    fn descend(&self, target: &str, found: &mut impl FnMut(&[usize])) {
         let path = Path::new(target);
         if path.is_ambiguous {
             return self.find_every_reading(&path, found);

@@ -39,13 +39,14 @@ pub struct RuleSet {
 impl RuleSet {
     /// The most rules in a set.
     pub const MAX_RULES: usize = 10_000;
+    pub(crate) const DEFAULT_IPV6_PREFIX: u8 = 56;
 
     /// No rules yet: everything passes.
     pub fn new() -> Self {
         Self {
             trusted_proxies: Vec::new(),
             forwarding_header: "X-Forwarded-For".to_owned(),
-            ipv6_prefix: 56,
+            ipv6_prefix: Self::DEFAULT_IPV6_PREFIX,
             default_tier: None,
             exempt: Vec::new(),
             rules: Vec::new(),

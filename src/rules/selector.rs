@@ -32,12 +32,31 @@ pub(crate) struct Selector {
     by_tier: HashMap<String, Routes, DefaultHashBuilder>,
     default_tier: Option<String>,
     exempt: Option<Box<Exempt>>,
+    has_exemptions: bool,
     proxies: Proxies,
     ipv6_prefix: u8,
 }
 
+/// A rule in force.
+pub(crate) struct Loaded {
+    pub(crate) rule: Rule,
+    /// Where the layer keeps the rule's `RateLimit-Policy`, so that it is written only once.
+    #[cfg(feature = "tower")]
+    pub(crate) policy: crate::sync::OnceBox<http::HeaderValue>,
+}
+
+impl Loaded {
+    pub(crate) fn new(rule: Rule) -> Self {
+        Self {
+            rule,
+            #[cfg(feature = "tower")]
+            policy: Default::default(),
+        }
+    }
+}
+
 struct Checked {
-    rule: Rule,
+    loaded: Loaded,
     /// In upper case.
     method: Option<String>,
     /// With a header's name in lower case.
@@ -60,6 +79,7 @@ impl Selector {
             by_tier: HashMap::default(),
             default_tier: optional("default_tier", &set.default_tier, tier)?,
             exempt: Exempt::new(&set.exempt)?,
+            has_exemptions: !set.exempt.is_empty(),
             proxies: Proxies::new(set)?,
             ipv6_prefix: set.ipv6_prefix,
         };
@@ -90,17 +110,23 @@ impl Selector {
         };
         let method = optional("method", &rule.method, method)?;
         let exempt = Exempt::new(&rule.exempt)?;
-        self.rules.push(Checked { rule: rule.clone(), method, key, exempt });
+        self.has_exemptions |= exempt.is_some();
+        self.rules.push(Checked { loaded: Loaded::new(rule.clone()), method, key, exempt });
         Ok(())
     }
 
     #[inline]
     pub(crate) fn rule(&self, index: usize) -> &Rule {
-        &self.rules[index].rule
+        &self.loaded(index).rule
+    }
+
+    #[inline]
+    pub(crate) fn loaded(&self, index: usize) -> &Loaded {
+        &self.rules[index].loaded
     }
 
     pub(crate) fn rules(&self) -> impl Iterator<Item = &Rule> {
-        self.rules.iter().map(|checked| &checked.rule)
+        self.rules.iter().map(|checked| &checked.loaded.rule)
     }
 
     /// Fills `matches`, which starts empty.
@@ -110,9 +136,8 @@ impl Selector {
         request: &impl Facts,
         matches: &mut Matches,
     ) -> Result<(), NoPeerAddress> {
-        let mut candidates = SmallVec::<[usize; 8]>::new();
-        self.find(request, &mut candidates);
-        if candidates.is_empty() {
+        self.find(request, matches);
+        if matches.is_empty() {
             return Ok(());
         }
         let peer = request.peer();
@@ -120,45 +145,45 @@ impl Selector {
             Some(Peer::Address(address)) => Some(self.proxies.origin(address, request)),
             _ => None,
         };
-        let exempts = |exempt: &Option<Box<Exempt>>| {
-            exempt.as_ref().is_some_and(|exempt| exempt.covers(request, origin))
-        };
-        if exempts(&self.exempt) {
-            return Ok(());
+        if self.has_exemptions {
+            self.drop_exempt(request, origin, matches);
         }
-        let by_address = || match (origin, peer?) {
-            (Some(Origin::Client(address) | Origin::Behind(address)), _) => {
-                Some(ClientKey::address(address, self.ipv6_prefix))
-            }
-            (None, Peer::Name(name)) => ClientKey::peer_name(name),
-            (None, Peer::Address(_)) => None,
-        };
-        for &index in &candidates {
-            let Checked { rule, key, exempt, .. } = &self.rules[index];
-            if exempts(exempt) {
-                continue;
-            }
-            let named = match key {
+        for Match { rule, key } in matches {
+            let checked = &self.rules[*rule];
+            let named = match &checked.key {
                 Key::Ip => None,
-                Key::Global => Some(ClientKey::global()),
+                Key::Global => continue,
                 Key::Header(name) => request.header_key(name),
                 Key::User => request.user(),
             };
-            match named.or_else(by_address) {
-                Some(key) => matches.push(Match { rule: index, key }),
-                None => return Err(NoPeerAddress { rule: rule.name.clone() }),
+            match (named, origin, peer) {
+                (Some(named), ..) => *key = named,
+                (_, Some(origin), _) => *key = ClientKey::address(origin.address, self.ipv6_prefix),
+                (_, _, Some(Peer::Name(name))) => *key = ClientKey::peer_name(name),
+                _ => return Err(NoPeerAddress::new(&checked.loaded.rule)),
             }
         }
         Ok(())
     }
 
-    /// The rules whose tier, path and method fit.
+    #[inline(never)]
+    fn drop_exempt(&self, request: &impl Facts, origin: Option<Origin>, matches: &mut Matches) {
+        let exempts = |exempt: &Option<Box<Exempt>>| {
+            exempt.as_ref().is_some_and(|exempt| exempt.covers(request, origin))
+        };
+        if exempts(&self.exempt) {
+            matches.clear();
+        }
+        matches.retain(|found| !exempts(&self.rules[found.rule].exempt));
+    }
+
+    /// The rules whose tier, path and method fit, without their keys yet.
     #[inline]
-    fn find(&self, request: &impl Facts, candidates: &mut SmallVec<[usize; 8]>) {
+    fn find(&self, request: &impl Facts, matches: &mut Matches) {
         let mut found = |rules: &[usize]| {
             for &index in rules {
                 if self.rules[index].covers_method(request) {
-                    candidates.push(index);
+                    matches.push(Match { rule: index, key: ClientKey::Everybody });
                 }
             }
         };
@@ -170,8 +195,8 @@ impl Selector {
         {
             routes.find(target, &mut found);
         }
-        if candidates.len() > 1 {
-            candidates.sort_unstable_by_key(|&index| (self.rule(index).shadow, index));
+        if matches.len() > 1 {
+            matches.sort_unstable_by_key(|found| (self.rule(found.rule).shadow, found.rule));
         }
     }
 }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use arc_swap::Guard;
 
+use super::NoPeerAddress;
 use super::budget::{Budgets, Decisions};
 use super::client_key::ClientKey;
 use super::request::Facts;
-use super::selector::Matches;
-use super::{NoPeerAddress, Rule};
+use super::selector::{Loaded, Match, Matches, Selector};
 use crate::{Decision, Quota};
 
 /// The answer to one request, and each matching rule's part in it. While it lives, so does the
@@ -39,42 +39,65 @@ pub struct Verdict {
 }
 
 impl Verdict {
-    #[inline]
-    pub(super) fn blank(rules: Guard<Arc<Budgets>>) -> Self {
-        Self { rules, matches: Matches::new(), decisions: Decisions::new(), binding: None }
-    }
-
-    #[inline]
-    pub(super) fn judge(&mut self, request: &impl Facts) -> Result<(), NoPeerAddress> {
-        self.rules.selector.select(request, &mut self.matches)?;
-        self.binding = self.rules.decide(&self.matches, &mut self.decisions);
-        Ok(())
+    pub(super) fn judge(
+        rules: Guard<Arc<Budgets>>,
+        request: &impl Facts,
+    ) -> Result<Self, NoPeerAddress> {
+        let mut matches = Matches::new();
+        rules.selector.select(request, &mut matches)?;
+        let (decisions, binding) = rules
+            .decide(&matches, |ruling| (Decisions::from_slice(ruling.decisions), ruling.binding));
+        Ok(Self { rules, matches, decisions, binding })
     }
 
     /// Whether the request may go ahead. Shadow rules have no say in it.
-    #[inline]
     pub fn is_allowed(&self) -> bool {
-        self.binding.is_none_or(|position| self.decisions[position].is_allowed())
+        self.binding().is_none_or(|outcome| outcome.decision.is_allowed())
     }
 
     /// The denial with the longest wait, or else the admission with the least left. It is never a
     /// shadow rule's, so it is `None` if no other rule applies.
-    #[inline]
     pub fn binding(&self) -> Option<Outcome<'_>> {
-        self.binding.map(|position| self.outcome(position))
+        self.ruling().binding()
     }
 
     /// Every rule that applies, in the order of the set, but with shadow rules last.
-    #[inline]
     pub fn outcomes(&self) -> impl Iterator<Item = Outcome<'_>> {
-        (0..self.matches.len()).map(|position| self.outcome(position))
+        self.ruling().outcomes()
+    }
+
+    fn ruling(&self) -> Ruling<'_> {
+        let Self { rules, matches, decisions, binding } = self;
+        Ruling { selector: &rules.selector, matches, decisions, binding: *binding }
+    }
+}
+
+/// A [`Verdict`] that borrows its parts, wherever the decisions were made.
+#[derive(Clone, Copy)]
+pub(crate) struct Ruling<'a> {
+    pub(crate) selector: &'a Selector,
+    pub(crate) matches: &'a [Match],
+    /// One for each match.
+    pub(crate) decisions: &'a [Decision],
+    /// A position in both.
+    pub(crate) binding: Option<usize>,
+}
+
+impl<'a> Ruling<'a> {
+    #[inline]
+    pub(crate) fn binding(self) -> Option<Outcome<'a>> {
+        self.binding.map(|position| self.outcome(position))
     }
 
     #[inline]
-    fn outcome(&self, position: usize) -> Outcome<'_> {
-        let found = &self.matches[position];
-        let rule = self.rules.selector.rule(found.rule);
-        Outcome { rule, key: &found.key, decision: &self.decisions[position] }
+    pub(crate) fn outcomes(self) -> impl Iterator<Item = Outcome<'a>> {
+        (0..self.matches.len()).map(move |position| self.outcome(position))
+    }
+
+    #[inline]
+    fn outcome(self, position: usize) -> Outcome<'a> {
+        let Match { rule, key } = &self.matches[position];
+        Outcome { loaded: self.selector.loaded(*rule), key, decision: &self.decisions[position] }
     }
 }
 
@@ -103,27 +126,27 @@ impl fmt::Debug for Verdict {
 /// ```
 #[derive(Clone, Copy)]
 pub struct Outcome<'a> {
-    rule: &'a Rule,
-    key: &'a ClientKey,
-    decision: &'a Decision,
+    pub(crate) loaded: &'a Loaded,
+    pub(crate) key: &'a ClientKey,
+    pub(crate) decision: &'a Decision,
 }
 
 impl<'a> Outcome<'a> {
     /// The rule's name.
     #[inline]
     pub fn rule(&self) -> &'a str {
-        &self.rule.name
+        &self.loaded.rule.name
     }
 
     /// The rule's quota.
     #[inline]
     pub fn quota(&self) -> Quota {
-        self.rule.quota()
+        self.loaded.rule.quota()
     }
 
     /// Whether the rule only counts and reports.
     pub fn is_shadow(&self) -> bool {
-        self.rule.shadow
+        self.loaded.rule.shadow
     }
 
     /// This rule's own decision. It took nothing if another rule denied the request.

@@ -1,0 +1,95 @@
+//! Deciding on a request, and what the client is told.
+
+use std::hash::RandomState;
+use std::iter;
+
+use super::RequestHead;
+use super::facts::HttpFacts;
+use super::fields::Fields;
+use super::layer::Settings;
+use super::refusal::{self, Refusal};
+use crate::rules::{
+    ClientKey, Facts, Loaded, NoPeerAddress, Outcome, Rule, RuleLimiter, RuleSet, RulesError,
+};
+use crate::{KeyedLimiter, Limiter, Quota};
+
+pub(super) enum Limits {
+    Rules(RuleLimiter),
+    Fixed(Box<FixedRule>),
+}
+
+/// One quota on every request. Nobody can reload it or read counts, so it pays for neither.
+pub(super) struct FixedRule {
+    loaded: Loaded,
+    limiter: KeyedLimiter<ClientKey, RandomState>,
+    is_by_user: bool,
+}
+
+impl Limits {
+    pub(super) fn fixed(quota: Quota, is_by_user: bool) -> Result<Self, RulesError> {
+        let rule = Rule::new("default", quota);
+        let limiter = Limiter::builder(quota)
+            .build_keyed_with_hasher(rule.max_keys, RandomState::new())
+            .map_err(RulesError::new)?;
+        Ok(Self::Fixed(Box::new(FixedRule { loaded: Loaded::new(rule), limiter, is_by_user })))
+    }
+}
+
+impl Settings {
+    /// Gives the answer to a request that may not go ahead. For one that may, it sets `fields`,
+    /// which is measurably quicker than returning them.
+    pub(super) fn admit(
+        &self,
+        head: &RequestHead<'_>,
+        fields: &mut Option<Fields>,
+    ) -> Option<Box<Refusal>> {
+        let facts = HttpFacts { head, settings: self };
+        let refuse = |error| Some(refusal::no_peer_address(head, &error).into());
+        match &*self.limits {
+            Limits::Rules(limiter) => limiter
+                .check_with(&facts, |ruling| {
+                    self.act_on(head, ruling.binding(), ruling.outcomes(), fields)
+                })
+                .unwrap_or_else(refuse),
+            Limits::Fixed(fixed) => {
+                let FixedRule { loaded, limiter, is_by_user } = &**fixed;
+                let key = if *is_by_user && let Some(user) = facts.user() {
+                    user
+                } else if let Some(peer) = head.peer() {
+                    ClientKey::address(peer, RuleSet::DEFAULT_IPV6_PREFIX)
+                } else {
+                    return refuse(NoPeerAddress::new(&loaded.rule));
+                };
+                let decision = limiter.try_acquire(&key);
+                if decision.is_allowed() && !self.sends_fields {
+                    return None;
+                }
+                // A copy, so that the original can stay in registers on the path above.
+                let outcome = Outcome { loaded, key: &key, decision: &{ decision } };
+                self.act_on(head, Some(outcome), iter::once(outcome), fields)
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn act_on<'a>(
+        &self,
+        head: &RequestHead<'_>,
+        binding: Option<Outcome<'a>>,
+        outcomes: impl Iterator<Item = Outcome<'a>>,
+        fields: &mut Option<Fields>,
+    ) -> Option<Box<Refusal>> {
+        if let Some(listener) = &self.on_denial {
+            let denials = outcomes.filter(|outcome| !outcome.decision.is_allowed());
+            denials.for_each(|denial| listener(head, &denial));
+        }
+        let binding = binding?;
+        if !binding.decision.is_allowed() {
+            return Some(refusal::denial(head, &binding, self).into());
+        }
+        if self.sends_fields {
+            *fields = Some(Fields::new(&binding));
+        }
+        None
+    }
+}
