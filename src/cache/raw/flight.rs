@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
 use super::list::Links;
-use crate::sync::{Acquire, AtomicBox, AtomicPtr, Relaxed, Release, thread, thread_number};
+use crate::sync::{AcqRel, Acquire, AtomicBox, AtomicPtr, Relaxed, thread, thread_number};
 
 const TAG: usize = 1;
 
@@ -63,8 +63,9 @@ impl<'a, V: Send> Flight<'a, V> {
             (first.addr() & TAG != 0)
                 .then(|| raw.cast_mut().cast::<Links>().map_addr(|bits| bits | TAG))
         };
-        // Pairs with the swap in `close`.
-        if self.0.newer.fetch_update(Release, Relaxed, push).is_ok() {
+        // Pairs with the swap in `close`, and with the list's later stores: a caller that comes too
+        // late then sees that the node is no longer pending.
+        if self.0.newer.fetch_update(AcqRel, Acquire, push).is_ok() {
             return Some(Passenger(seat));
         }
         // SAFETY: the stack never took this reference.
@@ -75,7 +76,7 @@ impl<'a, V: Send> Flight<'a, V> {
     /// # Safety
     /// The node has not been admitted.
     pub(super) unsafe fn close(&self) -> Passengers<V> {
-        Passengers(self.0.newer.swap(null_mut(), Acquire), PhantomData)
+        Passengers(self.0.newer.swap(null_mut(), AcqRel), PhantomData)
     }
 
     /// # Safety

@@ -10,7 +10,7 @@
 
 use std::ptr::NonNull;
 
-use crate::sync::{AtomicPtr, MODEL, Relaxed};
+use crate::sync::{AtomicPtr, MODEL, Relaxed, Release};
 
 const RINGS: u64 = if MODEL { 2 } else { 64 };
 
@@ -27,7 +27,8 @@ pub(super) struct Links {
 unsafe fn join(older: *mut Links, newer: *mut Links) {
     // SAFETY: the contract.
     unsafe {
-        (*older).newer.store(newer, Relaxed);
+        // Pairs with a late `Flight::board`.
+        (*older).newer.store(newer, Release);
         (*newer).older.store(older, Relaxed);
     }
 }
