@@ -1,0 +1,42 @@
+//! Rules, and the layer that enforces them.
+
+#![cfg(all(feature = "rules", not(millpond_loom)))]
+
+mod clients;
+mod deciding;
+mod file;
+#[cfg(feature = "tonic")]
+mod grpc;
+#[cfg(feature = "axum")]
+mod loopback;
+mod matching;
+mod reload;
+#[cfg(feature = "axum")]
+mod server;
+
+use millpond::ManualClock;
+use millpond::rules::{Request, RuleLimiter, RuleSet};
+
+fn limiter(toml: &str) -> (RuleLimiter, ManualClock) {
+    let clock = ManualClock::new();
+    (RuleLimiter::with_clock(RuleSet::from_toml(toml).unwrap(), clock.clone()).unwrap(), clock)
+}
+
+fn request<'a>(method: &'a str, target: &'a str) -> Request<'a> {
+    Request::new(method, target).peer([192, 0, 2, 7].into())
+}
+
+/// How many of `tries` such requests pass.
+fn admitted(limiter: &RuleLimiter, request: &Request<'_>, tries: usize) -> usize {
+    (0..tries).filter(|_| limiter.check(request).unwrap().is_allowed()).count()
+}
+
+/// The names of the rules that apply.
+fn applied(limiter: &RuleLimiter, request: &Request<'_>) -> Vec<String> {
+    limiter.check(request).unwrap().outcomes().map(|outcome| outcome.rule().to_owned()).collect()
+}
+
+/// Each rule's allowed and denied requests.
+fn counts(limiter: &RuleLimiter) -> Vec<(u64, u64)> {
+    limiter.stats().iter().map(|rule| (rule.allowed(), rule.denied())).collect()
+}
