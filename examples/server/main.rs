@@ -1,1 +1,55 @@
-fn main() {}
+//! An axum server behind the rate-limit layer. It reloads its rules when their file changes.
+//!
+//! ```text
+//! cargo run --release --example server --all-features -- --rules examples/server/rules.toml
+//! ```
+//!
+//! `/slow/NAME` is a slow handler behind a cache, `/stats` gives each rule's counts, and every
+//! other path answers `ok`.
+
+mod routes;
+mod watch;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use anyhow::Context;
+use clap::Parser;
+use millpond::http::RateLimitLayer;
+use millpond::rules::RuleLimiter;
+use tokio::net::TcpListener;
+
+/// An HTTP server that is limited by a rules file.
+#[derive(Parser)]
+struct Options {
+    /// The rules file, which is reloaded when it changes. Without one, there is no layer at all.
+    #[arg(long)]
+    rules: Option<PathBuf>,
+    /// Where to listen. Port 0 picks a free one.
+    #[arg(long, default_value = "127.0.0.1:3000")]
+    listen: SocketAddr,
+}
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    let Options { rules, listen } = Options::parse();
+    let limiter = rules.map(watch::start).transpose()?;
+    let mut app = routes::router(limiter.clone());
+    if let Some(limiter) = limiter {
+        app = app.layer(layer(limiter));
+    }
+
+    let listener =
+        TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
+    println!("listening on http://{}", listener.local_addr()?);
+    axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>()).await?;
+    Ok(())
+}
+
+/// `X-User` and `X-Tier` stand in for authentication. A real server must not take the client's
+/// word for either.
+fn layer(limiter: RuleLimiter) -> RateLimitLayer {
+    RateLimitLayer::new(limiter)
+        .user(|request| request.headers().get("x-user").cloned())
+        .tier(|request| request.headers().get("x-tier")?.to_str().ok())
+}

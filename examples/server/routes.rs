@@ -1,0 +1,47 @@
+//! What the server answers.
+
+use std::time::Duration;
+
+use axum::extract::Path;
+use axum::routing::any;
+use axum::{Json, Router};
+use millpond::Cache;
+use millpond::rules::{RuleLimiter, RuleStats};
+use serde_json::{Value, json};
+
+const REPORT_BYTES: usize = 16 << 20;
+/// About what the cache spends on an entry, besides its text.
+const ENTRY_BYTES: usize = 128;
+
+pub fn router(limiter: Option<RuleLimiter>) -> Router {
+    let reports = Cache::<String, String>::builder(REPORT_BYTES)
+        .weigher(|name, report| ENTRY_BYTES + name.len() + report.len())
+        .time_to_live(Duration::from_secs(60))
+        .build();
+    Router::new()
+        .route("/slow/{name}", any(move |Path(name)| cached_report(reports.clone(), name)))
+        .route("/stats", any(async move || stats(limiter.as_ref())))
+        .fallback("ok\n")
+}
+
+/// However many clients ask for one name at once, its report is made once.
+async fn cached_report(reports: Cache<String, String>, name: String) -> String {
+    reports.get_or_insert_with_async(name.clone(), slow_report(name)).await
+}
+
+async fn slow_report(name: String) -> String {
+    tokio::time::sleep(Duration::from_millis(500)).await;
+    format!("report {:08x} on {name}\n", fastrand::u32(..))
+}
+
+fn stats(limiter: Option<&RuleLimiter>) -> Json<Value> {
+    let row = |rule: RuleStats| {
+        json!({
+            "rule": rule.name(),
+            "shadow": rule.is_shadow(),
+            "allowed": rule.allowed(),
+            "denied": rule.denied(),
+        })
+    };
+    Json(limiter.into_iter().flat_map(RuleLimiter::stats).map(row).collect())
+}
