@@ -4,8 +4,9 @@
 #   cargo build --release --example server --all-features
 #   benches/wrk.sh [PAIRS]
 #
-# Two servers on loopback take turns under wrk for a second each. The default 15 pairs take
-# about 35 seconds. SERVER names another build of the example.
+# Two servers on loopback take turns under wrk for a second each. They run on core 0 and wrk
+# on core 1, as sharing cores makes the figures swing. The default 15 pairs take about 35 seconds.
+# SERVER names another build of the example.
 set -euo pipefail
 export LC_ALL=C
 
@@ -29,7 +30,7 @@ RULES
 
 # Starts a server, and sets the variable named $1 to a URL on it.
 start() {
-    "$server" --listen 127.0.0.1:0 "${@:2}" >"$scratch/$1" &
+    taskset -c 0 "$server" --listen 127.0.0.1:0 "${@:2}" >"$scratch/$1" &
     servers+=($!)
     for _ in {1..100}; do
         sleep 0.1
@@ -43,7 +44,7 @@ start() {
 
 # Requests a second. A denial is cheap and would flatter the layer, so it is an error.
 rate() {
-    wrk --threads 1 --connections 32 --duration 1s "$1" | awk '
+    taskset -c 1 wrk --threads 1 --connections 32 --duration 1s "$1" | awk '
         /Non-2xx|Socket errors/ { print > "/dev/stderr"; exit 1 }
         /^Requests\/sec/ { print $2 }'
 }

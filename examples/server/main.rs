@@ -14,10 +14,14 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::Context;
+use axum::ServiceExt;
+use axum::extract::Request;
+use axum::response::IntoResponse;
 use clap::Parser;
 use millpond::http::RateLimitLayer;
 use millpond::rules::RuleLimiter;
 use tokio::net::TcpListener;
+use tower::ServiceBuilder;
 
 /// An HTTP server that is limited by a rules file.
 #[derive(Parser)]
@@ -34,15 +38,22 @@ struct Options {
 async fn main() -> anyhow::Result<()> {
     let Options { rules, listen } = Options::parse();
     let limiter = rules.map(watch::start).transpose()?;
-    let mut app = routes::router(limiter.clone());
-    if let Some(limiter) = limiter {
-        app = app.layer(layer(limiter));
-    }
+    let router = routes::router(limiter.clone());
 
     let listener =
         TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
     println!("listening on http://{}", listener.local_addr()?);
-    axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>()).await?;
+    let Some(limiter) = limiter else {
+        let app = router.into_make_service_with_connect_info::<SocketAddr>();
+        return Ok(axum::serve(listener, app).await?);
+    };
+    // `router.layer(..)` works too, but boxes every route and its future once more.
+    let app = ServiceBuilder::new()
+        .map_response(IntoResponse::into_response)
+        .layer(layer(limiter))
+        .service(router);
+    let app = ServiceExt::<Request>::into_make_service_with_connect_info::<SocketAddr>(app);
+    axum::serve(listener, app).await?;
     Ok(())
 }
 

@@ -22,6 +22,8 @@ pub fn router(limiter: Option<RuleLimiter>) -> Router {
         .route("/slow/{name}", any(move |Path(name)| cached_report(reports.clone(), name)))
         .route("/stats", any(async move || stats(limiter.as_ref())))
         .fallback("ok\n")
+        // Turns the handlers into routes now, and not on every request.
+        .with_state(())
 }
 
 /// However many clients ask for one name at once, its report is made once.

@@ -27,7 +27,9 @@ impl Fields {
         let decision = outcome.decision;
         let refill = seconds_up(decision.refill_after());
         let state = item(outcome.rule(), [(b'r', decision.remaining()), (b't', refill)]);
-        Self { policy: policy.clone(), state }
+        // A copy, as threads would fight over the reference count of a shared value.
+        let value = |text: Vec<u8>| text.try_into().expect("a rule's name is plain ASCII");
+        Self { policy: value(policy.clone()), state: value(state) }
     }
 
     /// Both fields are lists, so what an inner layer has said is kept.
@@ -63,7 +65,7 @@ fn in_whole_seconds(quota: Quota) -> (u64, u64) {
 
 /// `"name";a=1;b=2`
 #[inline(always)]
-fn item(name: &str, parameters: [(u8, u64); 2]) -> HeaderValue {
+fn item(name: &str, parameters: [(u8, u64); 2]) -> Vec<u8> {
     let [(a, first), (b, second)] = parameters;
     let mut digits = (itoa::Buffer::new(), itoa::Buffer::new());
     let first = digits.0.format(first.min(LARGEST_INTEGER)).as_bytes();
@@ -76,5 +78,5 @@ fn item(name: &str, parameters: [(u8, u64); 2]) -> HeaderValue {
     text.extend_from_slice(first);
     text.extend_from_slice(&[b';', b, b'=']);
     text.extend_from_slice(second);
-    text.try_into().expect("a rule's name is plain ASCII")
+    text
 }

@@ -42,7 +42,7 @@ pub(crate) struct Loaded {
     pub(crate) rule: Rule,
     /// Where the layer keeps the rule's `RateLimit-Policy`, so that it is written only once.
     #[cfg(feature = "tower")]
-    pub(crate) policy: crate::sync::OnceBox<http::HeaderValue>,
+    pub(crate) policy: crate::sync::OnceBox<Vec<u8>>,
 }
 
 impl Loaded {
