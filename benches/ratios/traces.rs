@@ -1,0 +1,59 @@
+//! Hit ratios on recorded traces.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use flate2::read::MultiGzDecoder;
+
+use crate::suite::caches::{Moka, Ours, OursScanResistant, Quick, Store};
+use crate::suite::markdown::Table;
+
+type HitPercent = fn(&[u64], usize) -> f64;
+
+const CACHES: [(&str, HitPercent); 4] = [
+    ("ScanResistant", hit_percent::<OursScanResistant<_>>),
+    ("Lru", hit_percent::<Ours<_>>),
+    ("quick_cache", hit_percent::<Quick<_>>),
+    ("moka", hit_percent::<Moka<_>>),
+];
+
+/// `lru-expected.tsv` has a header, then a file's name and a capacity at the start of each line.
+/// Each file is gzipped, with one number a line.
+pub fn report(folder: &Path) -> Result<()> {
+    let index = folder.join("lru-expected.tsv");
+    let plan = fs::read_to_string(&index).with_context(|| index.display().to_string())?;
+    let mut table =
+        Table::new(["trace", "capacity"].into_iter().chain(CACHES.map(|(name, _)| name)));
+    let mut results = Vec::new();
+    for line in plan.lines().skip(1) {
+        let [file, capacity, ..] = line.split('\t').collect::<Vec<_>>()[..] else {
+            bail!("{}: {line:?} lacks a file and a capacity", index.display());
+        };
+        let keys = read_keys(&folder.join(file)).with_context(|| file.to_owned())?;
+        let size = capacity.parse().with_context(|| format!("capacity {capacity:?}"))?;
+        let percents = CACHES.map(|(_, hit_percent)| hit_percent(&keys, size));
+        table.push(cells(file, capacity, percents));
+        results.push(percents);
+    }
+    ensure!(!results.is_empty(), "{} lists no trace", index.display());
+    let total = |cache: usize| results.iter().map(|percents| percents[cache]).sum::<f64>();
+    table.push(cells("mean", "", std::array::from_fn(|cache| total(cache) / results.len() as f64)));
+    println!("## Hit ratios, in per cent\n\n{table}");
+    Ok(())
+}
+
+fn cells(trace: &str, capacity: &str, percents: [f64; 4]) -> impl Iterator<Item = String> {
+    [trace, capacity].map(String::from).into_iter().chain(percents.map(|hits| format!("{hits:.2}")))
+}
+
+fn read_keys(path: &Path) -> Result<Vec<u64>> {
+    let lines = BufReader::new(MultiGzDecoder::new(File::open(path)?)).lines().zip(1..);
+    lines.map(|(line, number)| line?.parse().with_context(|| format!("line {number}"))).collect()
+}
+
+fn hit_percent<S: Store<u64>>(keys: &[u64], capacity: usize) -> f64 {
+    let store = S::new(capacity);
+    100.0 * keys.iter().filter(|key| store.visit(key)).count() as f64 / keys.len() as f64
+}

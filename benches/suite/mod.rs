@@ -1,0 +1,24 @@
+//! The workloads and contenders, and the loop that drives them. Every benchmark mounts this.
+
+#![allow(dead_code, reason = "no one benchmark uses all of it")]
+
+pub mod caches;
+pub mod drive;
+pub mod keys;
+pub mod limiters;
+pub mod markdown;
+pub mod row;
+pub mod rows;
+
+/// The entry counts at which time and memory are measured.
+pub const SIZES: [u32; 4] = [10_000, 100_000, 1_000_000, 10_000_000];
+
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// Whether `name` contains one of `wanted`, in any letter case. No filter selects everything.
+pub fn is_selected(name: &str, wanted: &[String]) -> bool {
+    let name = name.to_lowercase();
+    wanted.is_empty() || wanted.iter().any(|part| name.contains(&part.to_lowercase()))
+}
