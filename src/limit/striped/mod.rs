@@ -72,17 +72,17 @@ impl StripedLimiter {
             0 => 0,
             count => 1 << (count.min(quota.burst()) / LEAST_SHARE).clamp(1, most).ilog2(),
         };
-        let share = |whole: u64, index: u64| whole / len + u64::from(index < whole % len);
-        let stripes = (0..len)
-            .map(|index| {
-                Stripe::new(
-                    share(quota.count(), index),
-                    nanos(quota.period()),
-                    share(quota.burst(), index),
-                )
-                .map(CachePadded::new)
-            })
-            .collect::<Result<_, _>>()
+        let split = |len: u64| -> Result<_, String> {
+            let share = |whole: u64, index: u64| whole / len + u64::from(index < whole % len);
+            let stripe = |index| {
+                let (count, burst) = (share(quota.count(), index), share(quota.burst(), index));
+                Stripe::new(count, nanos(quota.period()), burst).map(CachePadded::new)
+            };
+            (0..len).map(stripe).collect()
+        };
+        // Shares of a quota that only just fits may round the wrong way.
+        let stripes = split(len)
+            .or_else(|_| split(1))
             .map_err(|cause| BuildError::quota(quota, Algorithm::TokenBucket, cause))?;
         Ok(Self { stripes, shared: Arc::new(Shared { time: whole.time().clone(), quota, queue }) })
     }

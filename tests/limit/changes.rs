@@ -1,0 +1,152 @@
+//! Changing the quota or the algorithm of a running limiter.
+
+use millpond::Algorithm::{LeakyBucket, SlidingCounter, TokenBucket};
+use millpond::{Algorithm, ChangeError, KeyedLimiter, Limiter, ManualClock, Quota, RateLimit};
+
+use crate::model::Answer;
+use crate::support::*;
+
+const TEN: Quota = Quota::per_minute(10);
+
+fn adjustable(algorithm: Algorithm) -> (Limiter, KeyedLimiter<u64>, ManualClock) {
+    let (builder, clock) = builder(algorithm, TEN);
+    let builder = builder.adjustable();
+    (builder.clone().build().unwrap(), builder.build_keyed(2).unwrap(), clock)
+}
+
+#[test]
+fn a_raised_rate_leaves_a_key_in_debt_no_worse_off() {
+    for (algorithm, idle) in algorithms().flat_map(|each| [0, 1, 59, 61].map(|idle| (each, idle))) {
+        for raised in [Quota::per_minute(11), Quota::per_minute(1000)] {
+            let (_, limiter, clock) = adjustable(algorithm);
+            assert!(limiter.try_acquire_n(KEY, 10).is_allowed());
+            clock.advance(secs(idle));
+            let before = limiter.peek_n(KEY, 10);
+            limiter.set_quota(raised).unwrap();
+            let after = limiter.peek_n(KEY, 10);
+            assert!(after.remaining() >= before.remaining(), "{before:?}, {after:?}");
+            assert!(after.retry_after() <= before.retry_after(), "{before:?}, {after:?}");
+        }
+    }
+}
+
+#[test]
+fn a_drained_key_gets_no_new_burst_from_any_swap() {
+    for (old, new) in algorithms().flat_map(|old| algorithms().map(move |new| (old, new))) {
+        let (one, keyed, clock) = adjustable(old);
+        clock.advance(secs(70));
+        passed(10, || one.try_acquire());
+        passed(10, || keyed.try_acquire(&0));
+        for key in [1, 2] {
+            assert!(keyed.try_acquire_n(&key, 10).is_allowed());
+        }
+        one.set_algorithm(new, TEN).unwrap();
+        keyed.set_algorithm(new, TEN).unwrap();
+        // The last key is on an overflow budget.
+        let peeks = || [one.peek(), keyed.peek(&0), keyed.peek(&1), keyed.peek(&2)];
+        assert!(peeks().iter().all(|peek| !peek.is_allowed()), "{old} to {new}");
+        clock.advance(secs(120));
+        assert!(peeks().iter().all(|peek| peek.is_allowed() && peek.algorithm() == new));
+    }
+}
+
+#[test]
+fn lowering_and_raising_a_quota_forgives_nothing() {
+    for (algorithm, low) in algorithms().flat_map(|each| [0, 1, 9, 50].map(|low| (each, low))) {
+        let (one, keyed, _) = adjustable(algorithm);
+        assert!(one.try_acquire_n(10).is_allowed() && keyed.try_acquire_n(KEY, 10).is_allowed());
+        for _ in 0..5 {
+            one.set_quota(Quota::per_minute(low)).unwrap();
+            one.set_quota(TEN).unwrap();
+            keyed.set_key_quota(KEY, Quota::per_minute(low)).unwrap();
+            keyed.clear_key_quota(KEY);
+            assert!(
+                !one.peek().is_allowed() && !keyed.peek(KEY).is_allowed(),
+                "{algorithm}, {low}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_key_that_catches_up_late_ends_where_a_lone_limiter_does() {
+    let mut rng = fastrand::Rng::with_seed(6);
+    for algorithm in algorithms().cycle().take(120) {
+        let (one, keyed, clock) = adjustable(algorithm);
+        for _ in 0..100 {
+            clock.advance(ms([0, rng.u64(..30_000)][rng.usize(..2)]));
+            if rng.bool() {
+                let quota = Quota::new(rng.u64(..20), secs(rng.u64(1..3) * 30));
+                let algorithm = rng.choice(Algorithm::ALL).copied().unwrap();
+                one.set_algorithm(algorithm, quota).unwrap();
+                keyed.set_algorithm(algorithm, quota).unwrap();
+            } else {
+                let cost = rng.u64(..8);
+                let expected = Answer::from(one.try_acquire_n(cost));
+                assert_eq!(Answer::from(keyed.try_acquire_n(KEY, cost)), expected);
+            }
+        }
+    }
+}
+
+#[test]
+fn changes_under_traffic_never_over_admit() {
+    for algorithm in algorithms().filter(|&each| each != LeakyBucket) {
+        let (_, limiter, _) = adjustable(algorithm);
+        let admitted = on_threads(|thread| {
+            passed(300, || {
+                let next = [algorithm, TokenBucket][thread as usize % 2];
+                limiter.set_algorithm(next, Quota::per_minute(100 + 100 * thread)).unwrap();
+                limiter.try_acquire(KEY)
+            })
+        });
+        assert!((100..=400).contains(&admitted), "{algorithm}: {admitted}");
+    }
+}
+
+#[test]
+fn a_key_keeps_its_own_quota_until_it_is_cleared() {
+    for algorithm in algorithms() {
+        let (_, limiter, clock) = adjustable(algorithm);
+        limiter.set_key_quota(KEY, Quota::per_minute(50)).unwrap();
+        limiter.set_key_quota(&8, Quota::per_minute(0)).unwrap();
+        limiter.set_quota(Quota::per_minute(20)).unwrap();
+        clock.advance(secs(600));
+        assert_eq!(limiter.set_key_quota(&9, TEN), Err(ChangeError::Full));
+        assert!(limiter.try_acquire_n(KEY, 50).is_allowed() && !limiter.peek(&8).is_allowed());
+        limiter.clear_key_quota(&8);
+        assert!(limiter.peek_n(&8, 20).is_allowed() && !limiter.peek_n(&8, 21).is_allowed());
+    }
+}
+
+#[test]
+fn a_receipt_does_not_outlive_a_change() {
+    for algorithm in algorithms() {
+        let (one, keyed, _) = adjustable(algorithm);
+        let receipts = (one.reserve(10).unwrap(), keyed.reserve(KEY, 10).unwrap());
+        one.set_quota(Quota::per_hour(10)).unwrap();
+        one.set_quota(TEN).unwrap();
+        keyed.set_key_quota(KEY, Quota::per_hour(10)).unwrap();
+        keyed.clear_key_quota(KEY);
+        one.refund(receipts.0);
+        keyed.refund(KEY, receipts.1);
+        assert!(!one.peek().is_allowed() && !keyed.peek(KEY).is_allowed(), "{algorithm}");
+    }
+}
+
+#[test]
+fn a_change_that_cannot_work_leaves_the_limiter_as_it_was() {
+    let (one, keyed, clock) = adjustable(TokenBucket);
+    clock.advance(50 * YEAR);
+    assert!(one.try_acquire_n(3).is_allowed());
+    for quota in [Quota::new(1, secs(0)), Quota::per_second(u64::MAX), Quota::per_second(1 << 33)] {
+        assert!(matches!(one.set_quota(quota), Err(ChangeError::Quota(_))));
+        assert!(matches!(keyed.set_key_quota(KEY, quota), Err(ChangeError::Quota(_))));
+    }
+    assert!(one.set_algorithm(SlidingCounter, TEN.with_burst(5)).is_err());
+    assert_eq!((one.quota(), one.algorithm(), one.peek().remaining()), (TEN, TokenBucket, 7));
+    assert!(keyed.is_empty());
+    for algorithm in algorithms() {
+        assert_eq!(single(algorithm, TEN).0.set_quota(TEN), Err(ChangeError::NotAdjustable));
+    }
+}

@@ -1,0 +1,19 @@
+//! The limiters, through the public API.
+
+mod arithmetic;
+mod cases;
+mod changes;
+mod composition;
+mod errors;
+mod governor;
+mod keys;
+mod lockouts;
+mod model;
+mod overflow;
+mod races;
+mod refunds;
+mod striped;
+mod support;
+mod waiting;
+#[cfg(feature = "tokio")]
+mod waiting_async;

@@ -1,0 +1,68 @@
+//! Keys that do not fit.
+
+use millpond::{Clock, Overflow, Quota, RateLimit};
+
+use crate::model::is_within_bound;
+use crate::support::*;
+
+#[test]
+fn no_key_exceeds_its_quota_as_it_moves_between_entries_and_budgets() {
+    let (quota, mut rng) = (Quota::per_second(6), fastrand::Rng::with_seed(7));
+    for budgets in [1, 2, 5, 64] {
+        for (algorithm, builder, clock) in builders(quota) {
+            let limiter =
+                builder.overflow(Overflow::Share(budgets)).build_keyed::<usize>(2).unwrap();
+            let (mut admitted, mut overflowed) = (vec![Vec::new(); 6], 0);
+            for step in 0..3000 {
+                clock.advance(ms([0, rng.u64(..150)][rng.usize(..2)]));
+                // The busy keys change, so that entries fall idle and change hands.
+                let (key, cost) = ((step / 60 + rng.usize(..3)) % 6, rng.u64(1..4));
+                let Ok(receipt) = limiter.reserve(&key, cost) else { continue };
+                overflowed += u32::from(receipt.decision().is_overflow());
+                if rng.u8(..8) == 0 {
+                    limiter.refund(&key, receipt);
+                } else {
+                    admitted[key].push((clock.now(), cost));
+                }
+            }
+            assert!(overflowed > 10, "{algorithm}");
+            assert!(
+                admitted.iter().all(|key| is_within_bound(algorithm, quota, key)),
+                "{algorithm}"
+            );
+        }
+    }
+}
+
+#[test]
+fn threads_racing_for_the_last_entries_get_no_key_two_quotas() {
+    for (algorithm, builder, _) in (0..10).flat_map(|_| builders(Quota::per_hour(20))) {
+        let limiter = builder.overflow(Overflow::Share(4)).build_keyed::<u64>(1).unwrap();
+        let admitted = on_threads(|thread| {
+            let _ = limiter.try_acquire(&(thread + 100));
+            limiter.reset(&(thread + 100));
+            passed(20, || limiter.try_acquire(KEY))
+        });
+        assert!(admitted <= at_once(algorithm, 20), "{algorithm}: {admitted}");
+    }
+}
+
+#[test]
+fn a_shared_budget_is_never_reset_or_refunded() {
+    for (_, builder, _) in builders(Quota::per_hour(3)) {
+        let limiter = builder.overflow(Overflow::Share(1)).build_keyed::<u64>(0).unwrap();
+        limiter.refund(KEY, limiter.reserve(KEY, 3).unwrap());
+        limiter.reset(KEY);
+        let decision = limiter.try_acquire(&8);
+        assert!(!decision.is_allowed() && decision.is_overflow() && limiter.is_empty());
+    }
+}
+
+#[test]
+fn overflow_can_be_let_through() {
+    for (_, builder, _) in builders(Quota::per_hour(1)) {
+        let limiter = builder.overflow(Overflow::Allow).build_keyed::<u64>(1).unwrap();
+        assert_eq!([1, 2].map(|key| passed(9, || limiter.try_acquire(&key))), [1, 9]);
+        assert!(!limiter.try_acquire_n(&2, 2).is_allowed());
+    }
+}

@@ -1,0 +1,120 @@
+//! Giving charges back.
+
+use millpond::Algorithm::{FirstHitWindow, FixedWindow, SlidingCounter, SlidingLog, TokenBucket};
+use millpond::{Clock, Quota, RateLimit};
+
+use crate::model::{Answer, is_within_bound};
+use crate::support::*;
+
+#[test]
+fn a_prompt_refund_gives_everything_back() {
+    for algorithm in algorithms() {
+        for (limiter, clock) in shapes(algorithm, Quota::per_minute(10)) {
+            clock.advance(ms(61_234));
+            let before = Answer::from(limiter.peek(KEY));
+            for _ in 0..30 {
+                limiter.refund(KEY, limiter.reserve(KEY, 7).unwrap());
+                assert_eq!(Answer::from(limiter.peek(KEY)), before, "{limiter:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_refund_after_its_window_or_a_refill_gives_nothing() {
+    for algorithm in algorithms() {
+        for (limiter, clock) in shapes(algorithm, Quota::per_minute(10)) {
+            let receipt = limiter.reserve(KEY, 1).unwrap();
+            clock.advance(limiter.peek(KEY).reset_after());
+            assert!(limiter.try_acquire_n(KEY, 10).is_allowed());
+            let drained = Answer::from(limiter.peek(KEY));
+            limiter.refund(KEY, receipt);
+            assert_eq!(Answer::from(limiter.try_acquire(KEY)), drained, "{limiter:?}");
+        }
+    }
+}
+
+#[test]
+fn a_bucket_gives_back_what_has_not_refilled() {
+    for (limiter, clock) in shapes(TokenBucket, Quota::per_second(1).with_burst(10)) {
+        let receipt = limiter.reserve(KEY, 6).unwrap();
+        assert!(limiter.try_acquire_n(KEY, 4).is_allowed());
+        clock.advance(secs(2));
+        limiter.refund(KEY, receipt);
+        assert_eq!(limiter.peek(KEY).remaining(), 2 + (6 - 2));
+    }
+}
+
+#[test]
+fn settling_returns_a_surplus_and_takes_a_shortfall() {
+    for algorithm in [TokenBucket, FixedWindow, FirstHitWindow, SlidingLog, SlidingCounter] {
+        for (limiter, _) in shapes(algorithm, Quota::per_hour(100)) {
+            for (actual, unpaid, remaining) in
+                [(12, 0, 88), (50, 0, 38), (u64::MAX, u64::MAX - 38, 0)]
+            {
+                let receipt = limiter.reserve(KEY, 30).unwrap();
+                assert_eq!(limiter.settle(KEY, receipt, actual), unpaid);
+                assert_eq!(limiter.peek(KEY).remaining(), remaining, "{limiter:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_receipt_is_good_only_for_its_limiter_and_key_until_a_reset() {
+    for (algorithm, builder, _) in builders(Quota::per_hour(1)) {
+        let [limiter, other] = [(); 2].map(|()| builder.clone().build_keyed::<u64>(9).unwrap());
+        let [first, second, third] = [1, 2, 3].map(|key| limiter.reserve(&key, 1).unwrap());
+        assert!(other.try_acquire(&1).is_allowed());
+        other.refund(&1, first);
+        limiter.refund(&1, second);
+        limiter.reset(&3);
+        assert!(limiter.try_acquire(&3).is_allowed());
+        limiter.refund(&3, third);
+        let peeks = [other.peek(&1), limiter.peek(&1), limiter.peek(&2), limiter.peek(&3)];
+        assert!(!peeks.iter().any(|peek| peek.is_allowed()), "{algorithm}");
+    }
+}
+
+#[test]
+fn what_is_kept_after_refunds_never_exceeds_the_quota() {
+    let quota = Quota::per_second(10);
+    for (algorithm, seed) in algorithms().cycle().zip(0..60) {
+        for (limiter, clock) in shapes(algorithm, quota) {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let (mut kept, mut open) = (Vec::new(), Vec::new());
+            for _ in 0..300 {
+                clock.advance(ms([0, rng.u64(..200)][rng.usize(..2)]));
+                if let Ok(receipt) = limiter.reserve(KEY, rng.u64(1..6)) {
+                    kept.push((clock.now(), receipt.cost()));
+                    open.push((kept.len() - 1, receipt));
+                }
+                if !open.is_empty() && rng.u8(..3) == 0 {
+                    let (index, receipt) =
+                        open.remove(rng.usize(open.len().saturating_sub(4)..open.len()));
+                    let (estimate, actual) = (receipt.cost(), rng.u64(..=receipt.cost() + 1));
+                    let unpaid = limiter.settle(KEY, receipt, actual);
+                    kept[index].1 = actual.min(estimate);
+                    kept.push((clock.now(), actual.saturating_sub(estimate) - unpaid));
+                }
+            }
+            assert!(
+                kept.len() > 30 && is_within_bound(algorithm, quota, &kept),
+                "{limiter:?}, {seed}"
+            );
+        }
+    }
+}
+
+#[test]
+fn threads_that_refund_leave_exactly_the_rest() {
+    for algorithm in [TokenBucket, FixedWindow, FirstHitWindow, SlidingLog, SlidingCounter] {
+        for (limiter, _) in shapes(algorithm, Quota::per_hour(100)) {
+            let kept = on_threads(|_| {
+                (0..200).for_each(|_| limiter.refund(KEY, limiter.reserve(KEY, 2).unwrap()));
+                passed(10, || limiter.try_acquire(KEY))
+            });
+            assert_eq!((kept, limiter.peek(KEY).remaining()), (40, 60), "{limiter:?}");
+        }
+    }
+}
