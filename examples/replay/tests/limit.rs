@@ -1,0 +1,107 @@
+use std::time::Duration;
+
+use super::{assert_refused, json, resaved};
+use crate::log_line::{Entry, parse};
+
+const LIMIT: &str = "limit --limit 1/min";
+const TABLE: &str = "unix_seconds\tclient\n100\ta\n101\ta\n101\tb\n160\ta\n";
+const LOG: &str = r#"192.0.2.1 - - [01/Jan/2020:00:00:00 +0000] "GET / HTTP/1.1" 200 5
+192.0.2.1 - ann [01/Jan/2020:01:00:01 +0100] "POST /otp HTTP/1.1" 200 - "-" "curl/8"
+2001:db8::1 - - [01/Jan/2020:00:00:01 +0000] "-" 400 0
+192.0.2.1 - ann [31/Dec/2019:19:01:00 -0500] "POST /otp?again HTTP/1.1" 200 5
+"#;
+
+#[test]
+fn logs_and_tables_read_the_same_however_they_are_saved() {
+    let retyped = [
+        TABLE.replace('\t', ","),
+        TABLE.replace('\t', " ; "),
+        format!("# exported\n{TABLE}\t\n# end\n"),
+        "Client,Note,Unix Seconds\n\"a\",\"x,y\",100.0\na,,101\n#b,,101\na,,160,\n".to_owned(),
+    ];
+    for content in resaved(LOG).into_iter().chain(resaved(TABLE)).chain(retyped.map(Vec::from)) {
+        let report = json(LIMIT, content);
+        assert_eq!([&report["requests"], &report["allowed"]], [4, 3]);
+    }
+}
+
+#[test]
+fn each_algorithm_meets_a_window_boundary_in_its_own_way() {
+    let table = format!("unix_seconds,client\n{}{}", "59,a\n".repeat(100), "61,a\n".repeat(100));
+    let names =
+        "token_bucket,fixed_window,first_hit_window,sliding_log,sliding_counter,leaky_bucket";
+    let report = json(&format!("limit --limit 100/min --algorithm {names}"), &table);
+    let allowed: Vec<_> =
+        report["results"].as_array().unwrap().iter().map(|each| &each["allowed"]).collect();
+    assert_eq!(allowed, [103, 200, 100, 100, 101, 2]);
+    assert_eq!(json("limit --limit 100/min --burst 10", &table)["allowed"], 13);
+}
+
+#[test]
+fn a_late_line_holds_the_clock() {
+    // At its own time the last request would be denied.
+    let report = json(LIMIT, "unix_seconds,client\n0,a\n60,b\n58,a\n");
+    assert_eq!([&report["allowed"], &report["out_of_order"]], [3, 1]);
+}
+
+#[test]
+fn fractions_of_a_second_are_exact() {
+    let table = "unix_seconds,client\n1800000000.1,a\n1800000001.099999999,a\n1800000001.1,a\n";
+    assert_eq!(json("limit --limit 1/s --algorithm sliding_log", table)["denied"], 1);
+}
+
+#[test]
+fn a_client_cannot_hide_in_its_user_name_or_request() {
+    let line = r#"h - x [y] z [01/Jan/1970:00:01:00 +0000] "GET /a"b HTTP/1.0" 200 1 "-" "\" 1 2""#;
+    let time = Duration::from_secs(60);
+    let entry =
+        Entry { time, client: "h", user: "x [y] z", tier: "", method: "GET", target: "/a\"b" };
+    assert_eq!(parse(line), Ok(entry));
+}
+
+#[test]
+fn a_line_cut_before_its_size_is_refused() {
+    let line = LOG.lines().next().unwrap();
+    assert!((0..line.len()).all(|length| parse(&line[..length]).is_err()));
+}
+
+#[test]
+fn bad_input_names_its_line_and_cause() {
+    let backwards: String = (0..200).rev().map(|minute| format!("{},a\n", minute * 60)).collect();
+    for (content, cause) in [
+        (format!("{LOG}\nnonsense\n"), "line 6: expected a [time]"),
+        (LOG.replace("31/Dec", "32/Dec"), "line 4: expected a time"),
+        (LOG.replace("2019", "1968"), "line 4: expected a time"),
+        (format!("example.org:80 {LOG}"), "just a client"),
+        (TABLE.replace("client", "host"), "neither a header"),
+        (TABLE.replace("client", "client\tclient"), "line 1: the header has 2 columns"),
+        (TABLE.replace("160", "1.6E+2"), "line 5: `unix_seconds` is \"1.6E+2\""),
+        (TABLE.replace("160", "1800000000000"), "line 5: its time is centuries away"),
+        (TABLE.replace("160", "1800000000"), "line 5: it is over ten years"),
+        (TABLE.replace("\tb", "\t"), "line 4: `client` is empty"),
+        (TABLE.replace("\tb", "\tb\tc"), "line 4: it has 3 fields"),
+        (format!("unix_seconds,client\n{backwards}"), "sort the file"),
+        ("unix_seconds,client\n".to_owned(), "has no requests"),
+    ] {
+        assert_refused(LIMIT, content, cause);
+    }
+    assert_refused("limit --limit 1/min --algorithm fixed_window --burst 2", LOG, "burst");
+}
+
+#[cfg(feature = "rules")]
+#[test]
+fn rules_report_who_would_have_been_denied() {
+    let rules = super::saved(
+        "[[rule]]\nname = 'trial'\nlimit = '1/day'\nshadow = true\n\
+         [[rule]]\nname = 'otp'\nmethod = 'POST'\npath = '/otp'\nkey = 'user'\nlimit = '1/h'\n\
+         [[rule]]\nname = 'idle'\npath = '/none'\nlimit = '1/h'\n",
+    );
+    let command = format!("limit --rules {}", rules.path().display());
+    let report = json(&command, LOG);
+    assert_eq!([&report["requests"], &report["allowed"]], [4, 3]);
+    let [trial, otp, idle] = [0, 1, 2].map(|place| &report["rules"][place]);
+    assert_eq!([&trial["matched"], &otp["matched"], &idle["matched"]], [4, 2, 0]);
+    assert_eq!(trial["most_denied"][0]["client"], "192.0.2.1");
+    assert_eq!(otp["most_denied"], serde_json::json!([{ "client": "ann", "denied": 1 }]));
+    assert_eq!(json(&command, TABLE)["missing_columns"], serde_json::json!(["method", "path"]));
+}
