@@ -12,6 +12,7 @@ mod watch;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::process::ExitCode;
 
 use anyhow::Context;
 use axum::ServiceExt;
@@ -35,8 +36,13 @@ struct Options {
 }
 
 #[tokio::main]
-async fn main() -> anyhow::Result<()> {
-    let Options { rules, listen } = Options::parse();
+async fn main() -> ExitCode {
+    let Err(error) = serve(Options::parse()).await else { return ExitCode::SUCCESS };
+    eprintln!("error: {error:#}");
+    ExitCode::FAILURE
+}
+
+async fn serve(Options { rules, listen }: Options) -> anyhow::Result<()> {
     let limiter = rules.map(watch::start).transpose()?;
     let router = routes::router(limiter.clone());
 

@@ -90,7 +90,7 @@ impl Rule {
         Self { method: Some(method.into()), ..self }
     }
 
-    /// Applies only to requests that the application puts in exactly this tier.
+    /// Applies only to requests that the application puts in this tier, in any letter case.
     pub fn tier(self, tier: impl Into<String>) -> Self {
         Self { tier: Some(tier.into()), ..self }
     }

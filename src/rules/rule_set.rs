@@ -76,7 +76,7 @@ impl RuleSet {
         Self { ipv6_prefix: bits, ..self }
     }
 
-    /// The tier of a request for which the application names none.
+    /// The tier of a request for which the application names none. Some rule must have it.
     pub fn default_tier(self, tier: impl Into<String>) -> Self {
         Self { default_tier: Some(tier.into()), ..self }
     }

@@ -91,6 +91,14 @@ impl Selector {
                 return Err(RulesError::new(message).in_field("name").in_rule(index));
             }
         }
+        // A misspelling here would silently leave most requests without a limit.
+        if let Some(tier) = &selector.default_tier
+            && !selector.by_tier.contains_key(tier)
+        {
+            return Err(
+                RulesError::unexpected(tier, "a tier that some rule has").in_field("default_tier")
+            );
+        }
         Ok(selector)
     }
 
@@ -177,6 +185,14 @@ impl Selector {
         matches.retain(|found| !exempts(&self.rules[found.rule].exempt));
     }
 
+    #[inline]
+    fn routes_of(&self, tier: &str) -> Option<&Routes> {
+        if tier.bytes().any(|byte| byte.is_ascii_uppercase()) {
+            return self.by_tier.get(&tier.to_ascii_lowercase());
+        }
+        self.by_tier.get(tier)
+    }
+
     /// The rules whose tier, path and method fit, without their keys yet.
     #[inline]
     fn find(&self, request: &impl Facts, matches: &mut Matches) {
@@ -191,7 +207,7 @@ impl Selector {
         self.every_tier.find(target, &mut found);
         if !self.by_tier.is_empty()
             && let Some(tier) = request.tier().or(self.default_tier.as_deref())
-            && let Some(routes) = self.by_tier.get(tier)
+            && let Some(routes) = self.routes_of(tier)
         {
             routes.find(target, &mut found);
         }
@@ -231,6 +247,6 @@ fn method(text: &str) -> Result<String, RulesError> {
 fn tier(text: &str) -> Result<String, RulesError> {
     match text.trim() {
         "" | "*" => Err(RulesError::unexpected(text, "a tier's name, or the field left out")),
-        tier => Ok(tier.to_owned()),
+        tier => Ok(tier.to_ascii_lowercase()),
     }
 }

@@ -106,6 +106,7 @@ fn a_wrong_file_gives_the_line_the_field_and_what_was_expected() {
         ("header:x-api-key", "header:api key", 6, "key", "a header's name"),
         ("127.0.0.1/32", "127.0.0.1/33", 1, "trusted_proxies", "a network"),
         ("trusted_proxies", "ipv6_prefix = 129\ntrusted_proxies", 1, "ipv6_prefix", "1 to 128"),
+        ("trusted_", "default_tier = 'fre'\ntrusted_", 1, "default_tier", "some rule has"),
         ("[[rule]]", "[[rules]]", 3, "rules", "`rule`"),
     ];
     for (right, wrong, line, field, expected) in cases {

@@ -74,9 +74,9 @@ fn a_request_without_a_tier_is_in_the_default_one() {
     let rules = "rule = [{ name = 'free', tier = 'free', limit = '1/s' },
                          { name = 'premium', tier = 'premium', limit = '1/s' }]";
     assert_eq!(applied(&limiter(rules).0, &request("GET", "/")), [""; 0]);
-    let (limiter, _) = limiter(&format!("default_tier = 'free'\n{rules}"));
+    let (limiter, _) = limiter(&format!("default_tier = 'Free'\n{rules}"));
     assert_eq!(applied(&limiter, &request("GET", "/")), ["free"]);
-    assert_eq!(applied(&limiter, &request("GET", "/").tier("premium")), ["premium"]);
+    assert_eq!(applied(&limiter, &request("GET", "/").tier("PREMIUM")), ["premium"]);
 }
 
 #[test]
