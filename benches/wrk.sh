@@ -2,7 +2,7 @@
 # The example server's throughput with the layer, as a share of its throughput without.
 #
 #   cargo build --release --example server --all-features
-#   benches/wrk.sh [PAIRS]
+#   benches/wrk.sh [PAIRS [SERVER OPTIONS]]
 #
 # Two servers on loopback take turns under wrk for a second each. They run on core 0 and wrk
 # on core 1, as sharing cores makes the figures swing. The default 15 pairs take about 35 seconds.
@@ -50,7 +50,7 @@ rate() {
 }
 
 start bare
-start limited --rules "$scratch/rules.toml"
+start limited --rules "$scratch/rules.toml" "${@:2}"
 
 echo "without with ratio"
 for ((pair = 0; pair < pairs; pair++)); do

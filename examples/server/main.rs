@@ -33,6 +33,9 @@ struct Options {
     /// Where to listen. Port 0 picks a free one.
     #[arg(long, default_value = "127.0.0.1:3000")]
     listen: SocketAddr,
+    /// Leave `RateLimit` and `RateLimit-Policy` out of the answers.
+    #[arg(long)]
+    no_headers: bool,
 }
 
 #[tokio::main]
@@ -42,7 +45,7 @@ async fn main() -> ExitCode {
     ExitCode::FAILURE
 }
 
-async fn serve(Options { rules, listen }: Options) -> anyhow::Result<()> {
+async fn serve(Options { rules, listen, no_headers }: Options) -> anyhow::Result<()> {
     let limiter = rules.map(watch::start).transpose()?;
     let router = routes::router(limiter.clone());
 
@@ -56,7 +59,7 @@ async fn serve(Options { rules, listen }: Options) -> anyhow::Result<()> {
     // `router.layer(..)` works too, but boxes every route and its future once more.
     let app = ServiceBuilder::new()
         .map_response(IntoResponse::into_response)
-        .layer(layer(limiter))
+        .layer(layer(limiter).rate_limit_headers(!no_headers))
         .service(router);
     let app = ServiceExt::<Request>::into_make_service_with_connect_info::<SocketAddr>(app);
     axum::serve(listener, app).await?;

@@ -178,6 +178,6 @@ fn the_example_and_the_manual_have_valid_rules() {
     let samples: Vec<_> = manual.filter_map(|rest| rest.split("```").next()).collect();
     assert!(!samples.is_empty());
     for sample in samples.into_iter().chain([include_str!("../../examples/server/rules.toml")]) {
-        RuleSet::from_toml(sample).unwrap();
+        assert_eq!(RuleSet::from_toml(sample).err(), None);
     }
 }
