@@ -1,7 +1,7 @@
 //! `millpond::redis` against what `redis-benchmark -c 50` gets from the same script call.
 //!
-//! `cargo bench -p millpond-benches --bench redis` starts a server of its own, and needs
-//! `redis-server` and `redis-benchmark`.
+//! `cargo bench -p millpond-benches --features redis --bench redis` starts a server of its own,
+//! and needs `redis-server` and `redis-benchmark`.
 
 #[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../tests/redis/server.rs"]

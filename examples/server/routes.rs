@@ -1,26 +1,29 @@
 //! What the server answers.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::Path;
 use axum::routing::any;
 use axum::{Json, Router};
 use millpond::Cache;
-use millpond::rules::{RuleLimiter, RuleStats};
+use millpond::rules::RuleStats;
 use serde_json::{Value, json};
+
+use crate::limits::Limits;
 
 const REPORT_BYTES: usize = 16 << 20;
 /// About what the cache spends on an entry, besides its text.
 const ENTRY_BYTES: usize = 128;
 
-pub fn router(limiter: Option<RuleLimiter>) -> Router {
+pub fn router(limits: Option<Arc<dyn Limits>>) -> Router {
     let reports = Cache::<String, String>::builder(REPORT_BYTES)
         .weigher(|name, report| ENTRY_BYTES + name.len() + report.len())
         .time_to_live(Duration::from_secs(60))
         .build();
     Router::new()
         .route("/slow/{name}", any(move |Path(name)| cached_report(reports.clone(), name)))
-        .route("/stats", any(async move || stats(limiter.as_ref())))
+        .route("/stats", any(async move || stats(limits.as_deref())))
         .fallback("ok\n")
         // Turns the handlers into routes now, and not on every request.
         .with_state(())
@@ -36,7 +39,7 @@ async fn slow_report(name: String) -> String {
     format!("report {:08x} on {name}\n", fastrand::u32(..))
 }
 
-fn stats(limiter: Option<&RuleLimiter>) -> Json<Value> {
+fn stats(limits: Option<&dyn Limits>) -> Json<Value> {
     let row = |rule: RuleStats| {
         json!({
             "rule": rule.name(),
@@ -45,5 +48,5 @@ fn stats(limiter: Option<&RuleLimiter>) -> Json<Value> {
             "denied": rule.denied(),
         })
     };
-    Json(limiter.into_iter().flat_map(RuleLimiter::stats).map(row).collect())
+    Json(limits.into_iter().flat_map(Limits::stats).map(row).collect())
 }

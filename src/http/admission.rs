@@ -16,6 +16,8 @@ use crate::{KeyedLimiter, Limiter, Quota};
 pub(super) enum Limits {
     Rules(RuleLimiter),
     Fixed(Box<FixedRule>),
+    #[cfg(feature = "redis")]
+    Shared(crate::rules::SharedRuleLimiter),
 }
 
 /// One quota on every request. Nobody can reload it or read counts, so it pays for neither.
@@ -51,6 +53,8 @@ impl Settings {
                     self.act_on(head, ruling.binding(), ruling.outcomes(), fields)
                 })
                 .unwrap_or_else(refuse),
+            #[cfg(feature = "redis")]
+            Limits::Shared(_) => unreachable!("such a request waits for its verdict"),
             Limits::Fixed(fixed) => {
                 let FixedRule { loaded, limiter, is_by_user } = &**fixed;
                 let key = if *is_by_user && let Some(user) = facts.user() {
@@ -72,7 +76,7 @@ impl Settings {
     }
 
     #[inline(always)]
-    fn act_on<'a>(
+    pub(super) fn act_on<'a>(
         &self,
         head: &RequestHead<'_>,
         binding: Option<Outcome<'a>>,

@@ -52,6 +52,14 @@ impl RateLimitLayer {
         Self::enforcing(Limits::Rules(limiter))
     }
 
+    /// Enforces rules across every server on the same Redis. A request that a rule matches waits
+    /// for its verdict with a clone of the inner service. If its key holds something else in
+    /// Redis, the answer is a 500 that names the key.
+    #[cfg(feature = "redis")]
+    pub fn shared(limiter: crate::rules::SharedRuleLimiter) -> Self {
+        Self::enforcing(Limits::Shared(limiter))
+    }
+
     fn enforcing(limits: Limits) -> Self {
         let settings = Settings {
             limits: Arc::new(limits),

@@ -32,6 +32,8 @@ mod head;
 mod layer;
 mod refusal;
 mod service;
+#[cfg(feature = "redis")]
+mod waiting;
 
 pub use body::ResponseBody;
 pub use head::RequestHead;

@@ -43,6 +43,18 @@ pub(super) fn no_peer_address(head: &RequestHead<'_>, error: &NoPeerAddress) -> 
          `into_make_service_with_connect_info::<SocketAddr>()`. With tonic, turn on its `tonic` \
          feature. Otherwise, insert the peer's `SocketAddr` into the request's extensions."
     );
+    internal_error(head, message)
+}
+
+#[cfg(feature = "redis")]
+#[cold]
+pub(super) fn unusable_key(head: &RequestHead<'_>, error: &crate::redis::KeyError) -> Refusal {
+    // The store's prefix can be any text, and gRPC puts the message in a header.
+    let printable = |letter: char| if matches!(letter, ' '..='~') { letter } else { '?' };
+    internal_error(head, error.to_string().chars().map(printable).collect())
+}
+
+fn internal_error(head: &RequestHead<'_>, message: String) -> Refusal {
     grpc(head, INTERNAL, &message)
         .unwrap_or_else(|| plain(StatusCode::INTERNAL_SERVER_ERROR, PLAIN_TEXT, message.into()))
 }

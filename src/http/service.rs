@@ -13,6 +13,12 @@ use super::fields::Fields;
 use super::layer::Settings;
 use super::refusal::Refusal;
 use super::{RequestHead, ResponseBody};
+#[cfg(feature = "redis")]
+use super::{admission::Limits, facts::HttpFacts, refusal::no_peer_address, waiting::Waiting};
+
+/// Never made. It gives the future the same auto traits with and without the feature.
+#[cfg(not(feature = "redis"))]
+type Waiting<S, B> = (S, B, Box<dyn Send>);
 
 /// A service behind a [`RateLimitLayer`](super::RateLimitLayer). A denied request never reaches it.
 ///
@@ -53,13 +59,39 @@ where
 
     #[inline]
     fn call(&mut self, request: Request<B>) -> Self::Future {
+        #[cfg(feature = "redis")]
+        if let Limits::Shared(limiter) = &*self.settings.limits {
+            let head = RequestHead::of(&request);
+            return match limiter.select(&HttpFacts { head: &head, settings: &self.settings }) {
+                Ok(selection) if selection.is_empty() => self.pass(request, None),
+                Ok(selection) => {
+                    // The service that was made ready goes with the request, and its clone stays.
+                    let clone = self.inner.clone();
+                    let ready = std::mem::replace(&mut self.inner, clone);
+                    let waiting = Waiting::new(ready, request, self.settings.clone(), selection);
+                    ResponseFuture::held(None, Some(waiting))
+                }
+                Err(error) => {
+                    ResponseFuture::held(Some(no_peer_address(&head, &error).into()), None)
+                }
+            };
+        }
         let mut fields = None;
         match self.settings.admit(&RequestHead::of(&request), &mut fields) {
-            None => {
-                ResponseFuture { answer: Some(self.inner.call(request)), fields, refusal: None }
-            }
-            refusal => ResponseFuture { answer: None, fields: None, refusal },
+            None => self.pass(request, fields),
+            refusal => ResponseFuture::held(refusal, None),
         }
+    }
+}
+
+impl<S> RateLimitService<S> {
+    #[inline(always)]
+    fn pass<B>(&mut self, request: Request<B>, fields: Option<Fields>) -> ResponseFuture<S, B>
+    where
+        S: Service<Request<B>>,
+    {
+        let answer = Some(self.inner.call(request));
+        ResponseFuture { answer, fields, refusal: None, waiting: None }
     }
 }
 
@@ -74,11 +106,34 @@ pin_project! {
     where
         S: Service<Request<B>>,
     {
-        // Either the first two, or the last.
+        // Either the first two, or one of the others.
         #[pin]
         answer: Option<S::Future>,
         fields: Option<Fields>,
         refusal: Option<Box<Refusal>>,
+        waiting: Option<Box<Waiting<S, B>>>,
+    }
+}
+
+impl<S: Service<Request<B>>, B> ResponseFuture<S, B> {
+    /// For a request that has not reached the service.
+    #[inline]
+    fn held(refusal: Option<Box<Refusal>>, waiting: Option<Box<Waiting<S, B>>>) -> Self {
+        Self { answer: None, fields: None, refusal, waiting }
+    }
+
+    /// Turns a waiting request into a refusal, or hands it to the service.
+    #[cfg(feature = "redis")]
+    #[inline(never)]
+    fn poll_verdict(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
+        let mut this = self.project();
+        if let Some(waiting) = this.waiting {
+            *this.refusal = std::task::ready!(waiting.poll_admit(context, this.fields));
+        }
+        if let Some(mut admitted) = this.waiting.take().filter(|_| this.refusal.is_none()) {
+            this.answer.set(Some(admitted.service.call(admitted.request)));
+        }
+        Poll::Ready(())
     }
 }
 
@@ -89,7 +144,12 @@ where
     type Output = Result<Response<ResponseBody<Answer>>, S::Error>;
 
     #[inline]
-    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+    #[cfg_attr(not(feature = "redis"), expect(unused_mut))]
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        #[cfg(feature = "redis")]
+        if self.waiting.is_some() {
+            std::task::ready!(self.as_mut().poll_verdict(context));
+        }
         let this = self.project();
         let Some(answer) = this.answer.as_pin_mut() else {
             let refusal = this.refusal.take().expect("polled after it was ready");

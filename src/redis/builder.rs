@@ -37,6 +37,7 @@ pub struct SharedLimiterBuilder {
     lease: Option<(u64, Duration)>,
     outage: Outage,
     max_keys: usize,
+    is_succeedable: bool,
 }
 
 impl SharedLimiterBuilder {
@@ -50,6 +51,7 @@ impl SharedLimiterBuilder {
             lockout: Duration::ZERO,
             lease: None,
             max_keys: 100_000,
+            is_succeedable: false,
         }
     }
 
@@ -85,6 +87,12 @@ impl SharedLimiterBuilder {
         Self { max_keys, ..self }
     }
 
+    /// Lets a limiter with other terms take over the fallback's debts, which costs memory.
+    #[cfg(feature = "rules")]
+    pub(crate) fn succeedable(self) -> Self {
+        Self { is_succeedable: true, ..self }
+    }
+
     /// Builds the limiter. Redis is not asked.
     ///
     /// # Errors
@@ -92,7 +100,13 @@ impl SharedLimiterBuilder {
     /// empty or goes with a lockout or the leaky bucket.
     pub fn build(self) -> Result<SharedLimiter, BuildError> {
         let terms = Terms::new(self.quota, self.algorithm, self.lockout)?;
-        let fallback = Fallback::new(self.outage, &terms, &self.store.settings, self.max_keys)?;
+        let fallback = Fallback::new(
+            self.outage,
+            &terms,
+            &self.store.settings,
+            self.max_keys,
+            self.is_succeedable,
+        )?;
         let (denials, leases) = (Denials::new(self.max_keys), self.leases()?);
         let Self { store, name, .. } = self;
         Ok(SharedLimiter::new(Limit { store, name, terms, denials, leases, fallback }))

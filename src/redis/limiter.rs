@@ -46,6 +46,14 @@ impl SharedLimiter {
         Self { limit: Arc::new(limit) }
     }
 
+    /// Takes over the debts in the `old` limiter's fallback. This one has just been built.
+    #[cfg(feature = "rules")]
+    pub(crate) fn succeeding(mut self, old: &Self, max_keys: usize) -> Self {
+        let limit = Arc::get_mut(&mut self.limit).expect("it has no clone yet");
+        limit.fallback.succeed(&old.limit.fallback, &limit.terms, max_keys);
+        self
+    }
+
     /// Takes one token from the key, if it has one.
     ///
     /// # Errors

@@ -35,6 +35,8 @@ mod store;
 mod terms;
 
 pub use builder::SharedLimiterBuilder;
+#[cfg(feature = "rules")]
+pub(crate) use claim::take_each;
 pub use claim::{Claim, try_acquire_all};
 pub use error::{ConnectError, KeyError};
 pub use limiter::SharedLimiter;

@@ -49,6 +49,7 @@ impl Fallback {
         terms: &Terms,
         settings: &Settings,
         max_keys: usize,
+        is_succeedable: bool,
     ) -> Result<Self, BuildError> {
         Ok(match outage {
             Outage::Allow => Self::Allow,
@@ -57,12 +58,26 @@ impl Fallback {
                 let mut builder = Limiter::builder(share(terms.quota, settings.processes))
                     .algorithm(terms.algorithm)
                     .lockout(Duration::from_micros(terms.lockout));
+                if is_succeedable {
+                    builder = builder.adjustable();
+                }
                 if let Some(clock) = &settings.clock {
                     builder = builder.clock(Arc::clone(clock));
                 }
                 Self::Local(builder.build_keyed(max_keys)?)
             }
         })
+    }
+
+    /// Goes on with the `old` fallback's debts, under this one's terms.
+    #[cfg(feature = "rules")]
+    pub(super) fn succeed(&mut self, old: &Self, terms: &Terms, max_keys: usize) {
+        if let (Self::Local(new), Self::Local(old)) = (self, old) {
+            old.set_algorithm(new.algorithm(), new.quota()).expect("both were built succeedable");
+            old.set_lockout(Duration::from_micros(terms.lockout));
+            old.set_max_keys(max_keys);
+            *new = old.clone();
+        }
     }
 
     /// Counts tokens that Redis gave, as far as there is room, so that an outage brings no new burst.

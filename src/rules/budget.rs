@@ -109,9 +109,7 @@ impl Budgets {
         // A shadow rule is charged just when it would be if it were enforced.
         decisions.extend(matches[enforced..].iter().map(|found| self.ask(found, !passes, None)));
         for (found, decision) in matches.iter().zip(decisions) {
-            if passes || !decision.is_allowed() {
-                self.budgets[found.rule].counters.count(decision.is_allowed());
-            }
+            self.budgets[found.rule].counters.note(decision, passes);
         }
         binding
     }

@@ -20,7 +20,7 @@
 //! ```
 
 // `selector` says which rules a request must pass, and under which keys. It holds no state, and
-// gives the same keys in every process. `limiter` and `budget` decide in memory.
+// gives the same keys in every process. `limiter` and `budget` decide in memory, and `shared` on Redis.
 mod address;
 mod budget;
 mod client_key;
@@ -36,6 +36,8 @@ mod routes;
 mod rule;
 mod rule_set;
 mod selector;
+#[cfg(feature = "redis")]
+mod shared;
 mod stats;
 mod verdict;
 
@@ -45,6 +47,10 @@ pub use limiter::RuleLimiter;
 pub use request::Request;
 pub use rule::Rule;
 pub use rule_set::RuleSet;
+#[cfg(all(feature = "redis", feature = "tower"))]
+pub(crate) use shared::Selection;
+#[cfg(feature = "redis")]
+pub use shared::{CheckError, SharedRuleLimiter};
 pub use stats::RuleStats;
 pub use verdict::{Outcome, Verdict};
 #[cfg(feature = "tower")]

@@ -49,6 +49,15 @@ pub struct Rule {
     pub(crate) shadow: bool,
     #[serde(default)]
     pub(super) exempt: Vec<Exemption>,
+    pub(super) lease: Option<Lease>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table such as `{ batch = 100, lifetime = \"1s\" }`")]
+pub(super) struct Lease {
+    pub(super) batch: u64,
+    #[serde(with = "duration_text")]
+    pub(super) lifetime: Duration,
 }
 
 fn default_cost() -> u64 {
@@ -77,6 +86,7 @@ impl Rule {
             max_keys: default_max_keys(),
             shadow: false,
             exempt: Vec::new(),
+            lease: None,
         }
     }
 
@@ -132,6 +142,12 @@ impl Rule {
         self
     }
 
+    /// On Redis, lets each process take up to `batch` tokens at once and spend them for up to
+    /// `lifetime`. In memory it has no effect.
+    pub fn lease(self, batch: u64, lifetime: Duration) -> Self {
+        Self { lease: Some(Lease { batch, lifetime }), ..self }
+    }
+
     pub(crate) fn quota(&self) -> Quota {
         self.burst.map_or(self.limit, |burst| self.limit.with_burst(burst))
     }
@@ -167,6 +183,14 @@ impl Rule {
         }
         if capacity > 0 && self.cost > capacity {
             return refuse("cost", &format!("no request could pass: expected at most {capacity}"));
+        }
+        if let Some(lease) = self.lease {
+            if lease.batch == 0 || lease.lifetime.is_zero() {
+                return refuse("lease", "expected a batch and a lifetime above zero");
+            }
+            if self.algorithm == Algorithm::LeakyBucket || !self.lockout.is_zero() {
+                return refuse("lease", "expected none beside a lockout or a leaky_bucket");
+            }
         }
         if self.max_keys == 0 {
             return refuse("max_keys", "expected 1 or more");

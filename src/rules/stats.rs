@@ -73,6 +73,14 @@ impl Counters {
         if is_allowed { &stripe.allowed } else { &stripe.denied }.fetch_add(1, Relaxed);
     }
 
+    /// Counts one rule's decision on a request that `passes` every rule, or does not. Room that
+    /// went unused because another rule denied is in neither count.
+    pub(super) fn note(&self, decision: &crate::Decision, passes: bool) {
+        if passes || !decision.is_allowed() {
+            self.count(decision.is_allowed());
+        }
+    }
+
     pub(super) fn read(&self, rule: &super::Rule) -> RuleStats {
         RuleStats {
             name: rule.name.clone(),

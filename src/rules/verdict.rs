@@ -32,10 +32,17 @@ use crate::{Decision, Quota};
 /// ```
 #[must_use = "a request may go ahead only if the verdict allows it"]
 pub struct Verdict {
-    rules: Guard<Arc<Budgets>>,
-    matches: Matches,
-    decisions: Decisions,
-    binding: Option<usize>,
+    pub(super) rules: Version,
+    pub(super) matches: Matches,
+    pub(super) decisions: Decisions,
+    pub(super) binding: Option<usize>,
+}
+
+/// The rules that gave a verdict.
+pub(super) enum Version {
+    Memory(Guard<Arc<Budgets>>),
+    #[cfg(feature = "redis")]
+    Shared(Arc<super::shared::SharedBudgets>),
 }
 
 impl Verdict {
@@ -47,7 +54,7 @@ impl Verdict {
         rules.selector.select(request, &mut matches)?;
         let (decisions, binding) = rules
             .decide(&matches, |ruling| (Decisions::from_slice(ruling.decisions), ruling.binding));
-        Ok(Self { rules, matches, decisions, binding })
+        Ok(Self { rules: Version::Memory(rules), matches, decisions, binding })
     }
 
     /// Whether the request may go ahead. Shadow rules have no say in it.
@@ -68,7 +75,12 @@ impl Verdict {
 
     fn ruling(&self) -> Ruling<'_> {
         let Self { rules, matches, decisions, binding } = self;
-        Ruling { selector: &rules.selector, matches, decisions, binding: *binding }
+        let selector = match rules {
+            Version::Memory(rules) => &rules.selector,
+            #[cfg(feature = "redis")]
+            Version::Shared(rules) => &rules.selector,
+        };
+        Ruling { selector, matches, decisions, binding: *binding }
     }
 }
 

@@ -8,9 +8,13 @@ mod bad_input;
 mod changes;
 mod cluster;
 mod decisions;
+#[cfg(feature = "axum")]
+mod example;
 mod local;
 mod outage;
 mod parity;
+#[cfg(feature = "tower")]
+mod rules;
 mod server;
 mod storage;
 
