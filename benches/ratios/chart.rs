@@ -11,7 +11,7 @@ use crate::suite::row::Section;
 
 const WIDTH: f64 = 860.0;
 const PLOT_LEFT: f64 = 380.0;
-const PLOT_RIGHT: f64 = WIDTH - 50.0;
+const PLOT_RIGHT: f64 = WIDTH - 64.0;
 const PLOT_TOP: f64 = 78.0;
 const BAR: f64 = 12.0;
 const GAP: f64 = 14.0;

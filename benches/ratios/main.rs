@@ -40,7 +40,7 @@ struct Options {
     /// Samples of each contender [default: 7, or 5 with --quick]
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: Option<u16>,
-    /// Milliseconds a sample; four times that when there are more threads than cores
+    /// Milliseconds a sample; four times that on large tables, or with more threads than cores
     #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u16).range(1..))]
     millis: u16,
     /// A folder of cache traces, with their capacities in lru-expected.tsv

@@ -9,6 +9,7 @@ use crate::suite::row::{Contender, Expect, Pace, Row};
 /// The thread count at which single calls are timed.
 pub const LATENCY_THREADS: usize = 8;
 const LATENCY_ROUNDS: usize = 2;
+const LARGE_TABLE: u32 = 100_000;
 
 #[derive(Clone, Copy)]
 pub struct Effort {
@@ -77,7 +78,7 @@ impl<'keys> Entrant<'_, 'keys> {
             self.runner.get_or_insert_with(|| self.row.start(self.contender, self.streams));
         // A lead-in wins the processor's caches back from the contender before.
         let (lead_in, length) = match self.row.pace {
-            Pace::Timed => (Length::Time(time / 4), Length::Time(time)),
+            Pace::Timed => (Length::Time(time / 2), Length::Time(time)),
             Pace::Counted(calls) => (Length::Calls(calls / 4), Length::Calls(calls)),
             Pace::Fresh(calls) => (Length::Calls(0), Length::Calls(calls)),
         };
@@ -112,8 +113,10 @@ impl<'keys> Entrant<'_, 'keys> {
 
 pub fn measure(row: &Row, threads: usize, effort: Effort) -> Run<'_> {
     let streams = &row.keys.streams(threads);
-    // Threads that take turns on a core need a sample that spans many time slices.
-    let time = effort.sample_time * if threads > cores() { 4 } else { 1 };
+    // Threads that take turns on a core need a sample that spans many time slices, and a large
+    // table takes long to come back into the processor's caches.
+    let is_long = threads > cores() || row.preload >= LARGE_TABLE;
+    let time = effort.sample_time * if is_long { 4 } else { 1 };
     let mut entrants: Vec<Entrant> = (row.contenders.iter())
         .map(|contender| Entrant {
             row,

@@ -84,7 +84,8 @@ impl Row {
         // Coldest first, so that a cache ends up with the hottest.
         subject.call_each(&(0..self.preload).rev().collect::<Vec<_>>());
         let mut runner = Runner::new(subject, streams);
-        runner.sample(Length::Calls(1 << 17));
+        // Enough for the largest cache that evicts to turn over, and reach its steady hit ratio.
+        runner.sample(Length::Calls((5 * self.preload as usize).clamp(100_000, 500_000)));
         runner
     }
 }

@@ -25,7 +25,7 @@ const ALLOW_ALL: Quota = Quota::per_second(1_000_000_000);
 /// Spent while the contender settles.
 const DENY_ALL: Quota = Quota::new(1, Duration::from_secs(365 * 86_400));
 const BUSY: Quota = Quota::per_second(100);
-pub const HOURLY: Quota = Quota::per_hour(100);
+const HOURLY: Quota = Quota::per_hour(100);
 
 const USERS: u32 = 10_000;
 const MILLION: u32 = 1_000_000;
@@ -229,12 +229,12 @@ fn scale_rows(size: u32) -> [Row; 2] {
             (format!("{name}-1e{power}"), format!("{title}, 10^{power} uniform keys"));
         row(Scale, &name, &title, contenders).zipf(size, 0.0)
     };
+    // Every call passes, and leaves a debt that keeps its key in the table.
+    let lasting = Quota::new(100_000, Duration::from_secs(60 * 86_400));
     // A little spare room, as a sharded peer evicts from a full shard before the whole is full.
     let caches = caches!(numbers(size + size / 8), Quick, Moka, OneLock);
     [
-        sized("keyed", "keyed limiter", keyed_contenders(HOURLY, size))
-            .pace(Pace::Counted(100_000))
-            .expect(Expect::Alike),
+        sized("keyed", "keyed limiter", keyed_contenders(lasting, size)),
         sized("cache", "cache hits", caches).expect(Expect::NEARLY_ALL),
     ]
 }

@@ -12,9 +12,9 @@ const PENS: [(RGBColor, u32); 3] =
 
 pub fn draw(scores: &[Score], requests: u64) -> Result<String> {
     // The scale of capacities is logarithmic, and has no place for zero.
-    let place = |score: &Score| score.capacity.max(1) as f64;
-    let least = scores.iter().map(place).fold(f64::MAX, f64::min);
-    let most = scores.iter().map(place).fold(least, f64::max);
+    let place = |score: &Score| (score.capacity.max(1) as f64).log2();
+    let least = scores.iter().map(place).fold(f64::MAX, f64::min).floor();
+    let most = scores.iter().map(place).fold(least + 1.0, f64::max).ceil();
 
     let mut svg = String::new();
     {
@@ -24,14 +24,15 @@ pub fn draw(scores: &[Score], requests: u64) -> Result<String> {
             .margin(24)
             .x_label_area_size(44)
             .y_label_area_size(56)
-            .build_cartesian_2d((least / 1.25..most * 1.25).log_scale(), 0.0..100.0)?;
+            .build_cartesian_2d(least..most, 0.0..100.0)?;
         chart
             .configure_mesh()
+            .x_labels((most - least).min(8.0) as usize + 1)
             .light_line_style(TRANSPARENT)
             .label_style(("sans-serif", 15))
             .x_desc("capacity, in entries")
             .y_desc("hit ratio")
-            .x_label_formatter(&|capacity| format!("{capacity:.0}"))
+            .x_label_formatter(&|power| format!("{:.0}", power.exp2()))
             .y_label_formatter(&|ratio| format!("{ratio:.0} %"))
             .draw()?;
         for ((name, _), (colour, width)) in POLICIES.into_iter().zip(PENS) {

@@ -70,10 +70,7 @@ pub fn play<Judge>(
 fn parse<'a>(line: &'a str, format: &'a mut Option<Format>) -> Result<Option<Entry<'a>>> {
     let is_comment = line.trim_start().starts_with('#');
     match format {
-        // In a table, `#` may start a client's name.
-        Some(Format::Table(table)) => {
-            table.parse(line).or_else(|error| is_comment.then_some(None).ok_or(error))
-        }
+        Some(Format::Table(table)) => table.parse(line),
         Some(Format::Log) if is_comment => Ok(None),
         Some(Format::Log) => (log_line::parse(line).map(Some))
             .map_err(|expected| anyhow!("expected {expected}, in {}", excerpt(line))),

@@ -44,10 +44,12 @@ impl Table {
         routing.filter(|(_, place)| place.is_none()).map(|(name, _)| name).collect()
     }
 
-    /// `None` for a row of empty cells.
+    /// `None` for a comment or a row of empty cells.
     pub fn parse(&mut self, line: &str) -> Result<Option<Entry<'_>>> {
         let (row, width) = (self.fields.split(line)?, self.width);
-        if row.iter().all(str::is_empty) {
+        // With more cells, `#` starts a client's name or a spreadsheet's `#N/A`.
+        let is_comment = row.len() == 1 && row[0].starts_with('#');
+        if is_comment || row.iter().all(str::is_empty) {
             return Ok(None);
         }
         ensure!(

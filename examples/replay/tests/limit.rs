@@ -77,6 +77,7 @@ fn bad_input_names_its_line_and_cause() {
         (TABLE.replace("client", "client\tclient"), "line 1: the header has 2 columns"),
         (TABLE.replace("160", "1.6E+2"), "line 5: `unix_seconds` is \"1.6E+2\""),
         (TABLE.replace("160", "1800000000000"), "line 5: its time is centuries away"),
+        (TABLE.replace("160", "#N/A"), "line 5: `unix_seconds` is \"#N/A\""),
         (TABLE.replace("160", "1800000000"), "line 5: it is over ten years"),
         (TABLE.replace("\tb", "\t"), "line 4: `client` is empty"),
         (TABLE.replace("\tb", "\tb\tc"), "line 4: it has 3 fields"),
