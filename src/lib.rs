@@ -2,6 +2,7 @@
 
 mod cache;
 mod clock;
+mod cpu;
 #[cfg(feature = "tower")]
 pub mod http;
 mod limit;

@@ -12,7 +12,6 @@ const CALLS_PER_CHORE: u32 = 512;
 
 per_process!(static THREADS: AtomicUsize = AtomicUsize::new(0));
 per_thread!(static NUMBER: Cell<usize> = const { Cell::new(0) });
-per_thread!(static HOME: Cell<usize> = const { Cell::new(0) });
 per_thread!(static CALLS: Cell<u32> = const { Cell::new(0) });
 per_thread!(static POSITION: Cell<u32> = const { Cell::new(0) });
 
@@ -25,22 +24,6 @@ pub(crate) fn thread_number() -> usize {
         }
         number.get()
     })
-}
-
-/// Picks this thread's shard or stripe. Threads start at different ones.
-#[inline(always)]
-pub(crate) fn home() -> usize {
-    HOME.with(|home| {
-        if home.get() == 0 {
-            home.set(thread_number());
-        }
-        home.get()
-    })
-}
-
-/// Sends this thread to the next shard or stripe, away from another that uses the same one.
-pub(crate) fn move_home() {
-    HOME.with(|cell| cell.set(home().wrapping_add(1)));
 }
 
 /// True for about one call in [`CALLS_PER_CHORE`]. A plain counter would always fall on the same

@@ -2,12 +2,14 @@
 
 mod boxes;
 mod desk;
+mod home;
 mod local;
 mod zeroed;
 
 pub(crate) use boxes::{AtomicBox, OnceBox};
 pub(crate) use desk::{Desk, Owner};
-pub(crate) use local::{chores_are_due, home, move_home, parallelism, scatter, thread_number};
+pub(crate) use home::{home, move_home};
+pub(crate) use local::{chores_are_due, parallelism, scatter, thread_number};
 pub(crate) use primitives::*;
 pub(crate) use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 pub(crate) use zeroed::{Zeroed, zeroed_slice};

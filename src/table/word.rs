@@ -61,6 +61,7 @@ impl Word {
         (Self::UNSEEDED..Self::FROZEN).contains(&self.0)
     }
 
+    #[inline(always)]
     pub(super) fn is_claimed(self) -> bool {
         (Self::CLAIMED..Self::UNSEEDED).contains(&self.0)
     }

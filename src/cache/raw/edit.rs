@@ -13,7 +13,7 @@ use super::shard::{Held, Letter};
 use super::usage::Change;
 use crate::cache::RemovalCause;
 use crate::reclaim::{Guard, Retired, each_despite_panics};
-use crate::sync::{AcqRel, MODEL, fence_after_update, move_home};
+use crate::sync::{AcqRel, MODEL, Relaxed, chores_are_due, fence_after_update, move_home};
 
 /// Removed entries start their grace period in batches of a sixteenth of the cache, within this
 /// range.
@@ -78,6 +78,10 @@ impl<'g, K, V, X: Extra> Edit<'g, K, V, X> {
             }
         }
         self.core.publish(&mut held);
+        if let Some((next_victim, _)) = held.oldest(Queue::Main) {
+            self.core.table.prefetch(next_victim.get().hash);
+            crate::cpu::prefetch(next_victim.get().links.newer.load(Relaxed));
+        }
     }
 
     /// Counts an entry that has come into the table, makes room for it, and lists it.
@@ -126,8 +130,8 @@ impl<'g, K, V, X: Extra> Edit<'g, K, V, X> {
     #[cold]
     fn post_admission(&self, home: u8, letter: Letter<K, V, X>) {
         let shard = &self.core.shards[usize::from(home)];
-        // Unread mail means that the owner has stalled, or that this thread shares its shard.
-        if shard.has_mail() {
+        // Losing this often means that the owner has stalled, or that this thread shares its shard.
+        if shard.has_mail() && chores_are_due() {
             move_home();
         }
         shard.post(letter);

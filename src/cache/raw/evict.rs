@@ -13,7 +13,7 @@ const MOST_LOOKS: usize = if MODEL { 3 } else { 128 };
 /// A thread evicts from its own shard unless another is older by more ticks than this.
 const TOLERANCE: u64 = if MODEL { 0 } else { 2 };
 /// Or than this, if that other shard is busy.
-const BUSY_TOLERANCE: u64 = 4 * TOLERANCE;
+const BUSY_TOLERANCE: u64 = 8 * TOLERANCE;
 /// Eviction through the table takes the oldest of this many entries.
 const SAMPLE: usize = if MODEL { 1 } else { 8 };
 

@@ -30,6 +30,7 @@ impl<K, V, X: Extra> Core<K, V, X> {
     where
         Q: Equivalent<K> + ?Sized,
     {
+        self.table.prefetch(hash);
         let guard = &reclaim::pin();
         if chores_are_due() {
             self.do_chores(false, guard);

@@ -61,6 +61,12 @@ impl Buckets {
         }
     }
 
+    #[inline(always)]
+    pub(super) fn prefetch(&self, hash: u32) {
+        // SAFETY: the mask admits it.
+        crate::cpu::prefetch(unsafe { self.get(hash & self.mask.load(Acquire)) });
+    }
+
     /// # Safety
     /// `start` was admitted by the mask, read from a link, or given by `claim`.
     #[inline(always)]

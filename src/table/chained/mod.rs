@@ -121,6 +121,12 @@ impl<N: Node> Table<N> {
         }
     }
 
+    /// Starts fetching the bucket of a hash that will be needed soon.
+    #[inline(always)]
+    pub(crate) fn prefetch(&self, hash: u32) {
+        self.buckets.prefetch(hash);
+    }
+
     /// Like `find`, but pending nodes count.
     pub(crate) fn find_any<'g>(
         &'g self,

@@ -101,6 +101,23 @@ impl<K> Array<K> {
             .map(move |index| unsafe { self.slots.get_unchecked(index & (len - 1)) })
     }
 
+    /// Searches among the live entries only, up to the first slot that is empty or sealed.
+    #[inline(always)]
+    pub(super) fn find_live(&self, hash: u64, matches: impl Fn(&K) -> bool) -> Option<&Slot<K>> {
+        for slot in self.from(hash) {
+            let word = slot.word.load();
+            if word.state().is_some() {
+                // SAFETY: A1.
+                if slot.key.with(|key| matches(unsafe { (*key).assume_init_ref() })) {
+                    return Some(slot);
+                }
+            } else if word == Word::EMPTY || word == Word::SEALED {
+                break;
+            }
+        }
+        None
+    }
+
     /// Searches without writing. `passed` sees each slot without a key on the way.
     #[inline(always)]
     pub(super) fn probe<'a>(

@@ -58,7 +58,7 @@ impl<K> Default for Table<K> {
 }
 
 impl<K: Clone + Eq> Table<K> {
-    /// The key's word in the first array, whatever it holds. If that is live, it is the entry.
+    /// The common case of `find`: the key has a live entry in the first array.
     #[inline(always)]
     pub(crate) fn find_at_rest<'g>(
         &'g self,
@@ -66,10 +66,7 @@ impl<K: Clone + Eq> Table<K> {
         matches: impl Fn(&K) -> bool,
         guard: &'g Guard,
     ) -> Option<&'g AtomicWord> {
-        match self.root(guard).probe(hash, matches, |_, _| ()) {
-            Probe::Found(slot, _) => Some(&slot.word),
-            _ => None,
-        }
+        self.root(guard).find_live(hash, matches).map(|slot| &slot.word)
     }
 
     /// The key's word, if it has an entry. That may have moved on by the time it is read.
