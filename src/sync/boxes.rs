@@ -7,7 +7,7 @@
 use std::marker::PhantomData;
 use std::ptr::null_mut;
 
-use super::{AcqRel, Acquire, AtomicPtr, Relaxed};
+use super::{AcqRel, Acquire, AtomicPtr};
 
 /// A place for one value, which any thread may put in or take out.
 pub(crate) struct AtomicBox<T> {
@@ -35,7 +35,7 @@ impl<T> AtomicBox<T> {
 
 impl<T> Drop for AtomicBox<T> {
     fn drop(&mut self) {
-        let pointer = self.pointer.load(Relaxed);
+        let pointer = *self.pointer.get_mut();
         if !pointer.is_null() {
             // SAFETY: B.
             drop(unsafe { Box::from_raw(pointer) });

@@ -68,6 +68,11 @@ impl<'g, K, V, X: Extra> Edit<'g, K, V, X> {
     fn release(&mut self) {
         let Some(mut held) = self.held.take() else { return };
         let books = &mut *held.books;
+        // A batch of heavy entries could outweigh the cache many times.
+        if self.core.is_weighted() && books.removed_weight > self.core.capacity() as u64 / 16 {
+            books.removed_weight = 0;
+            books.garbage.seal(1, self.guard);
+        }
         books.garbage.seal(
             (self.core.usage.entries() / 16).clamp(GARBAGE_BATCH.0, GARBAGE_BATCH.1) as usize,
             self.guard,
@@ -231,9 +236,8 @@ impl<'g, K, V, X: Extra> Edit<'g, K, V, X> {
         self.core.usage.report(self.change);
         self.core.table.grow(self.core.len(), self.guard);
         if !self.removed.is_empty() {
-            self.core.tell_listener(self.removed);
-        }
-        if std::mem::needs_drop::<(K, V)>() {
+            self.core.tell_listener(self.removed, self.trash);
+        } else if std::mem::needs_drop::<(K, V)>() {
             each_despite_panics(self.trash.into_iter().flatten(), drop);
         }
     }
@@ -253,8 +257,17 @@ impl<K, V, X: Extra> Core<K, V, X> {
     }
 
     #[inline(never)]
-    fn tell_listener(&self, removed: Vec<(Ref<'_, K, V, X>, RemovalCause)>) {
-        each_despite_panics(removed, |(node, cause)| self.tell_of(node.get(), cause));
+    fn tell_listener(
+        &self,
+        removed: Vec<(Ref<'_, K, V, X>, RemovalCause)>,
+        trash: [Option<Box<Node<K, V, X>>>; 2],
+    ) {
+        // In one batch, as a destructor that panics after the listener has would abort.
+        let jobs = removed.into_iter().map(Ok).chain(trash.into_iter().flatten().map(Err));
+        each_despite_panics(jobs, |job| match job {
+            Ok((node, cause)) => self.tell_of(node.get(), cause),
+            Err(trash) => drop(trash),
+        });
     }
 
     pub(super) fn tell_of(&self, node: &Node<K, V, X>, cause: RemovalCause) {

@@ -75,10 +75,7 @@ impl<'g, K, V, X: Extra> Edit<'g, K, V, X> {
                     );
                 } else if stamp.uses() > 0 {
                     // A long run of used entries must not cost one of them its place.
-                    return held
-                        .samples()
-                        .find(|sample| sample.get().stamp.get().uses() == 0)
-                        .or(Some(node));
+                    return None;
                 }
                 return Some(node);
             }
@@ -141,7 +138,8 @@ impl<'g, K, V, X: Extra> Edit<'g, K, V, X> {
             if let Some((node, _)) = self.hold(rival).and_then(|held| held.oldest(queue)) {
                 return Some(node);
             }
-            if !own_is_within(BUSY_TOLERANCE) {
+            // The table would offer its oldest entries, which probation is there to protect.
+            if queue == Queue::Main && !own_is_within(BUSY_TOLERANCE) {
                 return None;
             }
         }

@@ -109,11 +109,6 @@ impl List {
         }
     }
 
-    /// The oldest member of each ring, oldest first.
-    pub(super) fn samples(&self) -> impl Iterator<Item = NonNull<Links>> {
-        (self.oldest..=self.newest).filter_map(|tick| self.oldest_in(tick))
-    }
-
     /// Every member, oldest first.
     pub(super) fn iter(&self) -> impl Iterator<Item = NonNull<Links>> {
         (self.oldest..=self.newest).flat_map(move |tick| {

@@ -19,6 +19,7 @@ use super::node::{Node, Ref};
 use super::recency::Stamp;
 use crate::cache::RemovalCause;
 use crate::reclaim::{self, Guard};
+use crate::sync::{AtomicUsize, Relaxed};
 use crate::table::chained::Offer;
 
 enum Role<'a, K, V: Send, X: Extra> {
@@ -72,9 +73,15 @@ impl<K: Eq, V: Clone + Send, X: Extra> Core<K, V, X> {
                 Role::Hit(value) => return Ok(value),
                 Role::Reenter => return load.await.map_err(Arc::new),
                 Role::Load(loader) => {
-                    let result =
-                        std::future::poll_fn(|context| loader.run(|| load.as_mut().poll(context)))
-                            .await;
+                    let mut suspension = None;
+                    let result = std::future::poll_fn(|context| {
+                        let poll = loader.run(|| load.as_mut().poll(context));
+                        if poll.is_pending() {
+                            suspension.get_or_insert_with(|| self.suspend());
+                        }
+                        poll
+                    })
+                    .await;
                     return loader.finish(result);
                 }
                 Role::Wait(passenger, back) => match shared(passenger.await) {
@@ -83,6 +90,12 @@ impl<K: Eq, V: Clone + Send, X: Extra> Core<K, V, X> {
                 },
             }
         }
+    }
+
+    fn suspend(&self) -> Suspension<'_> {
+        let loads = self.suspended_loads.fetch_add(1, Relaxed);
+        self.table.grow(self.len() + loads, &reclaim::pin());
+        Suspension(&self.suspended_loads)
     }
 
     fn take_role(&self, mut node: Box<Node<K, V, X>>) -> Role<'_, K, V, X> {
@@ -106,6 +119,15 @@ impl<K: Eq, V: Clone + Send, X: Extra> Core<K, V, X> {
                 return Role::Wait(passenger, node);
             }
         }
+    }
+}
+
+/// One of a cache's `suspended_loads`.
+struct Suspension<'a>(&'a AtomicUsize);
+
+impl Drop for Suspension<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
     }
 }
 
@@ -158,13 +180,16 @@ impl<K, V: Send, X: Extra> Loader<'_, K, V, X> {
         let result = result.map_err(Arc::new);
         let (mut now, mut refusal, mut late) = (None, None, None);
         if let Ok(value) = &result {
-            now = core.now();
-            refusal = core.measure(self.node(), value, now).err();
-            if refusal.is_none() {
-                self.node().stamp.set(Stamp::new(core.recency.now(), 0));
-                // SAFETY: this is the node's loader.
-                late = unsafe { self.node().fill(value.clone()) }.err();
-            }
+            // The weigher or `clone` may load this key too, and must not wait for itself.
+            self.run(|| {
+                now = core.now();
+                refusal = core.measure(self.node(), value, now).err();
+                if refusal.is_none() {
+                    self.node().stamp.set(Stamp::new(core.recency.now(), 0));
+                    // SAFETY: this is the node's loader.
+                    late = unsafe { self.node().fill(value.clone()) }.err();
+                }
+            });
         }
         // Dropping `self` now would end the load twice.
         let loader = std::mem::ManuallyDrop::new(self);

@@ -49,6 +49,8 @@ pub(super) struct Core<K, V, X: Extra> {
     usage: CachePadded<Usage>,
     /// No scheduled entry expires before this.
     next_due: CachePadded<AtomicU64>,
+    /// Async loads that have had to wait. The table grows for their nodes too.
+    suspended_loads: CachePadded<AtomicUsize>,
     probation: Option<Box<Probation>>,
     /// Present if entries can expire.
     time: Option<Timeline>,
@@ -73,6 +75,7 @@ impl<K, V, X: Extra> Core<K, V, X> {
             recency: Recency::default(),
             usage: CachePadded::default(),
             next_due: AtomicU64::new(NEVER).into(),
+            suspended_loads: CachePadded::default(),
             probation: (settings.policy == Policy::ScanResistant)
                 .then(|| Box::new(Probation::new())),
             time: settings.expires().then(|| Timeline::start(settings.clock.take())),

@@ -43,6 +43,8 @@ pub(super) struct Books<K, V, X> {
     lists: [List; 2],
     schedule: BTreeSet<(u64, NonNull<Node<K, V, X>>)>,
     pub(super) garbage: Garbage<Node<K, V, X>>,
+    /// The weight that has left since it last started a grace period early.
+    pub(super) removed_weight: u64,
     pub(super) unreported_insertions: u64,
     pub(super) unreported_probation: i64,
     /// For each queue, the tick up to which no other shard is known to be much older.
@@ -92,6 +94,7 @@ impl<K, V, X: Extra> Shard<K, V, X> {
             lists: [List::new(), List::new()],
             schedule: BTreeSet::new(),
             garbage: Garbage::default(),
+            removed_weight: 0,
             unreported_insertions: 0,
             unreported_probation: 0,
             trusted_until: [0; 2],
@@ -217,6 +220,8 @@ impl<K, V, X: Extra> Books<K, V, X> {
             if let Place::Listed(queue) = old {
                 self.unlist(node, queue);
                 if let Some(measures) = node.as_ref().extra.measures() {
+                    self.removed_weight =
+                        self.removed_weight.saturating_add(measures.weight.load(Relaxed));
                     self.schedule.remove(&(measures.scheduled.load(Relaxed), node));
                 }
             }
@@ -232,14 +237,6 @@ impl<'g, K, V, X: Extra> Held<'g, K, V, X> {
         let (links, tick) = self.books.lists[queue as usize].oldest()?;
         // SAFETY: H.
         Some((unsafe { Ref::new(Node::from_links(links)) }, tick))
-    }
-
-    /// The oldest entry of each tick in the main queue, oldest first.
-    pub(super) fn samples(&self) -> impl Iterator<Item = Ref<'g, K, V, X>> {
-        // SAFETY: H.
-        self.books.lists[Queue::Main as usize]
-            .samples()
-            .map(|links| unsafe { Ref::new(Node::from_links(links)) })
     }
 
     /// The entries of both queues, oldest first.

@@ -59,24 +59,24 @@ impl<K, V, X: Extra> Core<K, V, X> {
         self.drop_garbage();
     }
 
+    fn step_towards(&self, capacity: usize, last: usize) -> usize {
+        let step = (self.weight() / self.len().max(1)).max(1).saturating_mul(STEP);
+        self.weight().min(last).saturating_sub(step).max(capacity)
+    }
+
     pub(in crate::cache) fn set_capacity(&self, capacity: usize) {
         // In steps, so that no other call finds the cache far over its capacity and has to evict it all.
-        let mut last = usize::MAX;
-        loop {
-            let used = self.weight().min(last);
-            let step = (used / self.len().max(1)).max(1).saturating_mul(STEP);
-            let next = used.saturating_sub(step).max(capacity);
+        let steps = std::iter::successors(Some(self.step_towards(capacity, usize::MAX)), |&last| {
+            (last != capacity).then(|| self.step_towards(capacity, last))
+        });
+        each_despite_panics(steps, |next| {
             self.capacity.swap(next, SeqCst);
             self.exact.store(self.settings.policy.is_exact(next), Relaxed);
             let guard = &reclaim::pin();
             let mut edit = Edit::new(self, self.now(), guard);
             edit.make_room(None);
             edit.finish();
-            if next == capacity {
-                break;
-            }
-            last = next;
-        }
+        });
         self.drop_garbage();
     }
 }

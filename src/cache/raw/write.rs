@@ -198,14 +198,21 @@ impl<K, V, X: Extra> Core<K, V, X> {
     }
 
     /// Removes the entries that `keep` rejects. With `cancels`, loads in progress go too.
-    pub(in crate::cache) fn retain(&self, cancels: bool, mut keep: impl FnMut(&K, &V) -> bool) {
+    pub(in crate::cache) fn retain(&self, cancels: bool, mut keep: impl FnMut(&K, &V) -> bool)
+    where
+        K: Eq,
+    {
         self.for_each_node(|node, guard| {
             if node.get().value().is_none() && (!cancels || self.cancel_load(node, guard)) {
                 return;
             }
             match self.fresh_value(node, self.now()) {
                 Some(value) if keep(&node.get().key, value) => {}
-                Some(_) => _ = self.remove_node(node, RemovalCause::Removed, guard),
+                Some(_) if self.remove_node(node, RemovalCause::Removed, guard) || !cancels => {}
+                // An update may have carried the value over into a new entry.
+                Some(_) => {
+                    _ = self.remove((&node.get().key, node.get().hash), true, |_| true, |_| ())
+                }
                 None => _ = self.remove_node(node, RemovalCause::Expired, guard),
             }
         });
