@@ -46,7 +46,10 @@ where
         E: Send + Sync + 'static,
     {
         let hash = self.hash(&key);
-        with_core!(self, core => core.read(&key, hash, true, V::clone).map_or_else(|| core.load(key, hash, load), Ok))
+        if let Some(value) = with_core!(self, core => core.read(&key, hash, true, V::clone)) {
+            return Ok(value);
+        }
+        writing!(self, core => core.load(key, hash, load))
     }
 
     /// [`get_or_insert_with`](Self::get_or_insert_with) for any async runtime.
@@ -81,7 +84,7 @@ where
         if let Some(value) = with_core!(self, core => core.read(&key, hash, true, V::clone)) {
             return Ok(value);
         }
-        with_core!(self, core => core.load_async(key, hash, load).await)
+        writing!(self, core => core.load_async(key, hash, load).await)
     }
 }
 

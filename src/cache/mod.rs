@@ -9,6 +9,17 @@ macro_rules! with_core {
     };
 }
 
+/// `with_core!` for a call that stores a value.
+macro_rules! writing {
+    ($cache:expr, $core:ident => $body:expr) => {
+        with_core!($cache, $core => {
+            let result = $body;
+            $core.after_write();
+            result
+        })
+    };
+}
+
 mod builder;
 mod loading;
 mod policy;
@@ -132,14 +143,14 @@ where
     /// Stores the value, and returns whether it replaced one. Counts as a use.
     pub fn insert(&self, key: K, value: V) -> bool {
         let hash = self.hash(&key);
-        with_core!(self, core => core.insert(key, value, hash, true))
+        writing!(self, core => core.insert(key, value, hash, true))
     }
 
     /// Inserts the value if the key has none, and returns whether that was so. A value that is
     /// there does not count as used.
     pub fn insert_if_absent(&self, key: K, value: V) -> bool {
         let hash = self.hash(&key);
-        !with_core!(self, core => core.insert(key, value, hash, false))
+        !writing!(self, core => core.insert(key, value, hash, false))
     }
 
     /// Atomically stores what `update` makes of the old value, and returns a copy of it.
@@ -155,7 +166,7 @@ where
         V: Clone,
     {
         let hash = self.hash(&key);
-        with_core!(self, core => core.update(key, hash, update))
+        writing!(self, core => core.update(key, hash, update))
     }
 
     /// Removes the key's entry, and returns a copy of its value.
@@ -219,7 +230,8 @@ where
         with_core!(self, core => core.set_capacity(capacity));
     }
 
-    /// Removes every expired entry, and drops every removed value, now.
+    /// Removes the expired entries, and drops the removed values, now. What other threads are
+    /// working on at that moment is left to them.
     ///
     /// Passing calls do both, so this is only for values that hold files or sockets. A value is
     /// left if some call on any cache or keyed limiter, begun before its removal, is still running.

@@ -52,8 +52,21 @@ impl Plain {
         Outcome::of_step(meter.step(state, now, request), now, self.plan.algorithm, self.id)
     }
 
+    /// One round of [`drive`], small enough to inline into the caller's own code, where the parts
+    /// of the decision that are not used cost nothing. `None` means: go the general way.
     #[inline(always)]
-    pub(super) fn decide_live(&self, word: &AtomicWord, request: Request) -> Result<Outcome, Word> {
+    pub(super) fn take_at_once(&self, word: &AtomicWord, cost: u64) -> Option<Decision> {
+        let current = word.load();
+        let step = self.meter.step(current.state()?, self.time.now(), Request::take(cost));
+        if step.next.is_some_and(|next| word.replace(current, Word::live(next)).is_err()) {
+            Backoff::default().pause();
+            return None;
+        }
+        Some(Decision::new(self.plan.algorithm, step.verdict, step.reading))
+    }
+
+    #[inline(always)]
+    fn decide_live(&self, word: &AtomicWord, request: Request) -> Result<Outcome, Word> {
         drive(
             word,
             &self.time,

@@ -83,7 +83,12 @@ impl Limiter {
     /// Takes `cost` tokens, or none. A cost of 0 always passes.
     #[inline(always)]
     pub fn try_acquire_n(&self, cost: u64) -> Decision {
-        self.decide(Request::take(cost)).decision
+        if let Backend::Plain(scheme, word) = &self.shared.backend
+            && let Some(decision) = scheme.take_at_once(word, cost)
+        {
+            return decision;
+        }
+        self.take(cost)
     }
 
     /// Whether one token would pass. Takes nothing.
@@ -173,18 +178,13 @@ impl Limiter {
         with_cell!(self, scheme, _ => scheme.plan().algorithm)
     }
 
-    #[inline(always)]
-    fn decide(&self, request: Request) -> Outcome {
-        if let Backend::Plain(scheme, word) = &self.shared.backend
-            && let Ok(outcome) = scheme.decide_live(word, request)
-        {
-            return outcome;
-        }
-        self.decide_slowly(request)
+    #[inline(never)]
+    fn take(&self, cost: u64) -> Decision {
+        self.decide(Request::take(cost)).decision
     }
 
-    #[inline(never)]
-    fn decide_slowly(&self, request: Request) -> Outcome {
+    #[inline]
+    fn decide(&self, request: Request) -> Outcome {
         with_cell!(self, scheme, cell => scheme.decide(cell, request, || None))
             .expect("a lone cell is never reclaimed")
     }
@@ -199,7 +199,7 @@ impl Limiter {
         };
         scheme.change(quota, algorithm)?;
         // The account takes up the new terms now, and lets go of the old ones.
-        self.decide_slowly(Request::peek(0));
+        self.decide(Request::peek(0));
         Ok(())
     }
 }
@@ -217,7 +217,7 @@ impl<K: ?Sized> Engine<K> for Limiter {
     }
 
     fn honours(&self, _key: &K, booking: &Stamp) -> bool {
-        self.decide_slowly(Request::peek(0)).terms == booking.terms
+        self.decide(Request::peek(0)).terms == booking.terms
     }
 
     fn line(&self, _key: &K) -> Option<Line<'_>> {

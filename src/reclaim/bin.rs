@@ -1,5 +1,6 @@
 //! A [`Garbage`] queue that any thread may add to and empty.
 
+use super::garbage::disposing;
 use super::{Garbage, Guard, Retired};
 use crate::sync::{AtomicUsize, Desk, Owner, Relaxed};
 
@@ -52,7 +53,7 @@ impl<T> Bin<T> {
         for _ in 0..most {
             let Some(mut item) = self.pop(batch, guard) else { return };
             // Destructors run with the desk free.
-            if !item.dismantle() {
+            if let Some(item) = disposing(|| (!item.dismantle()).then_some(item)) {
                 self.len.fetch_add(1, Relaxed);
                 self.deliver(Item::HalfDismantled(item));
             }

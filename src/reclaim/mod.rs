@@ -2,8 +2,8 @@
 //!
 //! The collector is private to this crate and never runs user code: it only says when a grace
 //! period is over. Whatever holds a user's key or value waits in a [`Garbage`] queue that its
-//! cache or limiter owns, so a slow or panicking destructor troubles nobody else, and dropping
-//! the owner drops everything.
+//! cache or limiter owns, so a destructor runs only in a call on its own structure, and dropping
+//! that drops everything.
 
 mod bin;
 mod garbage;
@@ -13,7 +13,7 @@ mod unwind;
 use std::sync::LazyLock;
 
 pub(crate) use bin::{Bin, Dismantle};
-pub(crate) use garbage::{Garbage, Retired};
+pub(crate) use garbage::{Garbage, Retired, dispose};
 pub(crate) use swap::Swap;
 pub(crate) use unwind::each_despite_panics;
 

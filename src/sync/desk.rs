@@ -7,13 +7,14 @@
 //! Invariants:
 //! - **D1** Only the thread that set `taken`, or one with `&mut Desk`, touches `private`.
 //! - **D2** `inbox` owns its chain of letters. Pushing and taking the whole chain are the only
-//!   operations, so a reused address cannot fool the CAS.
+//!   operations, so the CAS is right even if the first letter's address has been reused. The
+//!   pointer that it compared is then stale, so letters are chained by exposed address.
 
 #![allow(unsafe_code)]
 
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
-use std::ptr::null_mut;
+use std::ptr::{null_mut, with_exposed_provenance_mut};
 
 use super::{Acquire, AtomicBool, AtomicPtr, Relaxed, Release, UnsafeCell};
 
@@ -31,7 +32,7 @@ struct Private<T, M> {
 
 struct Letter<M> {
     message: M,
-    next: UnsafeCell<*mut Letter<M>>,
+    next: UnsafeCell<usize>,
 }
 
 // SAFETY: by D1 and D2, the data and the messages move between threads but are never shared.
@@ -57,11 +58,12 @@ impl<T, M> Desk<T, M> {
 
     #[cold]
     pub(crate) fn post(&self, message: M) {
-        let letter = Box::into_raw(Box::new(Letter { message, next: UnsafeCell::new(null_mut()) }));
+        let letter = Box::into_raw(Box::new(Letter { message, next: UnsafeCell::new(0) }));
+        letter.expose_provenance();
         let mut first = self.inbox.load(Relaxed);
         loop {
             // SAFETY: the letter is ours until the CAS gives it to the inbox (D2).
-            unsafe { (*letter).next.with_mut(|next| *next = first) };
+            unsafe { (*letter).next.with_mut(|next| *next = first.addr()) };
             // Pairs with the swap in `next_letter`.
             match self.inbox.compare_exchange(first, letter, Release, Relaxed) {
                 Ok(_) => return,
@@ -114,7 +116,7 @@ impl<T, M> Owner<'_, T, M> {
         // SAFETY: only an owner empties the inbox, so the chain is not empty, and it is ours (D2).
         let letter = unsafe { Box::from_raw(*backlog) };
         // SAFETY: as above.
-        *backlog = letter.next.with(|next| unsafe { *next });
+        *backlog = with_exposed_provenance_mut(letter.next.with(|next| unsafe { *next }));
         Some(letter.message)
     }
 }

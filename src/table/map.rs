@@ -39,6 +39,8 @@ impl<T> Default for Map<T> {
 
 impl<T> Map<T> {
     const GARBAGE_BATCH: usize = 32;
+    /// Buckets are never taken away, so a sweep must not go on until it has found its values.
+    const BUCKETS_PER_VALUE: usize = 8;
 
     #[inline]
     pub(crate) fn find<'g>(
@@ -92,8 +94,11 @@ impl<T> Map<T> {
         close: impl Fn(&T) -> bool,
         guard: &'g Guard,
     ) -> impl Iterator<Item = ()> {
-        let closed =
-            self.table.cycle(hash, guard).take(most).filter(move |entry| close(&entry.get().value));
+        let closed = self
+            .table
+            .cycle(hash, Self::BUCKETS_PER_VALUE * most, guard)
+            .take(most)
+            .filter(move |entry| close(&entry.get().value));
         closed.map(|entry| self.retire(entry, guard))
     }
 

@@ -12,12 +12,14 @@ use super::recency::Queue;
 use super::shard::{Held, Letter};
 use super::usage::Change;
 use crate::cache::RemovalCause;
-use crate::reclaim::{Guard, Retired, each_despite_panics};
+use crate::reclaim::{Guard, Retired, dispose, each_despite_panics};
 use crate::sync::{AcqRel, MODEL, Relaxed, chores_are_due, fence_after_update, move_home};
 
 /// Removed entries start their grace period in batches of a sixteenth of the cache, within this
 /// range.
 const GARBAGE_BATCH: (u64, u64) = if MODEL { (1, 1) } else { (8, 128) };
+
+const BATCHES_IN_FLIGHT: usize = 3;
 
 pub(super) struct Edit<'g, K, V, X: Extra> {
     pub(super) core: &'g Core<K, V, X>,
@@ -73,14 +75,15 @@ impl<'g, K, V, X: Extra> Edit<'g, K, V, X> {
             books.removed_weight = 0;
             books.garbage.seal(1, self.guard);
         }
-        books.garbage.seal(
-            (self.core.usage.entries() / 16).clamp(GARBAGE_BATCH.0, GARBAGE_BATCH.1) as usize,
-            self.guard,
-        );
-        for place in &mut self.trash {
-            if place.is_none() {
-                *place = books.garbage.pop();
-            }
+        let batch =
+            (self.core.usage.entries() / 16).clamp(GARBAGE_BATCH.0, GARBAGE_BATCH.1) as usize;
+        books.garbage.seal(batch, self.guard);
+        // One in, one out lets the allocator hand the same block to the next insertion.
+        if self.trash[0].is_none() {
+            self.trash[0] = books.garbage.pop();
+        }
+        if self.trash[1].is_none() && books.garbage.len() > BATCHES_IN_FLIGHT * batch {
+            self.trash[1] = books.garbage.pop();
         }
         self.core.publish(&mut held);
         if let Some((next_victim, _)) = held.oldest(Queue::Main) {
@@ -210,21 +213,23 @@ impl<'g, K, V, X: Extra> Edit<'g, K, V, X> {
     /// sees all of them, and leaves the cache within its capacity.
     #[inline(always)]
     pub(super) fn make_room(&mut self, newcomer: Option<Ref<'g, K, V, X>>) -> bool {
-        let mut has_evicted = false;
+        let mut evictions = 0_u64;
         loop {
             fence_after_update();
-            while self.core.is_over(&self.change) {
-                // One call may have to evict many, so others get a chance at the flag.
-                if has_evicted {
+            if self.core.is_over(&self.change) && self.evict(newcomer) {
+                evictions += 1;
+                if self.core.is_over(&self.change) {
+                    // Others get a chance at the flag, and must not evict the same excess again.
                     self.release_early();
+                    self.core.usage.report(std::mem::take(&mut self.change));
+                    continue;
                 }
-                if !self.evict(newcomer) {
-                    break;
-                }
-                has_evicted = true;
             }
             if !self.core.usage.report(std::mem::take(&mut self.change)) {
-                return has_evicted;
+                if X::IS_MEASURED && evictions > GARBAGE_BATCH.1 {
+                    self.core.has_glut.store(true, Relaxed);
+                }
+                return evictions > 0;
             }
         }
     }
@@ -238,7 +243,7 @@ impl<'g, K, V, X: Extra> Edit<'g, K, V, X> {
         if !self.removed.is_empty() {
             self.core.tell_listener(self.removed, self.trash);
         } else if std::mem::needs_drop::<(K, V)>() {
-            each_despite_panics(self.trash.into_iter().flatten(), drop);
+            dispose(self.trash.into_iter().flatten());
         }
     }
 }
@@ -266,7 +271,7 @@ impl<K, V, X: Extra> Core<K, V, X> {
         let jobs = removed.into_iter().map(Ok).chain(trash.into_iter().flatten().map(Err));
         each_despite_panics(jobs, |job| match job {
             Ok((node, cause)) => self.tell_of(node.get(), cause),
-            Err(trash) => drop(trash),
+            Err(trash) => dispose([trash]),
         });
     }
 

@@ -16,6 +16,7 @@ const TOLERANCE: u64 = if MODEL { 0 } else { 2 };
 const BUSY_TOLERANCE: u64 = 8 * TOLERANCE;
 /// Eviction through the table takes the oldest of this many entries.
 const SAMPLE: usize = if MODEL { 1 } else { 8 };
+const SAMPLE_BUCKETS: usize = 32 * SAMPLE;
 
 #[derive(Default)]
 pub(super) struct Sweep {
@@ -125,7 +126,8 @@ impl<'g, K, V, X: Extra> Edit<'g, K, V, X> {
         let (rival_tick, rival) = ticks.min().unwrap_or((NONE, home));
 
         // Other shards only get younger, and an empty one starts at the present.
-        let trusted_until = rival_tick.min(core.recency.now()) + TOLERANCE;
+        let tolerance = if core.is_exact() { 0 } else { TOLERANCE };
+        let trusted_until = rival_tick.min(core.recency.now()) + tolerance;
         let own_tick = self.held.as_mut().and_then(|held| {
             held.books.trusted_until[queue as usize] = trusted_until;
             held.oldest(queue).map(|(_, tick)| tick)
@@ -134,7 +136,7 @@ impl<'g, K, V, X: Extra> Edit<'g, K, V, X> {
             core.shards[usize::from(home)].notice.oldest[queue as usize].load(Relaxed)
         });
         let own_is_within = |tolerance: u64| own_tick <= rival_tick.saturating_add(tolerance);
-        if !own_is_within(TOLERANCE) {
+        if !own_is_within(tolerance) {
             if let Some((node, _)) = self.hold(rival).and_then(|held| held.oldest(queue)) {
                 return Some(node);
             }
@@ -156,11 +158,16 @@ impl<'g, K, V, X: Extra> Edit<'g, K, V, X> {
         self.release_early();
         let (core, now) = (self.core, self.core.recency.now());
         let spared = newcomer.filter(|node| core.has_room_for(node.get())).map(Ref::as_ptr);
-        let entries = core
-            .table
-            .cycle(scatter(), self.guard)
-            .filter(|node| node.get().value().is_some() && Some(node.as_ptr()) != spared);
-        entries.take(SAMPLE).min_by_key(|node| node.get().stamp.get().tick(now))
+        let start = scatter();
+        let entries = |most_buckets| {
+            let nodes = core.table.cycle(start, most_buckets, self.guard);
+            nodes.filter(|node| node.get().value().is_some() && Some(node.as_ptr()) != spared)
+        };
+        // A table that has emptied is mostly empty buckets, and then the first entry will do.
+        let oldest = entries(SAMPLE_BUCKETS)
+            .take(SAMPLE)
+            .min_by_key(|node| node.get().stamp.get().tick(now));
+        oldest.or_else(|| entries(usize::MAX).next())
     }
 
     /// Removes up to `most` expired entries.

@@ -45,6 +45,8 @@ pub(super) struct Core<K, V, X: Extra> {
     capacity: AtomicUsize,
     /// Whether every use moves its entry, and all entries go to the first shard.
     exact: AtomicBool,
+    /// Whether one call has made more garbage than passing calls would soon drop.
+    has_glut: AtomicBool,
     recency: Recency,
     usage: CachePadded<Usage>,
     /// No scheduled entry expires before this.
@@ -72,6 +74,7 @@ impl<K, V, X: Extra> Core<K, V, X> {
             shards: (0..shards).map(|_| Shard::new()).collect(),
             capacity: AtomicUsize::new(capacity),
             exact: AtomicBool::new(settings.policy.is_exact(capacity)),
+            has_glut: AtomicBool::new(false),
             recency: Recency::default(),
             usage: CachePadded::default(),
             next_due: AtomicU64::new(NEVER).into(),

@@ -30,7 +30,7 @@ impl<K, V, X: Extra> Core<K, V, X> {
     where
         Q: Equivalent<K> + ?Sized,
     {
-        self.table.prefetch(hash);
+        self.table.prefetch_first(hash);
         let guard = &reclaim::pin();
         if chores_are_due() {
             self.do_chores(false, guard);
@@ -121,7 +121,7 @@ impl<K, V, X: Extra> Core<K, V, X> {
         let mut resume = Some(0);
         while let Some(start) = resume.take() {
             let (guard, mut last) = (&reclaim::pin(), None);
-            let nodes = self.table.walk(start, guard).skip_while(|node| node.get().hash < start);
+            let nodes = self.table.walk(start, usize::MAX, guard);
             for (count, node) in nodes.enumerate() {
                 let hash = Some(node.get().hash);
                 if count >= ENTRIES_PER_GUARD && hash != last {

@@ -3,7 +3,7 @@
 use super::Core;
 use super::edit::Edit;
 use super::extra::Extra;
-use crate::reclaim::{self, Guard, each_despite_panics};
+use crate::reclaim::{self, Guard, dispose, each_despite_panics};
 use crate::sync::{MODEL, Relaxed, SeqCst, scatter};
 
 /// The most entries that one step drops, expires or evicts.
@@ -35,8 +35,17 @@ impl<K, V, X: Extra> Core<K, V, X> {
         let has_more = trash[STEP - 1].is_some() || held.books.has_backlog;
         self.publish(&mut held);
         drop(held);
-        each_despite_panics(trash.into_iter().flatten(), drop);
+        dispose(trash.into_iter().flatten());
         has_more
+    }
+
+    /// Call this with no guard held. A heavy entry can push out any number of light ones, which
+    /// must not linger.
+    #[inline(always)]
+    pub(in crate::cache) fn after_write(&self) {
+        if X::IS_MEASURED && self.has_glut.load(Relaxed) && self.has_glut.swap(false, Relaxed) {
+            self.drop_garbage();
+        }
     }
 
     /// Drops every removed entry that no other thread can be reading.

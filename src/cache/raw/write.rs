@@ -221,7 +221,7 @@ impl<K, V, X: Extra> Core<K, V, X> {
 
     /// Removes the entry that would be evicted next, and reads it.
     pub(in crate::cache) fn pop<R>(&self, read: impl FnOnce(&K, &V) -> R) -> Option<R> {
-        loop {
+        while self.len() > 0 {
             let (guard, now) = (&reclaim::pin(), self.now());
             let mut edit = Edit::new(self, now, guard);
             let node = edit.remove_oldest(None, RemovalCause::Removed);
@@ -230,6 +230,7 @@ impl<K, V, X: Extra> Core<K, V, X> {
                 return Some(read(&node?.get().key, value));
             }
         }
+        None
     }
 
     /// Returns false if another thread removed the node first.

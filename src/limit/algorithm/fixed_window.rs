@@ -52,6 +52,10 @@ impl FixedWindow {
         if window.number == charge.state / self.stride() { state - tokens.min(used) } else { state }
     }
 
+    pub(super) fn seen(&self, state: u64) -> u64 {
+        self.windows.start(state / self.stride())
+    }
+
     pub(super) fn debt(&self, state: u64, now: u64) -> Debt {
         Debt::whole(self.unpack(state, now).1)
     }

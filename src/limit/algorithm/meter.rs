@@ -36,6 +36,12 @@ impl Meter {
 
     #[inline(always)]
     pub(crate) fn step(&self, state: u64, now: u64, request: Request) -> Step {
+        // The default goes ahead of the jump table.
+        if let Self::Bucket(bucket) = self
+            && now <= bucket.horizon
+        {
+            return bucket.step(state, now, request);
+        }
         dispatch!(self, meter => if now <= meter.horizon { meter.step(state, now, request) } else { Step::out_of_time(request) })
     }
 
@@ -46,6 +52,16 @@ impl Meter {
     /// The state that owes `debt` at `now`, or as much of it as the quota holds.
     pub(crate) fn owing(&self, debt: Debt, now: u64) -> u64 {
         dispatch!(self, meter => meter.owing(debt, now.min(meter.horizon)))
+    }
+
+    /// The start of the aligned window that the state was last charged in, if it has one.
+    pub(crate) fn seen(&self, state: u64) -> u64 {
+        match self {
+            Self::FixedWindow(meter) => meter.seen(state),
+            Self::SlidingCounter(SlidingCounter { pair, .. })
+            | Self::TwoWindows(TwoWindows { pair, .. }) => pair.windows.start(pair.number(state)),
+            Self::Bucket(_) | Self::FirstHit(_) => 0,
+        }
     }
 
     /// Whether the state equals a new one.

@@ -10,7 +10,7 @@ use super::{Charge, Debt, Reading, Request, Step, Verdict};
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct SlidingCounter {
     count: u64,
-    pair: WindowPair,
+    pub(super) pair: WindowPair,
     pub(super) horizon: u64,
 }
 

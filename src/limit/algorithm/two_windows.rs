@@ -10,7 +10,7 @@ pub(crate) struct TwoWindows {
     count: u64,
     /// A count too large for the word is kept in lots of `2^shift`, and costs round up to a lot.
     shift: u32,
-    pair: WindowPair,
+    pub(super) pair: WindowPair,
     pub(super) horizon: u64,
 }
 

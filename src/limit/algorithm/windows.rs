@@ -43,6 +43,10 @@ impl Windows {
         }
     }
 
+    pub(super) fn start(&self, number: u64) -> u64 {
+        (number * self.period()).saturating_sub(self.phase)
+    }
+
     /// The last time that falls within the first `numbers` windows.
     pub(super) fn horizon(&self, numbers: u64) -> u64 {
         numbers.saturating_mul(self.period()).min(u64::MAX / 2).saturating_sub(self.phase + 1)

@@ -12,7 +12,7 @@ use crate::limit::Decision;
 use crate::limit::algorithm::Request;
 use crate::limit::scheme::{Amendment, Outcome, Scheme};
 use crate::reclaim::Guard;
-use crate::sync::{AtomicUsize, Relaxed, scatter};
+use crate::sync::{AtomicUsize, Relaxed, chores_are_due, scatter};
 
 /// While there is room, an entry is kept until it has been idle this long, in nanoseconds. A busy
 /// key on a generous quota is idle between any two requests.
@@ -189,19 +189,35 @@ impl<K, M: Scheme, T: Store<K, Cell = M::Cell>> Keys<K, M, T> {
     /// Reclaims, in one stretch of the table, the entries that have been idle for `linger`.
     fn sweep(&self, linger: u64, guard: &Guard) {
         let Some(since) = self.scheme.time().now().checked_sub(linger) else { return };
-        let reclaimed = self
-            .store
-            .sweep(u64::from(scatter()) << 32, |cell| self.scheme.reclaim(cell, since), guard)
-            .count();
-        if reclaimed > 0 {
-            self.len.fetch_sub(reclaimed, Relaxed);
+        let reclaimed = self.store.sweep(
+            u64::from(scatter()) << 32,
+            |cell| self.scheme.reclaim(cell, since),
+            guard,
+        );
+        reclaimed.for_each(|()| drop(Place(&self.len)));
+    }
+
+    /// Idle accounts hold on to old terms, so each change of quota moves some of them along.
+    pub(super) fn catch_up<S: BuildHasher>(&self, hasher: &S, guard: &Guard) {
+        self.do_chores(hasher, guard);
+        for budget in self.budgets.stretch(scatter()) {
+            let _ = self.scheme.decide_shared(&budget.cell, Request::peek(0));
+        }
+        guard.flush();
+    }
+
+    /// Now and then an admission does chores. A denial writes nothing, so it does none.
+    #[inline(always)]
+    pub(super) fn after<S: BuildHasher>(&self, decision: &Decision, hasher: &S, guard: &Guard) {
+        if decision.is_allowed() && chores_are_due() {
+            self.do_chores(hasher, guard);
         }
     }
 
     /// What keeps the table clean while no new keys come.
     #[cold]
     #[inline(never)]
-    pub(super) fn do_chores<S: BuildHasher>(&self, hasher: &S, guard: &Guard) {
+    fn do_chores<S: BuildHasher>(&self, hasher: &S, guard: &Guard) {
         self.sweep(LINGER, guard);
         self.store.tidy(&Context { hasher, entries: &|| self.len(), guard });
     }

@@ -103,7 +103,7 @@ where
     }
 
     /// Takes one token from the key, if it has one.
-    #[inline]
+    #[inline(always)]
     pub fn try_acquire<Q: AsKey<K> + ?Sized>(&self, key: &Q) -> Decision {
         self.try_acquire_n(key, 1)
     }
@@ -111,7 +111,18 @@ where
     /// Takes `cost` tokens from the key, or none. A cost of 0 always passes.
     #[inline(always)]
     pub fn try_acquire_n<Q: AsKey<K> + ?Sized>(&self, key: &Q, cost: u64) -> Decision {
-        self.decide(key, self.hash(key), Request::take(cost)).decision
+        let hash = self.hash(key);
+        if let Backend::Plain(keys) = &self.shared.backend {
+            keys.store.prefetch(hash);
+            let guard = &reclaim::pin();
+            if let Some(word) = keys.store.find_at_rest(hash, |other| key.equivalent(other), guard)
+                && let Some(decision) = keys.scheme.take_at_once(word, cost)
+            {
+                keys.after(&decision, &self.shared.hasher, guard);
+                return decision;
+            }
+        }
+        self.take(key, hash, cost)
     }
 
     /// Whether one token would pass. Takes nothing, and makes no entry.
@@ -215,25 +226,21 @@ where
         hash_of(&self.shared.hasher, key)
     }
 
-    #[inline(always)]
+    #[inline(never)]
+    fn take<Q: AsKey<K> + ?Sized>(&self, key: &Q, hash: u64, cost: u64) -> Decision {
+        self.decide(key, hash, Request::take(cost)).decision
+    }
+
+    #[inline]
     fn decide<Q: AsKey<K> + ?Sized>(&self, key: &Q, hash: u64, request: Request) -> Outcome {
-        let (hasher, guard) = (&self.shared.hasher, &reclaim::pin());
-        let at_rest = match &self.shared.backend {
-            Backend::Plain(keys) => keys
-                .store
-                .find_at_rest(hash, |other| key.equivalent(other), guard)
-                .map(|word| (keys, word)),
-            Backend::Ledger(_) => None,
-        };
-        let outcome = match at_rest.map(|(keys, word)| keys.scheme.decide_live(word, request)) {
-            Some(Ok(outcome)) => outcome,
-            _ => with_keys!(self, keys => keys.decide(&Call { key, hash, hasher, guard }, request)),
-        };
-        // A denial writes nothing, so it does no chores.
-        if outcome.charge.is_some() && chores_are_due() {
-            with_keys!(self, keys => keys.do_chores(hasher, guard));
-        }
-        outcome
+        let call = Call { key, hash, hasher: &self.shared.hasher, guard: &reclaim::pin() };
+        with_keys!(self, keys => {
+            let outcome = keys.decide(&call, request);
+            if outcome.charge.is_some() {
+                keys.after(&outcome.decision, call.hasher, call.guard);
+            }
+            outcome
+        })
     }
 
     fn amend<Q: AsKey<K> + ?Sized>(&self, key: &Q, hash: u64, amendment: Amendment<'_>) {
@@ -244,8 +251,7 @@ where
     fn change(&self, quota: Quota, algorithm: Option<Algorithm>) -> Result<(), ChangeError> {
         let keys = self.ledger_keys()?;
         keys.scheme.change(quota, algorithm)?;
-        // Idle accounts hold on to old terms, so each change moves some of them along.
-        keys.do_chores(&self.shared.hasher, &reclaim::pin());
+        keys.catch_up(&self.shared.hasher, &reclaim::pin());
         Ok(())
     }
 

@@ -3,8 +3,8 @@
 use crate::limit::scheme::Scheme;
 use crate::sync::{Acquire, AtomicU64, OnceBox, SeqCst, fence};
 
-/// What a [`KeyedLimiter`](crate::KeyedLimiter) does with a new key when all `max_keys` entries
-/// are in debt.
+/// What a [`KeyedLimiter`](crate::KeyedLimiter) does with a new key when it has `max_keys` entries,
+/// and the few dozen that it looks at are all in debt.
 ///
 /// ```
 /// use millpond::{Limiter, Overflow, Quota};
@@ -64,6 +64,15 @@ impl<M: Scheme> Budgets<M> {
         // The middle bits: the top ones place the key in the table.
         let index = (u64::from((hash >> 16) as u32) * self.len as u64) >> 32;
         self.budgets.get().map(|budgets| &budgets[index as usize])
+    }
+
+    /// A few budgets, from that fraction of 2^32 of the way through them.
+    pub(super) fn stretch(&self, start: u32) -> impl Iterator<Item = &Budget<M>> {
+        const BUDGETS: usize = 64;
+        let budgets = self.budgets.get().map_or(&[][..], |budgets| budgets);
+        let (before, after) =
+            budgets.split_at(((u64::from(start) * budgets.len() as u64) >> 32) as usize);
+        after.iter().chain(before).take(BUDGETS)
     }
 
     /// `None` if keys that do not fit are let through.

@@ -49,12 +49,24 @@ impl Balance {
     }
 
     fn debt(&mut self, now: u64) -> Debt {
+        self.forget_expired(now);
         match self {
             Self::Word(state, meter) => meter.debt(*state, now),
-            Self::Log(spends, rule) => {
-                spends.retain(|spend| spend.at.saturating_add(rule.period) > now);
-                Debt::whole(spends.iter().map(|spend| spend.cost).sum())
-            }
+            Self::Log(spends, _) => Debt::whole(spends.iter().map(|spend| spend.cost).sum()),
+        }
+    }
+
+    fn forget_expired(&mut self, now: u64) {
+        if let Self::Log(spends, rule) = self {
+            spends.retain(|spend| spend.at.saturating_add(rule.period) > now);
+        }
+    }
+
+    /// A time that has certainly come, as this balance shows.
+    fn seen(&self) -> u64 {
+        match self {
+            Self::Word(state, meter) => meter.seen(*state),
+            Self::Log(spends, _) => spends.last().map_or(0, |spend| spend.at),
         }
     }
 }
@@ -80,12 +92,16 @@ impl Draft {
             let since = next.since(time);
             self.change_terms(next, since);
         }
+        // A log is sized for its records, so those that have expired meanwhile go.
+        self.balance.forget_expired(time.now());
         self
     }
 
     /// Carries the tokens that are owed at the time `at` over to other terms.
     pub(super) fn change_terms(&mut self, terms: Arc<Terms>, at: u64) {
         let (old, new) = (self.terms.plan, terms.plan);
+        // A request that raced the change may have been charged to a later window.
+        let at = at.max(self.balance.seen());
         let debt = self.balance.debt(at);
         let owed = debt.tokens();
 

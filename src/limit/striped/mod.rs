@@ -2,7 +2,6 @@
 
 mod stripe;
 
-use std::cell::Cell;
 use std::fmt;
 use std::sync::Arc;
 
@@ -17,16 +16,13 @@ use super::scheme::Scheme;
 use super::wait::Queue;
 use super::{Algorithm, BuildError, Decision, Quota, RateLimit};
 use crate::clock::{Timeline, nanos};
-use crate::sync::{MODEL, parallelism, per_thread, thread_number};
+use crate::sync::{MODEL, home, move_home, parallelism};
 
 /// A stripe's share of the count and of the burst is at least this.
 const LEAST_SHARE: u64 = if MODEL { 1 } else { 64 };
 
 /// Two threads that gather could foil each other for ever, so each gives up after a few tries.
 const MOST_ROLLBACKS: u32 = if MODEL { 0 } else { 4 };
-
-// How far this thread has moved from its first stripe, to get away from other threads.
-per_thread!(static MOVES: Cell<usize> = const { Cell::new(0) });
 
 /// One token bucket for everything, on which threads do not contend.
 ///
@@ -114,7 +110,7 @@ impl StripedLimiter {
 
     #[inline(always)]
     fn home(&self) -> usize {
-        thread_number().wrapping_add(MOVES.with(Cell::get)) & self.stripes.len().wrapping_sub(1)
+        home() & self.stripes.len().wrapping_sub(1)
     }
 
     fn stripes_from_home(&self) -> impl Iterator<Item = &Stripe> {
@@ -157,7 +153,7 @@ impl StripedLimiter {
     fn take(&self, stripe: &Stripe, tokens: u64, stamps: Option<&mut Stamps>) -> Option<Reading> {
         let (step, at, was_contended) = stripe.decide(&self.shared.time, Request::take(tokens));
         if was_contended {
-            MOVES.with(|moves| moves.set(moves.get().wrapping_add(1)));
+            move_home();
         }
         let charge = Charge { at, state: step.next? };
         if let Some(stamps) = stamps {

@@ -7,7 +7,7 @@
 use crate::clock::Timeline;
 use crate::limit::algorithm::{Bucket, Charge, Reading, Request, Step, Verdict};
 use crate::limit::scheme::TermsId;
-use crate::sync::{Acquire, AtomicU64, Backoff, MODEL, Relaxed, SeqCst};
+use crate::sync::{Acquire, AtomicU64, Backoff, MODEL, Relaxed, Release, SeqCst};
 
 const COUNT_BITS: u32 = 5;
 /// A batch is at most this share of the burst, which bounds what it can hold back.
@@ -71,7 +71,7 @@ impl Stripe {
         let word = self.word.load(Relaxed);
         let taken = self.unpack(word).count;
         if taken.wrapping_sub(1) >= self.batch
-            || self.word.compare_exchange(word, word + 1, Relaxed, Relaxed).is_err()
+            || self.word.compare_exchange(word, word + 1, Release, Relaxed).is_err()
         {
             return None;
         }
@@ -115,6 +115,7 @@ impl Stripe {
     ) -> Option<(R, u64, bool)> {
         let (mut backoff, mut was_contended) = (Backoff::default(), false);
         loop {
+            // Pairs with both CASes, so the clock is no earlier than any token counted in the word.
             let word = self.word.load(Acquire);
             let (old, now) = (self.unpack(word), time.now());
             if now > self.bucket.horizon {

@@ -61,10 +61,11 @@ impl Buckets {
         }
     }
 
+    /// The bucket of `hash`, ready or not.
     #[inline(always)]
-    pub(super) fn prefetch(&self, hash: u32) {
+    pub(super) fn nominal(&self, hash: u32) -> &Link {
         // SAFETY: the mask admits it.
-        crate::cpu::prefetch(unsafe { self.get(hash & self.mask.load(Acquire)) });
+        unsafe { self.get(hash & self.mask.load(Acquire)) }
     }
 
     /// # Safety

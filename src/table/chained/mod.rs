@@ -28,6 +28,9 @@ use crate::reclaim::{Guard, Retired, each_despite_panics};
 /// # Safety
 /// Each method gives the same result for the node's whole life, and the link is a field of it.
 pub(crate) unsafe trait Node {
+    /// Where the fields that a lookup reads start.
+    const HOT_OFFSET: usize = 0;
+
     fn link(&self) -> &Link;
     fn hash(&self) -> u32;
 }
@@ -124,7 +127,18 @@ impl<N: Node> Table<N> {
     /// Starts fetching the bucket of a hash that will be needed soon.
     #[inline(always)]
     pub(crate) fn prefetch(&self, hash: u32) {
-        self.buckets.prefetch(hash);
+        crate::cpu::prefetch(self.buckets.nominal(hash));
+    }
+
+    /// Starts fetching the first node of a bucket. It needs no guard, so the fetch can overlap
+    /// taking one.
+    #[inline(always)]
+    pub(crate) fn prefetch_first(&self, hash: u32) {
+        if !crate::sync::MODEL {
+            crate::cpu::prefetch(
+                self.buckets.nominal(hash).load().address().wrapping_byte_add(N::HOT_OFFSET),
+            );
+        }
     }
 
     /// Like `find`, but pending nodes count.
@@ -210,28 +224,30 @@ impl<N: Node> Table<N> {
         }
     }
 
-    /// The nodes from about `hash` to the end, pending ones included. One that stays in the table
-    /// meanwhile is seen once.
+    /// The nodes from `hash` to the end, pending ones included, as far as `most_buckets` buckets
+    /// reach. One that stays in the table meanwhile is seen once.
     pub(crate) fn walk<'g>(
         &'g self,
         hash: u32,
+        most_buckets: usize,
         _guard: &'g Guard,
     ) -> impl Iterator<Item = Ref<'g, N>> {
         let (_, next) = self.buckets.entry_point(hash);
         // SAFETY: T3.
-        self.follow_from(next).map(|node| unsafe { Ref::new(node) })
+        let nodes = self.follow_from(next, most_buckets).map(|node| unsafe { Ref::new(node) });
+        nodes.skip_while(move |node| node.get().hash() < hash)
     }
 
-    /// Every node once, starting at about `hash` and wrapping round.
+    /// A walk from `hash`, and then another from the start up to `hash`.
     pub(crate) fn cycle<'g>(
         &'g self,
         hash: u32,
+        most_buckets: usize,
         guard: &'g Guard,
     ) -> impl Iterator<Item = Ref<'g, N>> {
-        let is_before = move |node: &Ref<'g, N>| node.get().hash() < hash;
-        self.walk(hash, guard)
-            .skip_while(is_before)
-            .chain(self.walk(0, guard).take_while(is_before))
+        let rest =
+            self.walk(0, most_buckets, guard).take_while(move |node| node.get().hash() < hash);
+        self.walk(hash, most_buckets, guard).chain(rest)
     }
 
     /// Does a bounded share of the growth that `entries` call for.
@@ -332,13 +348,16 @@ impl<N: Node> Table<N> {
 
     /// The live nodes after a link. Each node's link is read before the node is yielded.
     /// Callers hold a guard, or `&mut self`.
-    fn follow_from(&self, mut next: Next) -> impl Iterator<Item = NonNull<N>> {
+    fn follow_from(&self, mut next: Next, mut buckets: usize) -> impl Iterator<Item = NonNull<N>> {
         std::iter::from_fn(move || {
             loop {
                 match next.follow::<N>() {
                     Target::Bucket(0) => return None,
-                    // SAFETY: a link named it.
-                    Target::Bucket(start) => next = unsafe { self.buckets.get(start) }.load(),
+                    Target::Bucket(start) => {
+                        buckets = buckets.checked_sub(1)?;
+                        // SAFETY: a link named it.
+                        next = unsafe { self.buckets.get(start) }.load();
+                    }
                     Target::Node(node) => {
                         // SAFETY: T3.
                         next = unsafe { node.as_ref() }.link().load();
@@ -362,7 +381,7 @@ impl<N: Node> Drop for Table<N> {
     fn drop(&mut self) {
         let (_, first) = self.buckets.entry_point(0);
         // SAFETY: the table owns its live nodes, and every `Ref` borrowed it.
-        each_despite_panics(self.follow_from(first), |node| {
+        each_despite_panics(self.follow_from(first, usize::MAX), |node| {
             drop(unsafe { Box::from_raw(node.as_ptr()) })
         });
     }

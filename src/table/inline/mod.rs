@@ -25,13 +25,15 @@ use crossbeam_utils::CachePadded;
 
 use super::{AtomicWord, Word};
 use crate::reclaim::{Bin, Guard, Retired, each_despite_panics};
-use crate::sync::{AcqRel, Acquire, AtomicPtr, AtomicU64, MODEL, Relaxed, Release};
+use crate::sync::{AcqRel, Acquire, AtomicPtr, AtomicU64, AtomicUsize, MODEL, Relaxed, Release};
 
 const SLOTS_MOVED_PER_CALL: usize = if MODEL { 2 } else { 64 };
 const SLOTS_CHECKED_PER_CALL: usize = 8 * SLOTS_MOVED_PER_CALL;
 
 pub(crate) struct Table<K> {
     root: AtomicPtr<Array<K>>,
+    /// The address and the length of a recent root's slots. They are only ever prefetched.
+    hint: [AtomicUsize; 2],
     tickets: CachePadded<AtomicU64>,
     bin: Bin<Array<K>>,
     owns: PhantomData<Box<Array<K>>>,
@@ -50,6 +52,7 @@ impl<K> Default for Table<K> {
         crate::reclaim::prepare();
         Self {
             root: AtomicPtr::new(Box::into_raw(Array::with_room_for(0))),
+            hint: Default::default(),
             tickets: CachePadded::default(),
             bin: Bin::default(),
             owns: PhantomData,
@@ -58,6 +61,16 @@ impl<K> Default for Table<K> {
 }
 
 impl<K: Clone + Eq> Table<K> {
+    /// Starts fetching the key's slot. It needs no guard, so the fetch can overlap taking one.
+    #[inline(always)]
+    pub(crate) fn prefetch(&self, hash: u64) {
+        if !MODEL {
+            let [first, len] = [0, 1].map(|part| self.hint[part].load(Relaxed));
+            let index = ((u128::from(hash) * len as u128) >> u64::BITS) as usize;
+            crate::cpu::prefetch(ptr::without_provenance::<Slot<K>>(first).wrapping_add(index));
+        }
+    }
+
     /// The common case of `find`: the key has a live entry in the first array.
     #[inline(always)]
     pub(crate) fn find_at_rest<'g>(
@@ -200,6 +213,9 @@ impl<K: Clone + Eq> Table<K> {
         if let Ok(old) =
             self.root.compare_exchange(current, root.next.load(Relaxed), AcqRel, Relaxed)
         {
+            let slots = self.root(mover.guard).slots();
+            self.hint[0].store(slots.as_ptr().addr(), Relaxed);
+            self.hint[1].store(slots.len(), Relaxed);
             // SAFETY: I1; the root is never null.
             self.bin.push(unsafe { Retired::new(NonNull::new_unchecked(old)) });
         }
