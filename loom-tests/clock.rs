@@ -1,16 +1,34 @@
-//! Steering the default clock.
+//! Steering the default clock, and setting the manual one.
 
-use std::sync::Arc;
-
-use super::harness::{model, race};
+use super::fixtures::SECOND;
+use super::race::{DEEP, model, race};
 use crate::clock::Steering;
+use crate::sync::{AtomicBool, Relaxed};
+use crate::{Clock, ManualClock};
 
 #[test]
 fn nobody_reads_an_uncorrected_time_after_an_idle_spell() {
     const IDLE: u64 = 1_000_000_000_000;
     const SYSTEM: u64 = IDLE + IDLE / 2000;
-    model(3, || {
+    model(DEEP, || {
         let read = |steering: &Steering| steering.now(|| IDLE, || SYSTEM);
-        assert_eq!(race(&Arc::new(Steering::new(0)), read, read), (SYSTEM, SYSTEM));
+        assert_eq!(race(&Steering::new(0), read, read), (SYSTEM, SYSTEM));
     });
+}
+
+#[test]
+fn a_manual_time_shows_what_was_done_before_it_was_set() {
+    for set in [ManualClock::advance, ManualClock::advance_to] {
+        model(DEEP, move || {
+            let ((), is_in_order) = race(
+                &(ManualClock::new(), AtomicBool::new(false)),
+                |(clock, is_done)| {
+                    is_done.store(true, Relaxed);
+                    set(clock, SECOND);
+                },
+                |(clock, is_done)| clock.now().is_zero() || is_done.load(Relaxed),
+            );
+            assert!(is_in_order);
+        });
+    }
 }

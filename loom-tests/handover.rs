@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::harness::{Watched, model, model_with_epochs, race};
+use super::fixtures::Watched;
+use super::race::{DEEP, USUAL, model, race};
 use crate::reclaim::{self, Swap};
 use crate::sync::{AtomicBox, Desk, OnceBox};
 use crate::table::Map;
 
 #[test]
 fn a_letter_posted_as_the_owner_lets_go_reaches_the_next_owner() {
-    model(4, || {
+    model(DEEP, || {
         let deliver = |desk: &Desk<Vec<Watched>, Watched>, value| match desk.try_own() {
             Some(mut owner) => {
                 while let Some(letter) = owner.next_letter() {
@@ -21,7 +22,7 @@ fn a_letter_posted_as_the_owner_lets_go_reaches_the_next_owner() {
             }
             None => desk.post(Watched::new(value)),
         };
-        let desk = Arc::new(Desk::new(Vec::new()));
+        let desk = Desk::new(Vec::new());
         race(
             &desk,
             move |desk| [1, 2].map(|value| deliver(desk, value)),
@@ -36,31 +37,31 @@ fn a_letter_posted_as_the_owner_lets_go_reaches_the_next_owner() {
 
 #[test]
 fn racing_threads_agree_on_a_once_box() {
-    model(3, || {
+    model(DEEP, || {
         let init =
             |value| move |cell: &OnceBox<Watched>| cell.get_or_init(|| Watched::new(value)).get();
-        let (first, second) = race(&Arc::new(OnceBox::default()), init(1), init(2));
+        let (first, second) = race(&OnceBox::default(), init(1), init(2));
         assert_eq!(first, second);
     });
 }
 
 #[test]
 fn an_atomic_box_hands_each_value_to_one_thread() {
-    model(3, || {
+    model(DEEP, || {
         let put = |value| {
             move |cell: &AtomicBox<Watched>| {
                 cell.replace(Some(Box::new(Watched::new(value)))).map(|old| old.get())
             }
         };
-        let taken = race(&Arc::new(AtomicBox::default()), put(1), put(2));
+        let taken = race(&AtomicBox::default(), put(1), put(2));
         assert!(matches!(taken, (None, Some(1)) | (Some(2), None)));
     });
 }
 
 #[test]
 fn a_swapped_value_outlives_its_readers() {
-    model_with_epochs(2, || {
-        let (drops, cell) = (Arc::new(AtomicUsize::new(0)), Arc::new(Swap::default()));
+    model(USUAL.with_epochs(), || {
+        let (drops, cell) = (Arc::new(AtomicUsize::new(0)), Swap::default());
         cell.replace(None, Watched::counted(1, &drops), &reclaim::pin());
         let replace = |cell: &Swap<Watched>| {
             let guard = reclaim::pin();
@@ -76,8 +77,8 @@ fn a_swapped_value_outlives_its_readers() {
 
 #[test]
 fn a_removed_node_outlives_its_readers() {
-    model_with_epochs(2, || {
-        let (drops, map) = (Arc::new(AtomicUsize::new(0)), Arc::new(Map::default()));
+    model(USUAL.with_epochs(), || {
+        let (drops, map) = (Arc::new(AtomicUsize::new(0)), Map::default());
         map.insert(1, Watched::counted(1, &drops), Watched::eq, |_| false, &reclaim::pin());
         let collect = |map: &Map<Watched>| {
             map.tidy(&reclaim::pin());

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::harness::{
-    ModelClock, SECOND, Sixteenths, Stopped, Watched, model, model_with_epochs, race,
-};
+use super::fixtures::{ModelClock, SECOND, Sixteenths, Stopped, Watched};
+use super::race::{SHALLOW, USUAL, model, race};
 use crate::{Algorithm, Clock, KeyedLimiter, Limiter, Overflow, Quota};
 
 type Keyed = KeyedLimiter<Watched, Sixteenths>;
@@ -13,12 +12,12 @@ type Keyed = KeyedLimiter<Watched, Sixteenths>;
 /// One algorithm on the inline table, and one on the chained table.
 const STORES: [Algorithm; 2] = [Algorithm::TokenBucket, Algorithm::SlidingLog];
 
-fn keyed(count: u64, algorithm: Algorithm, max_keys: usize, clock: impl Clock) -> Arc<Keyed> {
+fn keyed(count: u64, algorithm: Algorithm, max_keys: usize, clock: impl Clock) -> Keyed {
     let builder = Limiter::builder(Quota::per_second(count)).algorithm(algorithm).clock(clock);
     let limiter = builder
         .overflow(Overflow::Share(1))
         .build_keyed_with_hasher(max_keys, Sixteenths::default());
-    Arc::new(limiter.unwrap())
+    limiter.unwrap()
 }
 
 fn take(limiter: &Keyed, key: u8) -> u8 {
@@ -32,7 +31,7 @@ fn left(limiter: &Keyed, key: u8) -> u64 {
 #[test]
 fn two_threads_create_one_key() {
     for algorithm in STORES {
-        model(3, move || {
+        model(USUAL, move || {
             let limiter = keyed(3, algorithm, 8, Stopped);
             assert_eq!(
                 race(&limiter, |limiter| take(limiter, 1), |limiter| take(limiter, 1)),
@@ -45,7 +44,7 @@ fn two_threads_create_one_key() {
 
 #[test]
 fn two_threads_create_one_key_in_neighbouring_slots() {
-    model(3, || {
+    model(USUAL, || {
         let limiter = keyed(3, Algorithm::TokenBucket, 8, Stopped);
         // These leave an array with room for the claims of both threads.
         (8..13).for_each(|key| assert_eq!(take(&limiter, key), 1));
@@ -57,7 +56,7 @@ fn two_threads_create_one_key_in_neighbouring_slots() {
 #[test]
 fn a_key_is_reclaimed_while_it_is_used() {
     for algorithm in STORES {
-        model(2, move || {
+        model(USUAL, move || {
             let clock = ModelClock::default();
             let limiter = keyed(1, algorithm, 1, clock.clone());
             take(&limiter, 1);
@@ -72,7 +71,7 @@ fn a_key_is_reclaimed_while_it_is_used() {
 #[test]
 fn an_overflow_key_gets_its_entry() {
     for algorithm in STORES {
-        model(2, move || {
+        model(USUAL, move || {
             let limiter = keyed(1, algorithm, 1, Stopped);
             take(&limiter, 1);
             // One thread finds no room for key 2. The other finds room once key 1 is reset.
@@ -91,7 +90,7 @@ fn an_overflow_key_gets_its_entry() {
 
 #[test]
 fn a_key_is_charged_and_read_while_the_table_grows() {
-    model(3, || {
+    model(USUAL, || {
         let limiter = keyed(3, Algorithm::TokenBucket, 8, Stopped);
         take(&limiter, 1);
         let (new, old) = race(
@@ -106,7 +105,7 @@ fn a_key_is_charged_and_read_while_the_table_grows() {
 
 #[test]
 fn two_threads_move_one_table() {
-    model(1, || {
+    model(SHALLOW, || {
         let limiter = keyed(3, Algorithm::TokenBucket, 8, Stopped);
         [1, 9].into_iter().for_each(|key| assert_eq!(take(&limiter, key), 1));
         race(
@@ -131,9 +130,9 @@ fn an_old_array_outlives_its_readers() {
     }
     thread_local!(static DROPS: Arc<AtomicUsize> = Arc::default());
 
-    model_with_epochs(1, || {
+    model(SHALLOW.with_epochs(), || {
         let builder = Limiter::builder(Quota::per_second(3)).clock(Stopped);
-        let limiter = Arc::new(builder.build_keyed_with_hasher(16, Sixteenths::default()).unwrap());
+        let limiter = builder.build_keyed_with_hasher(16, Sixteenths::default()).unwrap();
         let take = |limiter: &KeyedLimiter<Key, Sixteenths>, key| {
             limiter.try_acquire(&Key(Watched::new(key))).remaining()
         };
@@ -153,4 +152,19 @@ fn an_old_array_outlives_its_readers() {
         FREED_EARLY.fetch_add(DROPS.with(|drops| drops.load(Relaxed)) - before, Relaxed);
     });
     assert!(FREED_EARLY.load(Relaxed) > 0);
+}
+
+#[test]
+fn a_key_gets_its_own_quota_while_it_is_charged() {
+    model(USUAL, || {
+        let builder = Limiter::builder(Quota::per_second(2)).clock(Stopped).adjustable();
+        let limiter = builder.build_keyed_with_hasher(8, Sixteenths::default()).unwrap();
+        take(&limiter, 1);
+        let (taken, ()) = race(
+            &limiter,
+            |limiter| take(limiter, 1),
+            |limiter| limiter.set_key_quota(&Watched::new(1), Quota::per_second(5)).unwrap(),
+        );
+        assert_eq!((taken, left(&limiter, 1)), (1, 3));
+    });
 }

@@ -1,20 +1,20 @@
 //! Limiters without keys.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use super::harness::{ModelClock, SECOND, model, race};
+use super::fixtures::{ModelClock, SECOND};
+use super::race::{DEEP, USUAL, model, race};
 use crate::limit::Queue;
-use crate::{Algorithm, Composite, Limiter, LimiterBuilder, Quota, StripedLimiter};
+use crate::{Algorithm, Composite, Limiter, LimiterBuilder, Quota};
 
-fn builder(count: u64, algorithm: Algorithm) -> (LimiterBuilder, ModelClock) {
+pub(super) fn builder(count: u64, algorithm: Algorithm) -> (LimiterBuilder, ModelClock) {
     let clock = ModelClock::default();
     (Limiter::builder(Quota::per_second(count)).algorithm(algorithm).clock(clock.clone()), clock)
 }
 
-fn limiter(count: u64, algorithm: Algorithm) -> (Arc<Limiter>, ModelClock) {
+fn limiter(count: u64, algorithm: Algorithm) -> (Limiter, ModelClock) {
     let (builder, clock) = builder(count, algorithm);
-    (Arc::new(builder.build().unwrap()), clock)
+    (builder.build().unwrap(), clock)
 }
 
 fn take(limiter: &Limiter) -> u64 {
@@ -28,7 +28,7 @@ fn drain(limiter: &Limiter) -> u64 {
 #[test]
 fn the_last_token_goes_to_one_thread() {
     for &algorithm in Algorithm::ALL {
-        model(3, move || {
+        model(DEEP, move || {
             let (first, second) = race(&limiter(1, algorithm).0, take, take);
             assert_eq!(first + second, 1);
         });
@@ -38,7 +38,7 @@ fn the_last_token_goes_to_one_thread() {
 #[test]
 fn a_window_rolls_over_once() {
     for algorithm in [Algorithm::FixedWindow, Algorithm::FirstHitWindow, Algorithm::SlidingLog] {
-        model(3, move || {
+        model(DEEP, move || {
             let (limiter, clock) = limiter(2, algorithm);
             assert_eq!(drain(&limiter), 2);
             let (first, second) = race(&limiter, take, |limiter| {
@@ -52,7 +52,7 @@ fn a_window_rolls_over_once() {
 
 #[test]
 fn stale_time_denies_nobody_and_credits_nothing() {
-    model(3, || {
+    model(DEEP, || {
         let (limiter, clock) = limiter(2, Algorithm::TokenBucket);
         let taken = race(&limiter, take, |limiter| {
             clock.advance(10 * SECOND);
@@ -65,7 +65,7 @@ fn stale_time_denies_nobody_and_credits_nothing() {
 
 #[test]
 fn the_log_counts_every_request_while_it_is_copied() {
-    model(3, || {
+    model(DEEP, || {
         let (limiter, _) = limiter(4, Algorithm::SlidingLog);
         take(&limiter);
         let twice = |limiter: &Limiter| take(limiter) + take(limiter);
@@ -76,7 +76,7 @@ fn the_log_counts_every_request_while_it_is_copied() {
 
 #[test]
 fn a_refund_races_an_append_to_the_log() {
-    model(3, || {
+    model(DEEP, || {
         let (limiter, _) = limiter(4, Algorithm::SlidingLog);
         let receipt = limiter.reserve(2).unwrap();
         take(&limiter);
@@ -94,7 +94,7 @@ fn a_refund_never_crosses_a_rollover() {
         Algorithm::FirstHitWindow,
         Algorithm::SlidingLog,
     ] {
-        model(3, move || {
+        model(DEEP, move || {
             let (limiter, clock) = limiter(1, algorithm);
             let receipt = limiter.reserve(1).unwrap();
             let ((), taken) = race(
@@ -112,7 +112,7 @@ fn a_refund_never_crosses_a_rollover() {
 
 #[test]
 fn a_refund_never_crosses_a_reset() {
-    model(3, || {
+    model(DEEP, || {
         let (limiter, _) = limiter(3, Algorithm::FixedWindow);
         let receipt = limiter.reserve(1).unwrap();
         race(
@@ -129,11 +129,10 @@ fn a_refund_never_crosses_a_reset() {
 
 #[test]
 fn a_composition_that_loses_a_race_keeps_nothing() {
-    model(3, || {
+    model(DEEP, || {
         let (wide, narrow) =
             (limiter(5, Algorithm::TokenBucket).0, limiter(1, Algorithm::FixedWindow).0);
-        let both =
-            Arc::new(Composite::new().limit("wide", Arc::clone(&wide)).limit("narrow", narrow));
+        let both = Composite::new().limit("wide", wide.clone()).limit("narrow", narrow);
         let pass = |both: &Composite| both.try_acquire(&()).is_allowed();
         let (first, second) = race(&both, pass, pass);
         assert_ne!(first, second);
@@ -147,8 +146,8 @@ fn a_live_change_loses_no_request() {
         (Algorithm::TokenBucket, Algorithm::SlidingLog),
         (Algorithm::SlidingLog, Algorithm::FixedWindow),
     ] {
-        model(3, move || {
-            let limiter = Arc::new(builder(3, from).0.adjustable().build().unwrap());
+        model(DEEP, move || {
+            let limiter = builder(3, from).0.adjustable().build().unwrap();
             take(&limiter);
             let (taken, ()) = race(&limiter, take, |limiter| {
                 limiter.set_algorithm(to, Quota::per_second(4)).unwrap()
@@ -160,9 +159,9 @@ fn a_live_change_loses_no_request() {
 
 #[test]
 fn a_stalled_change_does_not_backdate_debts() {
-    model(3, || {
+    model(DEEP, || {
         let (builder, clock) = builder(1, Algorithm::FixedWindow);
-        let limiter = Arc::new(builder.adjustable().build().unwrap());
+        let limiter = builder.adjustable().build().unwrap();
         take(&limiter);
         let change = |limiter: &Limiter| limiter.set_quota(Quota::per_second(2)).unwrap();
         let ((), taken) = race(&limiter, change, |limiter| {
@@ -175,9 +174,9 @@ fn a_stalled_change_does_not_backdate_debts() {
 
 #[test]
 fn a_lockout_holds_whoever_starts_it() {
-    model(3, || {
+    model(DEEP, || {
         let (builder, clock) = builder(1, Algorithm::TokenBucket);
-        let limiter = Arc::new(builder.lockout(Duration::from_secs(60)).build().unwrap());
+        let limiter = builder.lockout(Duration::from_secs(60)).build().unwrap();
         let (first, second) = race(&limiter, take, take);
         clock.advance(2 * SECOND);
         assert_eq!((first + second, take(&limiter)), (1, 0));
@@ -186,8 +185,8 @@ fn a_lockout_holds_whoever_starts_it() {
 
 #[test]
 fn a_queue_never_seats_more_than_its_bound() {
-    model(3, || {
-        let queue = Arc::new(Queue::new(1));
+    model(USUAL, || {
+        let queue = Queue::new(1);
         let seat = queue.join(7);
         let stay = |queue: &Queue| u8::from(queue.join(7).map(std::mem::forget).is_some());
         let (first, second) = race(&queue, stay, |queue| {
@@ -198,52 +197,16 @@ fn a_queue_never_seats_more_than_its_bound() {
     });
 }
 
-fn striped(count: u64) -> (Arc<StripedLimiter>, ModelClock) {
-    let (builder, clock) = builder(count, Algorithm::TokenBucket);
-    (Arc::new(builder.build_striped().unwrap()), clock)
-}
-
-fn take_striped(limiter: &StripedLimiter, times: usize) -> usize {
-    (0..times).filter(|_| limiter.try_acquire().is_allowed()).count()
-}
-
 #[test]
-fn a_thread_takes_from_another_stripe_before_it_denies() {
-    model(3, || {
-        let (limiter, _) = striped(4);
-        let taken =
-            race(&limiter, |limiter| take_striped(limiter, 3), |limiter| take_striped(limiter, 1));
-        assert_eq!((taken, take_striped(&limiter, 1)), ((3, 1), 0));
-    });
-}
-
-#[test]
-fn a_batch_is_paid_for_after_the_refill() {
-    model(3, || {
-        let (limiter, clock) = striped(8);
-        take_striped(&limiter, 1);
-        let (early, late) = race(
+fn a_new_quota_does_not_undo_a_new_algorithm() {
+    model(USUAL, || {
+        let limiter = builder(3, Algorithm::TokenBucket).0.adjustable().build().unwrap();
+        take(&limiter);
+        race(
             &limiter,
-            |limiter| limiter.peek().remaining(),
-            |limiter| {
-                clock.advance(10 * SECOND);
-                take_striped(limiter, 2)
-            },
+            |limiter| limiter.set_quota(Quota::per_second(4)).unwrap(),
+            |limiter| limiter.set_algorithm(Algorithm::FixedWindow, Quota::per_second(4)).unwrap(),
         );
-        assert!(early <= 8);
-        assert_eq!(late + take_striped(&limiter, 9), 8);
-    });
-}
-
-#[test]
-fn a_cost_gathered_from_two_stripes_is_all_or_nothing() {
-    model(3, || {
-        let (limiter, _) = striped(4);
-        let (gathered, single) = race(
-            &limiter,
-            |limiter| limiter.try_acquire_n(4).is_allowed(),
-            |limiter| take_striped(limiter, 1),
-        );
-        assert_eq!(4 * usize::from(gathered) + single + take_striped(&limiter, 5), 4);
+        assert_eq!((limiter.algorithm(), drain(&limiter)), (Algorithm::FixedWindow, 3));
     });
 }

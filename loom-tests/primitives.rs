@@ -1,11 +1,9 @@
 //! loom's side of the `sync` shim.
 
 pub(crate) use loom::cell::UnsafeCell;
-pub(crate) use loom::sync::atomic::{
-    AtomicBool, AtomicI64, AtomicPtr, AtomicU16, AtomicU32, AtomicU64, AtomicUsize, fence,
-};
 pub(crate) use loom::thread;
 
+pub(crate) use super::atomics::*;
 pub(crate) use super::epoch;
 
 macro_rules! per_thread {

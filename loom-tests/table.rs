@@ -1,8 +1,7 @@
 //! The chained table. The inline one is modelled through the keyed limiter.
 
-use std::sync::Arc;
-
-use super::harness::{Watched, model, race};
+use super::fixtures::Watched;
+use super::race::{USUAL, model, race};
 use crate::reclaim::pin;
 use crate::table::Map;
 
@@ -23,15 +22,15 @@ fn has(map: &Map<Watched>, key: u8) -> bool {
     map.find(hash(key), |value| value.get() == key, &pin()).is_some()
 }
 
-fn holding(keys: &[u8]) -> Arc<Map<Watched>> {
+fn holding(keys: &[u8]) -> Map<Watched> {
     let map = Map::default();
     assert!(keys.iter().all(|&key| insert(&map, key)));
-    Arc::new(map)
+    map
 }
 
 #[test]
 fn one_of_two_insertions_of_a_key_wins() {
-    model(3, || {
+    model(USUAL, || {
         let map = holding(&[25]);
         let (first, second) = race(&map, |map| insert(map, 9), |map| insert(map, 9));
         assert_ne!(first, second);
@@ -42,7 +41,7 @@ fn one_of_two_insertions_of_a_key_wins() {
 
 #[test]
 fn neighbours_are_inserted_and_removed_at_once() {
-    model(3, || {
+    model(USUAL, || {
         let map = holding(&[1, 2, 3]);
         race(&map, |map| (remove(map, 1), remove(map, 3)), |map| (remove(map, 2), insert(map, 19)));
         assert_eq!([1, 2, 3, 19].map(|key| has(&map, key)), [false, false, false, true]);
@@ -51,7 +50,7 @@ fn neighbours_are_inserted_and_removed_at_once() {
 
 #[test]
 fn insert_remove_and_read_while_the_table_grows() {
-    model(3, || {
+    model(USUAL, || {
         let map = holding(&[9]);
         let others = |map: &Map<Watched>| {
             assert!(has(map, 9));
@@ -65,7 +64,7 @@ fn insert_remove_and_read_while_the_table_grows() {
 
 #[test]
 fn two_threads_grow_the_table() {
-    model(2, || {
+    model(USUAL, || {
         let map = holding(&[5, 13]);
         race(
             &map,

@@ -1,4 +1,4 @@
-//! Running a model, and the pieces that several models use.
+//! The clocks, hashes and values that several models use.
 
 #![allow(unsafe_code)]
 
@@ -9,79 +9,30 @@ use std::time::Duration;
 
 use loom::cell::UnsafeCell;
 
-use super::epoch;
-
 pub(super) const SECOND: Duration = Duration::from_secs(1);
-
-/// Checks every execution with at most `preemptions` forced switches.
-pub(super) fn model(preemptions: usize, body: impl Fn() + Send + Sync + 'static) {
-    check(preemptions, false, body);
-}
-
-/// The same with real epochs, so that memory is freed while the threads run.
-pub(super) fn model_with_epochs(preemptions: usize, body: impl Fn() + Send + Sync + 'static) {
-    check(preemptions, true, body);
-}
-
-fn check(preemptions: usize, real_epochs: bool, body: impl Fn() + Send + Sync + 'static) {
-    struct Cleanup;
-    impl Drop for Cleanup {
-        fn drop(&mut self) {
-            epoch::abandon();
-        }
-    }
-
-    let _cleanup = Cleanup;
-    let mut builder = loom::model::Builder::new();
-    // A model that hit one of these limits would pass.
-    (builder.max_duration, builder.max_permutations) = (None, None);
-    (builder.preemption_bound, builder.max_branches) = (Some(preemptions), 100_000);
-    let executions = Arc::new(AtomicUsize::new(0));
-    let counter = Arc::clone(&executions);
-    builder.check(move || {
-        counter.fetch_add(1, Relaxed);
-        epoch::begin(real_epochs);
-        body();
-        epoch::end();
-    });
-    let executions = executions.load(Relaxed);
-    assert!(executions > 1, "the threads never met");
-    println!("{executions} executions");
-}
-
-/// Runs two calls on one value at once.
-pub(super) fn race<T, A, B>(
-    shared: &Arc<T>,
-    first: impl FnOnce(&T) -> A + 'static,
-    second: impl FnOnce(&T) -> B,
-) -> (A, B)
-where
-    T: 'static,
-    A: 'static,
-{
-    let theirs = Arc::clone(shared);
-    let thread = loom::thread::spawn(move || {
-        let result = first(&theirs);
-        epoch::leave();
-        result
-    });
-    let second = second(shared);
-    (thread.join().unwrap(), second)
-}
 
 /// A clock that, like a real one, always shows the latest time and orders nothing else.
 #[derive(Clone, Default)]
-pub(super) struct ModelClock(Arc<loom::sync::atomic::AtomicU64>);
+pub(super) struct ModelClock(Arc<Dial>);
+
+#[derive(Default)]
+struct Dial {
+    nanos: std::sync::atomic::AtomicU64,
+    /// Never changes. It shows loom that a reading and an advance are worth reordering.
+    access: crate::sync::AtomicBool,
+}
 
 impl ModelClock {
     pub(super) fn advance(&self, by: Duration) {
-        self.0.fetch_add(crate::clock::nanos(by), Relaxed);
+        let _ = self.0.access.compare_exchange(true, true, Relaxed, Relaxed);
+        self.0.nanos.fetch_add(crate::clock::nanos(by), Relaxed);
     }
 }
 
 impl crate::Clock for ModelClock {
     fn now(&self) -> Duration {
-        Duration::from_nanos(self.0.fetch_add(0, Relaxed))
+        self.0.access.load(Relaxed);
+        Duration::from_nanos(self.0.nanos.load(Relaxed))
     }
 }
 

@@ -1,0 +1,60 @@
+//! The cache's deadlines.
+
+use super::cache::{assert_whole, builder, get, holding, put};
+use super::fixtures::{ModelClock, SECOND};
+use super::race::{USUAL, model, race};
+
+#[test]
+fn expiry_races_a_replacement() {
+    model(USUAL, || {
+        let clock = ModelClock::default();
+        let cache = holding(builder(2).time_to_live(2 * SECOND).clock(clock.clone()), &[1]);
+        clock.advance(SECOND);
+        let (seen, ()) = race(
+            &cache,
+            |cache| get(cache, 1),
+            |cache| {
+                put(cache, 1, 2);
+                clock.advance(SECOND);
+            },
+        );
+        assert!(seen.is_some());
+        assert_eq!(get(&cache, 1), Some(2));
+        assert_whole(&cache);
+    });
+}
+
+#[test]
+fn a_sweep_does_not_forget_a_new_deadline() {
+    model(USUAL, || {
+        let clock = ModelClock::default();
+        let cache = holding(builder(2).time_to_live(SECOND).clock(clock.clone()), &[1]);
+        clock.advance(SECOND);
+        race(&cache, |cache| put(cache, 2, 2), |cache| get(cache, 3));
+        clock.advance(SECOND);
+        cache.run_pending();
+        assert_eq!(cache.len(), 0);
+    });
+}
+
+#[test]
+fn a_slow_hit_does_not_bring_a_deadline_forward() {
+    model(USUAL, || {
+        let clock = ModelClock::default();
+        let cache = holding(builder(2).time_to_idle(4 * SECOND).clock(clock.clone()), &[1]);
+        clock.advance(SECOND);
+        race(
+            &cache,
+            |cache| get(cache, 1),
+            |cache| {
+                clock.advance(SECOND);
+                get(cache, 1)
+            },
+        );
+        clock.advance(3 * SECOND);
+        assert!(cache.contains_key(&1));
+        clock.advance(SECOND);
+        cache.run_pending();
+        assert_eq!(cache.len(), 0);
+    });
+}

@@ -1,0 +1,104 @@
+//! Single-flight loading.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::cache::{Watching, assert_whole, builder, get, holding, put};
+use super::fixtures::Watched;
+use super::race::{USUAL, model, race};
+
+fn load(cache: &Watching, value: Result<u8, u8>, runs: &AtomicUsize) -> Result<u8, u8> {
+    let loaded = cache.try_get_or_insert_with(1, || {
+        runs.fetch_add(1, Relaxed);
+        value.map(Watched::new)
+    });
+    loaded.map(|value| value.get()).map_err(|error| *error)
+}
+
+#[test]
+fn one_loader_runs_and_hands_its_value_over() {
+    model(USUAL, || {
+        let shared = (holding(builder(2), &[]), AtomicUsize::new(0));
+        let (first, second) = race(
+            &shared,
+            |(cache, runs)| load(cache, Ok(1), runs),
+            |(cache, runs)| load(cache, Ok(2), runs),
+        );
+        assert_eq!((first, shared.1.load(Relaxed), get(&shared.0, 1)), (second, 1, first.ok()));
+        assert_whole(&shared.0);
+    });
+}
+
+#[test]
+fn waiters_share_an_error() {
+    model(USUAL, || {
+        let shared = (holding(builder(2), &[]), AtomicUsize::new(0));
+        let (first, second) = race(
+            &shared,
+            |(cache, runs)| load(cache, Err(1), runs),
+            |(cache, runs)| load(cache, Err(2), runs),
+        );
+        assert_eq!(first == second, shared.1.load(Relaxed) == 1);
+        assert_eq!(shared.0.len(), 0);
+    });
+}
+
+#[test]
+fn a_waiter_takes_over_from_a_cancelled_loader() {
+    model(USUAL, || {
+        let cache = holding(builder(2), &[]);
+        let mut never = Box::pin(cache.get_or_insert_with_async(1, std::future::pending()));
+        assert!(
+            never
+                .as_mut()
+                .poll(&mut std::task::Context::from_waker(std::task::Waker::noop()))
+                .is_pending()
+        );
+        let (loaded, ()) =
+            race(&cache, |cache| load(cache, Ok(2), &AtomicUsize::new(0)), |_| drop(never));
+        assert_eq!((loaded, get(&cache, 1)), (Ok(2), Some(2)));
+        assert_whole(&cache);
+    });
+}
+
+#[test]
+fn a_removal_during_a_load_keeps_the_stale_value_out() {
+    model(USUAL, || {
+        let source = Arc::new(loom::sync::atomic::AtomicU8::new(1));
+        let (cache, theirs) = (holding(builder(2), &[]), Arc::clone(&source));
+        // An exchange always sees the latest value, as a read from a database would.
+        let read_source =
+            move || Watched::new(theirs.fetch_add(0, std::sync::atomic::Ordering::AcqRel));
+        race(
+            &cache,
+            |cache| cache.get_or_insert_with(1, read_source).get(),
+            |cache| {
+                source.swap(2, std::sync::atomic::Ordering::AcqRel);
+                cache.invalidate(&1);
+            },
+        );
+        assert_ne!(get(&cache, 1), Some(1));
+        assert_whole(&cache);
+    });
+}
+
+#[test]
+fn a_lookup_sees_a_loaded_value_whole_or_not_at_all() {
+    model(USUAL, || {
+        let cache = holding(builder(2), &[]);
+        let (_, seen) =
+            race(&cache, |cache| load(cache, Ok(7), &AtomicUsize::new(0)), |cache| get(cache, 1));
+        assert!(matches!(seen, None | Some(7)));
+    });
+}
+
+#[test]
+fn an_insertion_during_a_load_wins() {
+    model(USUAL, || {
+        let cache = holding(builder(2), &[]);
+        let load = |cache: &Watching| load(cache, Ok(1), &AtomicUsize::new(0)).unwrap();
+        race(&cache, load, |cache| put(cache, 1, 2));
+        assert_eq!(get(&cache, 1), Some(2));
+        assert_whole(&cache);
+    });
+}
