@@ -1,4 +1,5 @@
-//! The one door to atomics, cells and thread-locals, so that loom checks the code that ships.
+//! The one door to atomics, cells and thread-locals, so that loom and the freeze tests check the
+//! code that ships.
 
 mod boxes;
 mod desk;
@@ -20,10 +21,15 @@ pub(crate) const MODEL: bool = cfg!(millpond_loom);
 #[cfg(not(millpond_loom))]
 mod primitives {
     pub(crate) use crossbeam_epoch as epoch;
+    pub(crate) use std::sync::atomic::fence;
+    #[cfg(not(millpond_freeze))]
     pub(crate) use std::sync::atomic::{
-        AtomicBool, AtomicI64, AtomicPtr, AtomicU16, AtomicU32, AtomicU64, AtomicUsize, fence,
+        AtomicBool, AtomicI64, AtomicPtr, AtomicU16, AtomicU32, AtomicU64, AtomicUsize,
     };
     pub(crate) use std::thread;
+
+    #[cfg(millpond_freeze)]
+    pub(crate) use crate::freeze::atomics::*;
 
     /// `std::cell::UnsafeCell` with loom's interface.
     #[derive(Default)]
@@ -65,6 +71,7 @@ use crate::models::primitives;
 ///
 /// On x86 that instruction is a full barrier already, and a second one would double the cost.
 #[inline]
+#[cfg_attr(millpond_loom, track_caller)]
 pub(crate) fn fence_after_update() {
     if cfg!(any(target_arch = "x86", target_arch = "x86_64")) && !MODEL && !cfg!(miri) {
         std::sync::atomic::compiler_fence(SeqCst);

@@ -1,0 +1,132 @@
+//! The cache, with a call frozen while it may own a shard.
+
+use std::time::Duration;
+
+use super::harness::{FixedHashes, at_every_step, settle_in};
+use crate::{Cache, CacheBuilder, ManualClock, Policy};
+
+type Numbers = Cache<usize, usize, FixedHashes>;
+type Builder = CacheBuilder<usize, usize, FixedHashes>;
+
+const POLICIES: [Policy; 3] = [Policy::Lru, Policy::ExactLru, Policy::ScanResistant];
+/// One list, and several shards.
+const CAPACITIES: [usize; 2] = [8, 300];
+/// A key that a full cache holds, and one that it does not.
+const OLD: usize = 1;
+const NEW: usize = 1000;
+
+fn full(capacity: usize, configure: impl FnOnce(Builder) -> Builder) -> Numbers {
+    let cache = configure(Cache::builder(capacity).hasher(FixedHashes::default())).build();
+    (0..capacity).for_each(|key| _ = cache.insert(key, key));
+    cache.get(&0);
+    cache
+}
+
+/// Turns the whole cache over. Every key gets in, and there is one entry too many at most.
+fn churn(cache: &Numbers, capacity: usize) {
+    for key in [OLD, NEW] {
+        assert!(cache.get(&key).is_none_or(|value| value == key));
+    }
+    for key in NEW + 1..=NEW + 2 * capacity {
+        assert!(!cache.insert(key, key));
+        assert_eq!(cache.get(&key), Some(key));
+        assert!(cache.len() <= capacity + 1);
+        if key % 8 == 0 {
+            assert_eq!((cache.remove(&key), cache.get(&key)), (Some(key), None));
+        }
+    }
+    for key in [OLD, NEW] {
+        cache.insert(key, key);
+        assert_eq!(cache.get(&key), Some(key));
+    }
+    cache.run_pending();
+    assert!(cache.iter().count() <= capacity + 1);
+}
+
+fn assert_whole(cache: &Numbers) {
+    assert_eq!(cache.iter().count(), cache.len());
+    assert!(cache.weight() <= cache.capacity());
+    assert_eq!(cache.len(), std::iter::from_fn(|| cache.pop_lru()).count());
+}
+
+/// Under each policy, with the others on the frozen thread's shard and on the next.
+fn others_churn_during(capacities: &[usize], call: impl Fn(&Numbers) + Sync) {
+    for policy in POLICIES {
+        for (&capacity, shard) in capacities.iter().flat_map(|size| [(size, 0), (size, 1)]) {
+            at_every_step(
+                || full(capacity, |builder| builder.policy(policy)),
+                &call,
+                |cache| {
+                    settle_in(shard);
+                    churn(cache, capacity);
+                },
+                |cache, (), ()| assert_whole(cache),
+            );
+        }
+    }
+}
+
+#[test]
+fn an_insertion_that_evicts() {
+    others_churn_during(&CAPACITIES, |cache| _ = cache.insert(NEW, NEW));
+}
+
+#[test]
+fn a_replacement() {
+    others_churn_during(&CAPACITIES, |cache| assert_eq!(cache.update(OLD, |_| OLD), OLD));
+}
+
+#[test]
+fn a_hit() {
+    others_churn_during(&CAPACITIES, |cache| assert_eq!(cache.get(&OLD).unwrap_or(OLD), OLD));
+}
+
+#[test]
+fn a_removal() {
+    others_churn_during(&CAPACITIES, |cache| assert_eq!(cache.remove(&OLD).unwrap_or(OLD), OLD));
+}
+
+#[test]
+fn a_load() {
+    let load = |cache: &Numbers| assert_eq!(cache.get_or_insert_with(NEW, || NEW), NEW);
+    others_churn_during(&CAPACITIES, load);
+}
+
+#[test]
+fn calls_on_the_whole_cache() {
+    others_churn_during(&CAPACITIES[..1], |cache| {
+        assert!(cache.pop_lru().is_some());
+        assert!(cache.iter().all(|(key, value)| key == value));
+        cache.set_capacity(4);
+        cache.clear();
+    });
+}
+
+#[test]
+fn an_insertion_that_expires_entries() {
+    const LIFE: Duration = Duration::from_secs(1);
+    for capacity in CAPACITIES {
+        at_every_step(
+            || {
+                let clock = ManualClock::new();
+                let cache = full(capacity, |builder| {
+                    builder.time_to_live(LIFE).weigher(|_, _| 1).clock(clock.clone())
+                });
+                clock.advance(LIFE);
+                (cache, clock)
+            },
+            |(cache, _)| cache.insert(NEW, NEW),
+            |(cache, clock)| {
+                assert_eq!(cache.get(&OLD), None);
+                churn(cache, capacity);
+                clock.advance(LIFE);
+                assert_eq!(cache.iter().count(), 0);
+            },
+            |(cache, clock), _, ()| {
+                clock.advance(LIFE);
+                cache.run_pending();
+                assert_eq!((cache.len(), cache.weight()), (0, 0));
+            },
+        );
+    }
+}

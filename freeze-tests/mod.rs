@@ -1,0 +1,13 @@
+//! A thread that stops at any step stops no other.
+//!
+//! Each test freezes one call before its nth atomic access, for every n. Another thread then has to
+//! finish its own calls, within the stated bounds. The code and its sizes are those that ship. The
+//! accesses inside crossbeam-epoch are not steps, but a frozen call keeps its guard.
+
+pub(crate) mod atomics;
+mod harness;
+
+mod cache;
+mod keyed;
+mod limiter;
+mod table;

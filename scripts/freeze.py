@@ -1,0 +1,9 @@
+#!/usr/bin/env python3
+"""Runs the tests that freeze a thread at each step, and counts the steps."""
+
+import sys
+
+from suite import FREEZE, Suite, argument_parser
+
+arguments = argument_parser(__doc__, "tests").parse_args()
+sys.exit(not Suite(FREEZE).run_and_report(arguments.filters, arguments.jobs))
