@@ -78,17 +78,20 @@ async fn serve(options: Options) -> anyhow::Result<()> {
 
 /// Puts the rules in force, if there are any, and follows their file from then on.
 async fn load(options: Options) -> anyhow::Result<Option<Arc<dyn Limits>>> {
-    let Some(path) = options.rules else { return Ok(None) };
+    let Some(path) = options.rules.clone() else { return Ok(None) };
     let rules = RuleSet::from_file(&path)?;
-    let limits: Arc<dyn Limits> = 'chosen: {
-        #[cfg(feature = "redis")]
-        if let Some(store) = options.shared.connect().await? {
-            break 'chosen Arc::new(millpond::rules::SharedRuleLimiter::new(rules.clone(), store)?);
-        }
-        break 'chosen Arc::new(RuleLimiter::new(rules.clone())?);
-    };
+    let limits = enforce(rules.clone(), options).await?;
     watch::start(path, Arc::clone(&limits), rules);
     Ok(Some(limits))
+}
+
+#[cfg_attr(not(feature = "redis"), expect(unused_variables))]
+async fn enforce(rules: RuleSet, options: Options) -> anyhow::Result<Arc<dyn Limits>> {
+    #[cfg(feature = "redis")]
+    if let Some(store) = options.shared.connect().await? {
+        return Ok(Arc::new(millpond::rules::SharedRuleLimiter::new(rules, store)?));
+    }
+    Ok(Arc::new(RuleLimiter::new(rules)?))
 }
 
 /// `X-User` and `X-Tier` stand in for authentication. A real server must not take the client's
