@@ -1,7 +1,7 @@
 //! The scheme with one word per key, and the CAS loop that drives every one-word algorithm.
 
 use super::Decision;
-use super::algorithm::{Debt, Meter, Plan, Request};
+use super::algorithm::{Bucket, Debt, Meter, Plan, Request, Stepper};
 use super::scheme::{Amendment, Outcome, Scheme, TermsId};
 use crate::clock::Timeline;
 use crate::sync::Backoff;
@@ -52,12 +52,28 @@ impl Plain {
         Outcome::of_step(meter.step(state, now, request), now, self.plan.algorithm, self.id)
     }
 
-    /// One round of [`drive`], small enough to inline into the caller's own code, where the parts
-    /// of the decision that are not used cost nothing. `None` means: go the general way.
+    /// The meter, if it is the kind whose step is worth inlining into the caller's own code.
     #[inline(always)]
-    pub(super) fn take_at_once(&self, word: &AtomicWord, cost: u64) -> Option<Decision> {
+    pub(super) fn bucket(&self) -> Option<&Bucket> {
+        if let Meter::Bucket(bucket) = &self.meter { Some(bucket) } else { None }
+    }
+
+    #[inline(always)]
+    pub(super) fn meter(&self) -> &Meter {
+        &self.meter
+    }
+
+    /// One round of [`drive`] for the commonest request, with nothing in it that the decision does
+    /// not need. `None` means: go the general way.
+    #[inline(always)]
+    pub(super) fn take_at_once(
+        &self,
+        meter: &impl Stepper,
+        word: &AtomicWord,
+        cost: u64,
+    ) -> Option<Decision> {
         let current = word.load();
-        let step = self.meter.step(current.state()?, self.time.now(), Request::take(cost));
+        let step = meter.step_in_time(current.state()?, self.time.now(), Request::take(cost))?;
         if step.next.is_some_and(|next| word.replace(current, Word::live(next)).is_err()) {
             Backoff::default().pause();
             return None;

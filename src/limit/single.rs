@@ -84,7 +84,8 @@ impl Limiter {
     #[inline(always)]
     pub fn try_acquire_n(&self, cost: u64) -> Decision {
         if let Backend::Plain(scheme, word) = &self.shared.backend
-            && let Some(decision) = scheme.take_at_once(word, cost)
+            && let Some(bucket) = scheme.bucket()
+            && let Some(decision) = scheme.take_at_once(bucket, word, cost)
         {
             return decision;
         }
@@ -180,6 +181,11 @@ impl Limiter {
 
     #[inline(never)]
     fn take(&self, cost: u64) -> Decision {
+        if let Backend::Plain(scheme, word) = &self.shared.backend
+            && let Some(decision) = scheme.take_at_once(scheme.meter(), word, cost)
+        {
+            return decision;
+        }
         self.decide(Request::take(cost)).decision
     }
 

@@ -49,7 +49,10 @@ impl<T> Map<T> {
         matches: impl Fn(&T) -> bool,
         guard: &'g Guard,
     ) -> Option<&'g T> {
-        self.table.find(hash, |entry| matches(&entry.value), guard).map(|entry| &entry.get().value)
+        self.table
+            .approach(hash)
+            .find(|entry| matches(&entry.value), guard)
+            .map(|entry| &entry.get().value)
     }
 
     /// Inserts `value` and returns true, unless a value with the `same_key` is there. One that
@@ -80,7 +83,7 @@ impl<T> Map<T> {
     }
 
     pub(crate) fn remove(&self, hash: u32, matches: impl Fn(&T) -> bool, guard: &Guard) {
-        if let Some(entry) = self.table.find(hash, |entry| matches(&entry.value), guard) {
+        if let Some(entry) = self.table.approach(hash).find(|entry| matches(&entry.value), guard) {
             self.retire(entry, guard);
         }
     }

@@ -87,7 +87,7 @@ impl<'g, K, V, X: Extra> Edit<'g, K, V, X> {
         }
         self.core.publish(&mut held);
         if let Some((next_victim, _)) = held.oldest(Queue::Main) {
-            self.core.table.prefetch(next_victim.get().hash);
+            self.core.table.approach(next_victim.get().hash);
             crate::cpu::prefetch(next_victim.get().links.newer.load(Relaxed));
         }
     }

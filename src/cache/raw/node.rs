@@ -51,8 +51,6 @@ unsafe impl<K: Sync, V: Send + Sync, X: Sync> Sync for Node<K, V, X> {}
 
 // SAFETY: both are fields that nothing assigns to.
 unsafe impl<K, V, X> chained::Node for Node<K, V, X> {
-    const HOT_OFFSET: usize = size_of::<Links>();
-
     #[inline(always)]
     fn link(&self) -> &Link {
         &self.link

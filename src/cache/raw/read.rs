@@ -30,13 +30,13 @@ impl<K, V, X: Extra> Core<K, V, X> {
     where
         Q: Equivalent<K> + ?Sized,
     {
-        self.table.prefetch_first(hash);
+        let approach = self.table.approach(hash);
         let guard = &reclaim::pin();
         if chores_are_due() {
             self.do_chores(false, guard);
         }
         let found = loop {
-            match self.table.find(hash, |node| key.equivalent(&node.key), guard) {
+            match approach.find(|node| key.equivalent(&node.key), guard) {
                 // The expired entry may have been replaced meanwhile, so look again.
                 Some(node) if !self.keep_if_fresh(node, is_use, guard) => {}
                 found => break found,

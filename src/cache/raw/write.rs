@@ -58,7 +58,7 @@ impl<K: Eq, V, X: Extra> Core<K, V, X> {
     {
         let (mut node, guard) = (self.new_node(key, None, hash), &reclaim::pin());
         loop {
-            let expected = self.table.find(hash, |other| other.key == node.key, guard);
+            let expected = self.table.approach(hash).find(|other| other.key == node.key, guard);
             let value = update(expected.and_then(|old| self.fresh_value(old, self.now())));
             node.set_value(value.clone());
             match self.store(self.candidate(node), expected, guard) {

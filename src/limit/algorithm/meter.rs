@@ -27,6 +27,26 @@ macro_rules! dispatch {
     };
 }
 
+/// A meter, or one kind of meter.
+pub(crate) trait Stepper {
+    /// `None` past the horizon.
+    fn step_in_time(&self, state: u64, now: u64, request: Request) -> Option<Step>;
+}
+
+impl Stepper for Bucket {
+    #[inline(always)]
+    fn step_in_time(&self, state: u64, now: u64, request: Request) -> Option<Step> {
+        if now <= self.horizon { Some(self.step(state, now, request)) } else { None }
+    }
+}
+
+impl Stepper for Meter {
+    #[inline(always)]
+    fn step_in_time(&self, state: u64, now: u64, request: Request) -> Option<Step> {
+        dispatch!(self, meter => if now <= meter.horizon { Some(meter.step(state, now, request)) } else { None })
+    }
+}
+
 impl Meter {
     /// The last time that a state can hold. After it, everything is denied.
     #[inline(always)]
@@ -36,13 +56,7 @@ impl Meter {
 
     #[inline(always)]
     pub(crate) fn step(&self, state: u64, now: u64, request: Request) -> Step {
-        // The default goes ahead of the jump table.
-        if let Self::Bucket(bucket) = self
-            && now <= bucket.horizon
-        {
-            return bucket.step(state, now, request);
-        }
-        dispatch!(self, meter => if now <= meter.horizon { meter.step(state, now, request) } else { Step::out_of_time(request) })
+        self.step_in_time(state, now, request).unwrap_or_else(|| Step::out_of_time(request))
     }
 
     pub(crate) fn debt(&self, state: u64, now: u64) -> Debt {

@@ -34,6 +34,7 @@ impl TwoWindows {
         if lots == self.all_lots() { self.count } else { lots << self.shift }
     }
 
+    #[inline(always)]
     pub(super) fn step(&self, state: u64, now: u64, request: Request) -> Step {
         let (mut counts, period) = (self.pair.unpack(state, now), self.pair.windows.period());
         let spare =

@@ -1,6 +1,6 @@
 //! Which keys have entries, and how a key gets one without ever losing a debt.
 
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hash};
 use std::marker::PhantomData;
 
 use crossbeam_utils::CachePadded;
@@ -9,10 +9,12 @@ use super::overflow::{Budget, Budgets};
 use super::store::{Context, Store};
 use super::{AsKey, Overflow};
 use crate::limit::Decision;
-use crate::limit::algorithm::Request;
+use crate::limit::algorithm::{Request, Stepper};
+use crate::limit::plain::Plain;
 use crate::limit::scheme::{Amendment, Outcome, Scheme};
-use crate::reclaim::Guard;
+use crate::reclaim::{self, Guard};
 use crate::sync::{AtomicUsize, Relaxed, chores_are_due, scatter};
+use crate::table::inline;
 
 /// While there is room, an entry is kept until it has been idle this long, in nanoseconds. A busy
 /// key on a generous quota is idle between any two requests.
@@ -21,7 +23,7 @@ const NEW_KEYS_PER_SWEEP: u64 = 8;
 
 pub(super) struct Keys<K, M: Scheme, T> {
     pub(super) scheme: M,
-    pub(super) store: T,
+    store: T,
     budgets: Budgets<M>,
     pub(super) max_keys: AtomicUsize,
     /// The entries, and the places that calls hold for entries that they are about to make.
@@ -208,8 +210,8 @@ impl<K, M: Scheme, T: Store<K, Cell = M::Cell>> Keys<K, M, T> {
 
     /// Now and then an admission does chores. A denial writes nothing, so it does none.
     #[inline(always)]
-    pub(super) fn after<S: BuildHasher>(&self, decision: &Decision, hasher: &S, guard: &Guard) {
-        if decision.is_allowed() && chores_are_due() {
+    pub(super) fn after_charge<S: BuildHasher>(&self, hasher: &S, guard: &Guard) {
+        if chores_are_due() {
             self.do_chores(hasher, guard);
         }
     }
@@ -220,5 +222,31 @@ impl<K, M: Scheme, T: Store<K, Cell = M::Cell>> Keys<K, M, T> {
     fn do_chores<S: BuildHasher>(&self, hasher: &S, guard: &Guard) {
         self.sweep(LINGER, guard);
         self.store.tidy(&Context { hasher, entries: &|| self.len(), guard });
+    }
+}
+
+impl<K: Hash + Eq + Clone> Keys<K, Plain, inline::Table<K>> {
+    /// [`Plain::take_at_once`] for a key whose entry is at rest.
+    #[inline(always)]
+    pub(super) fn take_at_once<Q, S>(
+        &self,
+        meter: &impl Stepper,
+        key: &Q,
+        hash: u64,
+        cost: u64,
+        hasher: &S,
+    ) -> Option<Decision>
+    where
+        Q: AsKey<K> + ?Sized,
+        S: BuildHasher,
+    {
+        self.store.prefetch(hash);
+        let guard = &reclaim::pin();
+        let word = self.store.find_at_rest(hash, |other| key.equivalent(other), guard)?;
+        let decision = self.scheme.take_at_once(meter, word, cost)?;
+        if decision.is_allowed() {
+            self.after_charge(hasher, guard);
+        }
+        Some(decision)
     }
 }

@@ -112,15 +112,11 @@ where
     #[inline(always)]
     pub fn try_acquire_n<Q: AsKey<K> + ?Sized>(&self, key: &Q, cost: u64) -> Decision {
         let hash = self.hash(key);
-        if let Backend::Plain(keys) = &self.shared.backend {
-            keys.store.prefetch(hash);
-            let guard = &reclaim::pin();
-            if let Some(word) = keys.store.find_at_rest(hash, |other| key.equivalent(other), guard)
-                && let Some(decision) = keys.scheme.take_at_once(word, cost)
-            {
-                keys.after(&decision, &self.shared.hasher, guard);
-                return decision;
-            }
+        if let Backend::Plain(keys) = &self.shared.backend
+            && let Some(bucket) = keys.scheme.bucket()
+            && let Some(decision) = keys.take_at_once(bucket, key, hash, cost, &self.shared.hasher)
+        {
+            return decision;
         }
         self.take(key, hash, cost)
     }
@@ -228,6 +224,12 @@ where
 
     #[inline(never)]
     fn take<Q: AsKey<K> + ?Sized>(&self, key: &Q, hash: u64, cost: u64) -> Decision {
+        if let Backend::Plain(keys) = &self.shared.backend
+            && let Some(decision) =
+                keys.take_at_once(keys.scheme.meter(), key, hash, cost, &self.shared.hasher)
+        {
+            return decision;
+        }
         self.decide(key, hash, Request::take(cost)).decision
     }
 
@@ -237,7 +239,7 @@ where
         with_keys!(self, keys => {
             let outcome = keys.decide(&call, request);
             if outcome.charge.is_some() {
-                keys.after(&outcome.decision, call.hasher, call.guard);
+                keys.after_charge(call.hasher, call.guard);
             }
             outcome
         })

@@ -88,11 +88,6 @@ impl Next {
     }
 
     #[inline(always)]
-    pub(super) fn address(self) -> *const () {
-        self.0
-    }
-
-    #[inline(always)]
     pub(super) fn is_dead(self) -> bool {
         self.0.addr() & Self::DEAD != 0
     }

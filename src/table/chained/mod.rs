@@ -28,9 +28,6 @@ use crate::reclaim::{Guard, Retired, each_despite_panics};
 /// # Safety
 /// Each method gives the same result for the node's whole life, and the link is a field of it.
 pub(crate) unsafe trait Node {
-    /// Where the fields that a lookup reads start.
-    const HOT_OFFSET: usize = 0;
-
     fn link(&self) -> &Link;
     fn hash(&self) -> u32;
 }
@@ -94,54 +91,16 @@ impl<N: Node> Table<N> {
         Self { buckets: Buckets::new(), owns: PhantomData }
     }
 
-    /// The node of this hash that `matches`, unless it is pending. Writes nothing.
+    /// Starts fetching the bucket of a hash that will be needed soon. It needs no guard, so the
+    /// fetch can overlap taking one.
     #[inline(always)]
-    pub(crate) fn find<'g>(
-        &'g self,
-        hash: u32,
-        mut matches: impl FnMut(&N) -> bool,
-        _guard: &'g Guard,
-    ) -> Option<Ref<'g, N>> {
-        let (_, mut next) = self.buckets.entry_point(hash);
-        loop {
-            match next.follow::<N>() {
-                Target::Node(node) => {
-                    // SAFETY: T3.
-                    let node = unsafe { Ref::new(node) };
-                    next = node.get().link().load();
-                    if node.get().hash() == hash {
-                        if next == next.target() && matches(node.get()) {
-                            return Some(node);
-                        }
-                    } else if node.get().hash() > hash {
-                        return None;
-                    }
-                }
-                Target::Bucket(start) if is_past(start, hash) => return None,
-                // SAFETY: a link named it.
-                Target::Bucket(start) => next = unsafe { self.buckets.get(start) }.load(),
-            }
-        }
+    pub(crate) fn approach(&self, hash: u32) -> Approach<'_, N> {
+        let bucket = self.buckets.nominal(hash);
+        crate::cpu::prefetch(bucket);
+        Approach { table: self, bucket, hash }
     }
 
-    /// Starts fetching the bucket of a hash that will be needed soon.
-    #[inline(always)]
-    pub(crate) fn prefetch(&self, hash: u32) {
-        crate::cpu::prefetch(self.buckets.nominal(hash));
-    }
-
-    /// Starts fetching the first node of a bucket. It needs no guard, so the fetch can overlap
-    /// taking one.
-    #[inline(always)]
-    pub(crate) fn prefetch_first(&self, hash: u32) {
-        if !crate::sync::MODEL {
-            crate::cpu::prefetch(
-                self.buckets.nominal(hash).load().address().wrapping_byte_add(N::HOT_OFFSET),
-            );
-        }
-    }
-
-    /// Like `find`, but pending nodes count.
+    /// Like [`Approach::find`], but pending nodes count.
     pub(crate) fn find_any<'g>(
         &'g self,
         hash: u32,
@@ -368,6 +327,48 @@ impl<N: Node> Table<N> {
                 }
             }
         })
+    }
+}
+
+/// A lookup that has not begun.
+pub(crate) struct Approach<'a, N: Node> {
+    table: &'a Table<N>,
+    bucket: &'a Link,
+    hash: u32,
+}
+
+impl<'g, N: Node> Approach<'g, N> {
+    /// The node of this hash that `matches`, unless it is pending. Writes nothing.
+    #[inline(always)]
+    pub(crate) fn find(
+        &self,
+        mut matches: impl FnMut(&N) -> bool,
+        _guard: &'g Guard,
+    ) -> Option<Ref<'g, N>> {
+        let (buckets, hash) = (&self.table.buckets, self.hash);
+        let mut next = self.bucket.load();
+        if !next.is_ready() {
+            next = buckets.entry_point(hash).1;
+        }
+        loop {
+            match next.follow::<N>() {
+                Target::Node(node) => {
+                    // SAFETY: T3.
+                    let node = unsafe { Ref::new(node) };
+                    next = node.get().link().load();
+                    if node.get().hash() == hash {
+                        if next == next.target() && matches(node.get()) {
+                            return Some(node);
+                        }
+                    } else if node.get().hash() > hash {
+                        return None;
+                    }
+                }
+                Target::Bucket(start) if is_past(start, hash) => return None,
+                // SAFETY: a link named it.
+                Target::Bucket(start) => next = unsafe { buckets.get(start) }.load(),
+            }
+        }
     }
 }
 
