@@ -14,6 +14,9 @@ pub mod rules;
 mod sync;
 mod table;
 
+#[cfg(millpond_freeze)]
+#[path = "../freeze-tests/mod.rs"]
+mod freeze;
 #[cfg(millpond_loom)]
 #[path = "../loom-tests/mod.rs"]
 mod models;

@@ -26,7 +26,7 @@ use crate::reclaim;
 use crate::sync::{Acquire, AtomicBool, Release, chores_are_due};
 use crate::table::{DefaultHashBuilder, Map, hash_of, inline};
 
-const RESET_COUNTERS: usize = 1024;
+const RESET_COUNTERS: usize = if crate::sync::MODEL { 1 } else { 1024 };
 
 /// One limit for each key, with at most `max_keys` entries.
 ///
