@@ -60,21 +60,8 @@ where
     #[inline]
     fn call(&mut self, request: Request<B>) -> Self::Future {
         #[cfg(feature = "redis")]
-        if let Limits::Shared(limiter) = &*self.settings.limits {
-            let head = RequestHead::of(&request);
-            return match limiter.select(&HttpFacts { head: &head, settings: &self.settings }) {
-                Ok(selection) if selection.is_empty() => self.pass(request, None),
-                Ok(selection) => {
-                    // The service that was made ready goes with the request, and its clone stays.
-                    let clone = self.inner.clone();
-                    let ready = std::mem::replace(&mut self.inner, clone);
-                    let waiting = Waiting::new(ready, request, self.settings.clone(), selection);
-                    ResponseFuture::held(None, Some(waiting))
-                }
-                Err(error) => {
-                    ResponseFuture::held(Some(no_peer_address(&head, &error).into()), None)
-                }
-            };
+        if matches!(*self.settings.limits, Limits::Shared(_)) {
+            return self.call_shared(request);
         }
         let mut fields = None;
         match self.settings.admit(&RequestHead::of(&request), &mut fields) {
@@ -92,6 +79,31 @@ impl<S> RateLimitService<S> {
     {
         let answer = Some(self.inner.call(request));
         ResponseFuture { answer, fields, refusal: None, waiting: None }
+    }
+
+    /// Kept out of line, so that limits in memory do not pay for its locals.
+    #[cfg(feature = "redis")]
+    #[cold]
+    #[inline(never)]
+    fn call_shared<B>(&mut self, request: Request<B>) -> ResponseFuture<S, B>
+    where
+        S: Service<Request<B>> + Clone,
+    {
+        let Limits::Shared(limiter) = &*self.settings.limits else {
+            unreachable!("the caller has looked")
+        };
+        let head = RequestHead::of(&request);
+        match limiter.select(&HttpFacts { head: &head, settings: &self.settings }) {
+            Ok(selection) if selection.is_empty() => self.pass(request, None),
+            Ok(selection) => {
+                // The service that was made ready goes with the request, and its clone stays.
+                let clone = self.inner.clone();
+                let ready = std::mem::replace(&mut self.inner, clone);
+                let waiting = Waiting::new(ready, request, self.settings.clone(), selection);
+                ResponseFuture::held(None, Some(waiting))
+            }
+            Err(error) => ResponseFuture::held(Some(no_peer_address(&head, &error).into()), None),
+        }
     }
 }
 
