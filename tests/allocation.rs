@@ -1,0 +1,264 @@
+//! What calls allocate, and what memory stays. `--nocapture` prints the figures.
+
+mod heap;
+
+use std::sync::{Arc, Barrier, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Waker};
+use std::thread;
+use std::time::Duration;
+
+use millpond::{
+    Algorithm, Cache, KeyedLimiter, Limiter, LimiterBuilder, ManualClock, Policy, Quota,
+};
+
+const POLICIES: [Policy; 3] = [Policy::Lru, Policy::ExactLru, Policy::ScanResistant];
+const ONE_WORD_ALGORITHMS: [Algorithm; 5] = [
+    Algorithm::TokenBucket,
+    Algorithm::FixedWindow,
+    Algorithm::FirstHitWindow,
+    Algorithm::SlidingCounter,
+    Algorithm::LeakyBucket,
+];
+/// One for each kind of table.
+const TABLES: [Algorithm; 2] = [Algorithm::TokenBucket, Algorithm::SlidingLog];
+const SECOND: Duration = Duration::from_secs(1);
+/// What docs/cache.md says that an idle cache keeps for each thread that wrote to it.
+const MOST_KEPT: usize = 512;
+
+/// Grace periods are common to the process, so one test's calls would hold back another's garbage.
+fn alone() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The allocations of the second of two rounds. The first finishes any growth that is under way.
+fn allocations_of(mut call: impl FnMut(usize)) -> u64 {
+    let mut round = || {
+        let before = heap::usage().allocations;
+        (0..5000).for_each(&mut call);
+        heap::usage().allocations - before
+    };
+    round();
+    round()
+}
+
+fn limiter(algorithm: Algorithm, clock: &ManualClock) -> LimiterBuilder {
+    Limiter::builder(Quota::per_second(1)).algorithm(algorithm).clock(clock.clone())
+}
+
+fn names() -> Vec<String> {
+    (0..500).map(|number| format!("user {number}")).collect()
+}
+
+/// Holds the peak of the last quarter of a flood to that of the first.
+fn assert_flat(name: &str, keys: u64, mut call: impl FnMut(u64)) {
+    let start = heap::usage().bytes;
+    let [first, _, _, last] = [0, 1, 2, 3].map(|quarter| {
+        let sizes = (quarter * keys / 4..(quarter + 1) * keys / 4).map(|key| {
+            call(key);
+            heap::usage().bytes - start
+        });
+        sizes.max().unwrap()
+    });
+    println!("{name}: peaks of {first} bytes, then {last}");
+    assert!(last <= first + first / 4 && last < 1 << 20);
+}
+
+#[test]
+fn the_allocator_counts() {
+    assert_eq!(allocations_of(|index| _ = std::hint::black_box(Box::new(index))), 5000);
+}
+
+#[test]
+fn hits_and_misses_allocate_nothing() {
+    let (_alone, names) = (alone(), names());
+    for policy in POLICIES {
+        let builder = || Cache::builder(1000).policy(policy).clock(ManualClock::new());
+        let measured = builder().weigher(|_, _| 2).time_to_live(SECOND).time_to_idle(SECOND);
+        for cache in [builder().build(), measured.stats().listener(|_, _, _| ()).build()] {
+            names.iter().for_each(|name| _ = cache.insert(name.clone(), 1));
+            let allocations = allocations_of(|index| {
+                let name = names[index % names.len()].as_str();
+                assert!(cache.get(name).is_some() && cache.peek(name).is_some());
+                assert!(cache.get("nobody").is_none());
+            });
+            assert_eq!(allocations, 0, "{cache:?}");
+        }
+    }
+}
+
+#[test]
+fn a_loading_call_that_hits_allocates_nothing() {
+    let (_alone, cache) = (alone(), Cache::new(1000));
+    let allocations = allocations_of(|index| {
+        cache.get_or_insert_with(index % 500, || 1);
+        let hit = std::pin::pin!(cache.get_or_insert_with_async(index % 500, async { 2 }));
+        assert!(hit.poll(&mut Context::from_waker(Waker::noop())).is_ready());
+    });
+    assert_eq!(allocations, 0);
+}
+
+#[test]
+fn admissions_and_denials_allocate_nothing() {
+    let (_alone, names) = (alone(), names());
+    for algorithm in ONE_WORD_ALGORITHMS {
+        let clock = ManualClock::new();
+        let single = limiter(algorithm, &clock).build().unwrap();
+        let striped = limiter(Algorithm::TokenBucket, &clock).build_striped().unwrap();
+        let keyed: KeyedLimiter<String> = limiter(algorithm, &clock).build_keyed(1000).unwrap();
+        let mut admitted = 0;
+        let allocations = allocations_of(|index| {
+            // Each key is asked several times a second, so it never goes idle and loses its entry.
+            clock.advance(SECOND / 2000);
+            let name = names[index % names.len()].as_str();
+            let decisions = [single.try_acquire(), striped.try_acquire(), keyed.try_acquire(name)];
+            admitted += decisions.iter().filter(|decision| decision.is_allowed()).count();
+        });
+        assert!((1000..4000).contains(&admitted), "{algorithm}: {admitted}");
+        assert_eq!(allocations, 0, "{algorithm}");
+    }
+}
+
+#[test]
+fn a_denial_by_the_sliding_log_allocates_nothing() {
+    let _alone = alone();
+    let keyed =
+        limiter(Algorithm::SlidingLog, &ManualClock::new()).build_keyed::<String>(10).unwrap();
+    assert!(keyed.try_acquire("alice").is_allowed());
+    assert_eq!(allocations_of(|_| assert!(!keyed.try_acquire("alice").is_allowed())), 0);
+}
+
+#[test]
+fn the_largest_capacity_takes_little_memory() {
+    let _alone = alone();
+    let shards = (4 * thread::available_parallelism().unwrap().get().next_power_of_two()).min(256);
+    for policy in POLICIES {
+        let before = heap::usage().bytes;
+        let cache = Cache::builder(usize::MAX).policy(policy).build();
+        (0..10).for_each(|key| _ = cache.insert(key, key));
+        let bytes = heap::usage().bytes - before;
+        println!("{policy:?}: {bytes} bytes");
+        assert!(bytes < 16_384 + 4096 * shards as i64);
+    }
+}
+
+#[test]
+fn the_largest_max_keys_takes_little_memory() {
+    let _alone = alone();
+    for algorithm in TABLES {
+        let before = heap::usage().bytes;
+        let keyed = limiter(algorithm, &ManualClock::new()).build_keyed::<u64>(usize::MAX).unwrap();
+        assert!((0..10).all(|key| keyed.try_acquire(&key).is_allowed()));
+        let bytes = heap::usage().bytes - before;
+        println!("{algorithm}: {bytes} bytes");
+        assert!(bytes < 65_536);
+    }
+}
+
+#[test]
+fn a_cache_stays_flat_under_a_key_flood() {
+    let _alone = alone();
+    for policy in POLICIES {
+        let cache = Cache::builder(1000).policy(policy).build();
+        assert_flat(&format!("{policy:?}"), 40_000, |key| _ = cache.insert(key, key));
+    }
+    let clock = ManualClock::new();
+    let expiring = Cache::builder(usize::MAX).time_to_live(SECOND).clock(clock.clone()).build();
+    assert_flat("expiry alone", 40_000, |key| {
+        clock.advance(SECOND / 1000);
+        expiring.insert(key, key);
+    });
+    let failing = Cache::<u64, u64>::new(1000);
+    assert_flat("failed loads", 40_000, |key| _ = failing.try_get_or_insert_with(key, || Err(())));
+}
+
+#[test]
+fn a_keyed_limiter_stays_flat_under_a_key_flood() {
+    let _alone = alone();
+    for algorithm in TABLES {
+        // The first overflows, and the second has only reclaiming to bound it.
+        for (max_keys, keys_a_second) in [(200, 1000), (usize::MAX, 100)] {
+            let clock = ManualClock::new();
+            let builder = limiter(algorithm, &clock).overflow(millpond::Overflow::Share(256));
+            let keyed = builder.build_keyed::<u64>(max_keys).unwrap();
+            assert_flat(&format!("{algorithm}, {max_keys} keys"), 40_000, |key| {
+                clock.advance(SECOND / keys_a_second);
+                let _ = keyed.try_acquire(&key);
+                assert!(keyed.len() <= max_keys);
+            });
+        }
+    }
+}
+
+/// The values that have left the cache and are not dropped yet.
+fn garbage(cache: &Cache<u64, Arc<()>>, value: &Arc<()>) -> usize {
+    Arc::strong_count(value) - 1 - cache.len()
+}
+
+#[test]
+fn an_idle_cache_keeps_few_removed_values() {
+    let _alone = alone();
+    for (capacity, most_kept) in [(1, 32), (100, 32), (1000, 256), (10_000, MOST_KEPT)] {
+        let (cache, value) = (Cache::new(capacity), Arc::new(()));
+        let kept_after_each_call = (0..30_000).map(|key| {
+            cache.insert(key, Arc::clone(&value));
+            garbage(&cache, &value)
+        });
+        let kept = kept_after_each_call.max().unwrap();
+        println!("capacity {capacity}: at most {kept} removed values");
+        assert!(kept <= most_kept);
+        cache.clear();
+        assert_eq!(garbage(&cache, &value), 0);
+    }
+}
+
+#[test]
+fn removed_values_weigh_little_beside_the_capacity() {
+    let (_alone, value) = (alone(), Arc::new(()));
+    let cache = Cache::builder(2 << 20).weigher(|_, _| 1 << 20).build();
+    for key in 0..1000 {
+        cache.insert(key, Arc::clone(&value));
+        assert!(garbage(&cache, &value) <= 3);
+    }
+}
+
+#[test]
+fn a_stalled_reader_holds_back_what_is_removed_meanwhile_and_no_longer() {
+    const REMOVALS: u64 = 20_000;
+    let (_alone, cache, value) = (alone(), Cache::new(1000), Arc::new(()));
+    let insert =
+        |keys: std::ops::Range<u64>| keys.for_each(|key| _ = cache.insert(key, Arc::clone(&value)));
+    insert(0..1000);
+    let (pause, start) = (Barrier::new(2), heap::usage().bytes);
+    let (held, held_bytes) = thread::scope(|scope| {
+        scope.spawn(|| cache.read(&0, |_| (pause.wait(), pause.wait())));
+        pause.wait();
+        insert(1000..1000 + REMOVALS);
+        let held = (garbage(&cache, &value), heap::usage().bytes - start);
+        pause.wait();
+        held
+    });
+    insert(REMOVALS * 2..REMOVALS * 4);
+    let (left, left_bytes) = (garbage(&cache, &value), heap::usage().bytes - start);
+    println!("held back: {held} values in {held_bytes} bytes; later {left} in {left_bytes}");
+    assert_eq!(held as u64, REMOVALS);
+    assert!(left <= MOST_KEPT && left_bytes < held_bytes / 10);
+}
+
+/// If it did not, each load would have to walk past all the others.
+#[test]
+fn the_table_grows_for_loads_in_progress() {
+    const LOADS: u64 = 4000;
+    let (_alone, cache) = (alone(), Cache::<u64, u64>::new(usize::MAX));
+    let start = |key| {
+        let mut load = Box::pin(cache.get_or_insert_with_async(key, std::future::pending()));
+        assert!(load.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+        load
+    };
+    let [growing, grown] = [(); 2].map(|()| {
+        let before = heap::usage().bytes;
+        let _loads: Vec<_> = (0..LOADS).map(start).collect();
+        heap::usage().bytes - before
+    });
+    assert!(growing - grown >= LOADS as i64, "{growing} bytes, then {grown}");
+}

@@ -1,0 +1,189 @@
+//! Async loading. The futures are polled by hand, so each test fixes the order of events.
+
+use std::future::{pending, poll_fn};
+use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+use std::task::Poll::{self, Pending, Ready};
+use std::task::{Context, Wake, Waker};
+use std::thread;
+
+use millpond::Cache;
+
+use crate::support::*;
+
+/// A future that is polled only when it has been woken. It must be `Send`, and may borrow.
+struct Task<'a, T> {
+    future: Pin<Box<dyn Future<Output = T> + Send + 'a>>,
+    alarm: Arc<Alarm>,
+}
+
+#[derive(Default)]
+struct Alarm(AtomicBool);
+
+impl Wake for Alarm {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, SeqCst);
+    }
+}
+
+impl<'a, T> Task<'a, T> {
+    fn start(future: impl Future<Output = T> + Send + 'a) -> Self {
+        let mut task = Self { future: Box::pin(future), alarm: Arc::default() };
+        assert!(task.poll().is_pending());
+        task
+    }
+
+    /// Each poll has a waker of its own, as if the task had moved.
+    fn poll(&mut self) -> Poll<T> {
+        self.alarm = Arc::default();
+        self.future.as_mut().poll(&mut Context::from_waker(&Waker::from(self.alarm.clone())))
+    }
+
+    fn resume(&mut self) -> Poll<T> {
+        assert!(self.alarm.0.load(SeqCst), "it was not woken");
+        self.poll()
+    }
+}
+
+/// A load that ends at the first poll after its result is set.
+async fn result_in<T: Copy>(result: &OnceLock<T>) -> T {
+    poll_fn(|_| result.get().copied().map_or(Pending, Ready)).await
+}
+
+fn waiter(cache: &Cache<u64, u64>) -> Task<'_, u64> {
+    Task::start(cache.get_or_insert_with_async(1, async { panic!("a waiter's load ran") }))
+}
+
+#[test]
+fn waiters_get_the_value_of_a_load_that_moves_between_threads() {
+    let (cache, result) = (Cache::new(10), OnceLock::new());
+    let mut loader = Task::start(cache.get_or_insert_with_async(1, result_in(&result)));
+    let [mut early, cancelled, mut polled_again] = [(); 3].map(|()| waiter(&cache));
+    drop(cancelled);
+    assert_eq!(polled_again.poll(), Pending);
+    result.set(7).unwrap();
+    thread::scope(|scope| _ = scope.spawn(|| assert_eq!(loader.poll(), Ready(7))));
+    assert_eq!(
+        (early.resume(), polled_again.resume(), cache.get(&1)),
+        (Ready(7), Ready(7), Some(7))
+    );
+}
+
+#[test]
+fn a_hundred_waiters_share_one_error() {
+    let (cache, result) = (Cache::<u64, u64>::new(10), OnceLock::new());
+    let mut loader = Task::start(cache.try_get_or_insert_with_async(1, result_in(&result)));
+    let waiters = [(); 100].map(|()| Task::start(cache.try_get_or_insert_with_async(1, pending())));
+    result.set(Err("down")).unwrap();
+    let Ready(Err(error)) = loader.poll() else { panic!("the load did not fail") };
+    for mut waiter in waiters {
+        assert!(matches!(waiter.resume(), Ready(Err(shared)) if Arc::ptr_eq(&shared, &error)));
+    }
+    assert!(cache.is_empty());
+}
+
+#[test]
+fn a_waiter_that_cannot_take_the_error_loads_for_itself() {
+    let (cache, result) = (Cache::new(10), OnceLock::new());
+    let mut loader = Task::start(cache.try_get_or_insert_with_async(1, result_in(&result)));
+    let mut waiter = Task::start(cache.get_or_insert_with_async(1, async { 5 }));
+    result.set(Err("down")).unwrap();
+    assert_eq!(loader.poll(), Ready(Err(Arc::new("down"))));
+    assert_eq!((waiter.resume(), cache.get(&1)), (Ready(5), Some(5)));
+}
+
+#[test]
+fn when_a_loader_is_cancelled_or_panics_one_waiter_takes_over() {
+    for is_cancelled in [true, false] {
+        let (cache, failure, result) = (Cache::new(10), OnceLock::new(), OnceLock::new());
+        let load = async { panic!("{}", result_in(&failure).await) };
+        let mut loader = Task::start(cache.get_or_insert_with_async(1, load));
+        let mut heir = Task::start(cache.get_or_insert_with_async(1, result_in(&result)));
+        let [cancelled, mut other] = [(); 2].map(|()| waiter(&cache));
+        failure.set("the loader fails").unwrap();
+        if is_cancelled {
+            drop(loader)
+        } else {
+            assert!(panics(|| loader.poll()))
+        }
+        drop(cancelled);
+        assert_eq!((heir.resume(), other.resume()), (Pending, Pending));
+        result.set(7).unwrap();
+        assert_eq!((heir.poll(), other.resume(), cache.get(&1)), (Ready(7), Ready(7), Some(7)));
+    }
+}
+
+#[test]
+fn a_caller_that_comes_after_a_removal_does_not_get_the_stale_value() {
+    let (cache, stale, fresh) = (Cache::new(10), OnceLock::new(), OnceLock::new());
+    let mut first = Task::start(cache.get_or_insert_with_async(1, result_in(&stale)));
+    let mut early = waiter(&cache);
+    cache.invalidate(&1);
+    let mut second = Task::start(cache.get_or_insert_with_async(1, result_in(&fresh)));
+    stale.set(1).unwrap();
+    assert_eq!((first.poll(), early.resume(), second.poll()), (Ready(1), Ready(1), Pending));
+    assert_eq!(cache.get(&1), None);
+    fresh.set(2).unwrap();
+    assert_eq!((second.poll(), cache.get(&1)), (Ready(2), Some(2)));
+}
+
+#[test]
+fn a_blocked_thread_takes_over_from_a_cancelled_future() {
+    let cache = Cache::builder(10).stats().build();
+    let loader = Task::start(cache.get_or_insert_with_async(1, pending()));
+    thread::scope(|scope| {
+        let blocked = scope.spawn(|| cache.get_or_insert_with(1, || 5));
+        wait_until(|| cache.stats().unwrap().misses() == 2);
+        drop(loader);
+        assert_eq!(blocked.join().unwrap(), 5);
+    });
+}
+
+#[test]
+fn a_load_may_await_its_own_key() {
+    let (cache, result) = (Cache::new(10), OnceLock::new());
+    let load = async { cache.get_or_insert_with_async(1, result_in(&result)).await + 1 };
+    let mut loader = Task::start(cache.get_or_insert_with_async(1, load));
+    result.set(1).unwrap();
+    assert_eq!((loader.poll(), cache.get(&1)), (Ready(2), Some(2)));
+}
+
+#[test]
+fn a_suspended_load_holds_back_no_garbage() {
+    let (cache, value) = (Cache::new(10), Arc::new(()));
+    let _loader = Task::start(cache.get_or_insert_with_async(1, pending()));
+    cache.insert(2, Arc::clone(&value));
+    cache.invalidate(&2);
+    wait_until(|| {
+        cache.run_pending();
+        Arc::strong_count(&value) == 1
+    });
+}
+
+#[test]
+fn loaders_and_waiters_that_are_cancelled_at_random_strand_nobody() {
+    let cache = Cache::new(2);
+    on_threads(4, |thread| {
+        let mut random = fastrand::Rng::with_seed(thread);
+        for _ in 0..2000 {
+            let (key, result) = (random.u64(..4), OnceLock::new());
+            let future = Box::pin(cache.get_or_insert_with_async(key, result_in(&result)));
+            let mut task = Task { future, alarm: Arc::default() };
+            let mut answer = task.poll();
+            if random.bool() {
+                continue;
+            }
+            result.set(key).unwrap();
+            if answer.is_pending() {
+                answer = task.poll();
+            }
+            while answer.is_pending() {
+                wait_until(|| task.alarm.0.load(SeqCst));
+                answer = task.resume();
+            }
+            assert_eq!(answer, Ready(key));
+        }
+    });
+    assert_whole(&cache);
+}

@@ -1,0 +1,162 @@
+//! The three kinds of expiry.
+
+use std::time::Duration;
+
+use millpond::RemovalCause::{Expired, Replaced};
+use millpond::{Cache, CacheBuilder};
+
+use crate::support::*;
+
+fn each_kind(capacity: usize, time: Duration) -> impl Iterator<Item = CacheBuilder<u64, u64>> {
+    POLICIES.into_iter().flat_map(move |policy| {
+        let builder = || Cache::builder(capacity).policy(policy);
+        [
+            builder().time_to_live(time),
+            builder().time_to_idle(time),
+            builder().time_per_entry(move |_, _| Some(time)),
+        ]
+    })
+}
+
+#[test]
+fn no_call_returns_a_value_from_its_deadline_on() {
+    let finds: [fn(&Cache<u64, u64>) -> bool; 13] = [
+        |cache| cache.get(&1).is_some(),
+        |cache| cache.peek(&1).is_some(),
+        |cache| cache.contains_key(&1),
+        |cache| cache.iter().len() == 1,
+        |cache| cache.insert(1, 2),
+        |cache| !cache.insert_if_absent(1, 2),
+        |cache| cache.update(1, |old| old.map_or(2, |&old| old)) == 1,
+        |cache| cache.get_or_insert_with(1, || 2) == 1,
+        |cache| cache.remove(&1).is_some(),
+        |cache| cache.invalidate(&1),
+        |cache| cache.remove_if(&1, |_| true),
+        |cache| cache.pop_lru().is_some(),
+        |cache| {
+            let mut is_offered = false;
+            cache.retain(|_, _| std::mem::replace(&mut is_offered, true));
+            is_offered
+        },
+    ];
+    for (index, find) in finds.into_iter().enumerate() {
+        for age in [SECOND - NANOSECOND, SECOND] {
+            for (cache, clock, _) in each_kind(1000, SECOND).map(observed) {
+                fill(&cache, [1]);
+                clock.advance(age);
+                assert_eq!(find(&cache), age < SECOND, "call {index} at {age:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_value_that_replaces_another_just_in_time_gets_the_full_time() {
+    for (cache, clock, removals) in each_kind(10, SECOND).map(observed) {
+        for value in [1, 2] {
+            cache.insert(1, value);
+            clock.advance(SECOND - NANOSECOND);
+            cache.run_pending();
+            assert_eq!(cache.peek(&1), Some(value));
+        }
+        clock.advance(NANOSECOND);
+        assert_eq!(cache.get(&1), None);
+        assert_eq!(removals.take(), [(1, 1, Replaced), (1, 2, Expired)]);
+    }
+}
+
+#[test]
+fn hits_put_off_idling_but_not_the_time_to_live() {
+    let (cache, clock, _) =
+        observed(Cache::builder(10).time_to_idle(2 * SECOND).time_to_live(5 * SECOND));
+    fill(&cache, [1, 2]);
+    for second in 1..=5 {
+        clock.advance(SECOND);
+        assert_eq!((cache.get(&1).is_some(), cache.peek(&2).is_some()), (second < 5, second < 2));
+    }
+}
+
+#[test]
+fn a_loaded_value_gets_its_time_from_the_end_of_the_load() {
+    for (cache, clock, _) in each_kind(10, SECOND).map(observed) {
+        cache.get_or_insert_with(1, || {
+            clock.advance(10 * SECOND);
+            1
+        });
+        clock.advance(SECOND - NANOSECOND);
+        assert!(cache.contains_key(&1));
+        clock.advance(NANOSECOND);
+        assert!(!cache.contains_key(&1));
+    }
+}
+
+#[test]
+fn with_a_time_of_zero_nothing_is_stored() {
+    for (cache, _, removals) in each_kind(10, Duration::ZERO).map(observed) {
+        cache.insert(1, 10);
+        assert_eq!((cache.get_or_insert_with(2, || 20), cache.len()), (20, 0));
+        assert_eq!(removals.take(), [(1, 10, Expired), (2, 20, Expired)]);
+    }
+}
+
+#[test]
+fn the_longest_time_means_never() {
+    for (cache, clock, _) in each_kind(10, Duration::MAX).map(observed) {
+        clock.advance(SECOND);
+        fill(&cache, [1]);
+        clock.advance(Duration::MAX);
+        fill(&cache, [2]);
+        cache.run_pending();
+        assert_eq!((cache.get(&1), cache.get(&2)), (Some(1), Some(2)));
+    }
+}
+
+#[test]
+fn expired_entries_make_room_before_live_ones_whichever_thread_stored_them() {
+    for policy in POLICIES {
+        let builder = Cache::builder(1000).policy(policy);
+        let (cache, clock, _) =
+            observed(builder.time_per_entry(|key, _| (500..1000).contains(key).then_some(SECOND)));
+        fill(&cache, 0..500);
+        on_threads(1, |_| fill(&cache, 500..1000));
+        clock.advance(SECOND);
+        fill(&cache, 1000..1500);
+        assert_eq!(count_present(&cache, (0..500).chain(1000..1500)), 1000, "{policy:?}");
+    }
+}
+
+#[test]
+fn hits_misses_and_insertions_each_reclaim_expired_entries() {
+    let calls: [fn(&Cache<u64, u64>); 3] =
+        [|cache| _ = cache.get(&1000), |cache| _ = cache.get(&1001), |cache| fill(cache, [1000])];
+    for call in calls {
+        for (cache, clock, _) in each_kind(10_000, 2 * SECOND).map(observed) {
+            on_threads(1, |_| fill(&cache, 0..200));
+            clock.advance(SECOND);
+            fill(&cache, [1000]);
+            clock.advance(SECOND);
+            (0..200).for_each(|_| call(&cache));
+            assert_eq!(cache.len(), 1);
+        }
+    }
+}
+
+#[test]
+fn run_pending_expires_everything_that_is_due() {
+    for (cache, clock, removals) in each_kind(10_000, SECOND).map(observed) {
+        on_threads(4, |thread| fill(&cache, thread * 250..(thread + 1) * 250));
+        clock.advance(SECOND);
+        cache.run_pending();
+        assert!(cache.is_empty());
+        assert_eq!(removals.take().iter().filter(|removal| removal.2 == Expired).count(), 1000);
+    }
+}
+
+#[test]
+fn entries_expire_on_the_default_clock() {
+    let time = |&key: &u64, _: &u64| Some(if key == 1 { SECOND / 1000 } else { 3600 * SECOND });
+    let cache = Cache::builder(10).time_per_entry(time).build();
+    fill(&cache, [1, 2]);
+    wait_until(|| !cache.contains_key(&1));
+    assert!(cache.contains_key(&2));
+}

@@ -1,0 +1,101 @@
+//! Single-flight loading on threads.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+use millpond::Cache;
+
+use crate::support::*;
+
+/// Lets a loader wait until `callers` calls have missed.
+fn wait_for_misses(cache: &Cache<u64, u64>, callers: u64) {
+    wait_until(|| cache.stats().unwrap().misses() >= callers);
+}
+
+#[test]
+fn one_loader_runs_for_each_key() {
+    for policy in POLICIES {
+        let (cache, loads) = (Cache::builder(1000).policy(policy).build(), AtomicU64::new(0));
+        let load = |key| cache.get_or_insert_with(key, || loads.fetch_add(1, SeqCst));
+        let seen = on_threads(4, |_| (0..1000).map(load).collect::<Vec<_>>());
+        assert_eq!(loads.load(SeqCst), 1000);
+        assert!(seen.iter().all(|values| *values == seen[0]));
+    }
+}
+
+#[test]
+fn when_a_loader_panics_one_waiter_takes_over() {
+    let (cache, loads) = (Cache::builder(10).stats().build(), AtomicU64::new(0));
+    let load = || {
+        wait_for_misses(&cache, 8);
+        let number = loads.fetch_add(1, SeqCst);
+        assert_ne!(number, 0, "the first loader fails");
+        number
+    };
+    let panicked = on_threads(8, |_| panics(|| assert_eq!(cache.get_or_insert_with(1, load), 1)));
+    assert_eq!(panicked.iter().filter(|&&has_panicked| has_panicked).count(), 1);
+    assert_eq!((loads.load(SeqCst), cache.get(&1)), (2, Some(1)));
+}
+
+#[test]
+fn an_error_is_not_stored() {
+    let cache = Cache::new(10);
+    assert_eq!(cache.try_get_or_insert_with(1, || Err("down")), Err(Arc::new("down")));
+    assert!(cache.is_empty());
+    assert_eq!(cache.try_get_or_insert_with(1, || Ok::<_, ()>(5)), Ok(5));
+}
+
+#[test]
+fn nothing_but_a_load_of_the_same_key_waits_for_a_loader() {
+    let cache = Cache::builder(10).hasher(SameHash::default()).build();
+    cache.get_or_insert_with(0, || {
+        on_threads(1, |_| {
+            assert!(cache.get(&0).is_none() && cache.is_empty() && cache.pop_lru().is_none());
+            assert!((1..100).all(|key| cache.get_or_insert_with(key, || key) == key));
+            assert_eq!(cache.iter().len(), 10);
+        });
+        0
+    });
+    assert_eq!((cache.get(&0), cache.len()), (Some(0), 10));
+}
+
+#[test]
+fn a_change_to_the_key_during_a_load_wins() {
+    let changes: [fn(&Cache<u64, u64>) -> Option<u64>; 6] = [
+        |cache| cache.remove(&1),
+        |cache| cache.invalidate(&1).then_some(0),
+        |cache| {
+            cache.clear();
+            None
+        },
+        |cache| (!cache.insert(1, 2)).then_some(2),
+        |cache| cache.insert_if_absent(1, 2).then_some(2),
+        |cache| Some(cache.update(1, |_| 2)),
+    ];
+    for policy in POLICIES {
+        for change in changes {
+            let (cache, _, removals) = observed(Cache::builder(1000).policy(policy));
+            let mut expected = None;
+            let loaded = cache.get_or_insert_with(1, || {
+                expected = on_threads(1, |_| change(&cache))[0];
+                99
+            });
+            assert_eq!((loaded, cache.get(&1), removals.take()), (99, expected, vec![]));
+            assert_whole(&cache);
+        }
+    }
+}
+
+#[test]
+fn a_loader_may_load_other_keys_and_its_own() {
+    fn fibonacci(cache: &Cache<u64, u64>, n: u64) -> u64 {
+        cache.get_or_insert_with(n, || {
+            if n < 2 { n } else { fibonacci(cache, n - 1) + fibonacci(cache, n - 2) }
+        })
+    }
+
+    let cache = Cache::new(8);
+    assert_eq!(fibonacci(&cache, 50), 12_586_269_025);
+    assert_eq!(cache.get_or_insert_with(99, || cache.get_or_insert_with(99, || 1) + 1), 2);
+    assert_eq!(cache.get(&99), Some(2));
+}
