@@ -1,6 +1,8 @@
 //! The limiters, through the public API.
 
 mod arithmetic;
+mod budgets;
+mod carrying;
 mod cases;
 mod changes;
 mod composition;

@@ -20,6 +20,8 @@ pub struct Model {
     /// A first-hit window's end is rounded up to a multiple of `tick` after `origin`.
     tick: u128,
     origin: u128,
+    /// Whether a sliding counter's previous window counts for less as time passes.
+    fades: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -55,7 +57,13 @@ impl Model {
             window_end: 0,
             tick: 1,
             origin: 0,
+            fades: true,
         }
+    }
+
+    /// The overflow budget of a sliding log or a first-hit window.
+    pub fn of_two_windows(quota: Quota) -> Self {
+        Self { fades: false, ..Self::new(Algorithm::SlidingCounter, quota) }
     }
 
     pub fn with_tick(self, tick: Duration, origin: Duration) -> Self {
@@ -120,6 +128,9 @@ impl Model {
             Algorithm::FixedWindow => self.cost(|time| time / period == window),
             Algorithm::FirstHitWindow => self.cost(|_| now < self.window_end),
             Algorithm::SlidingLog => self.cost(|time| time + period > now),
+            Algorithm::SlidingCounter if !self.fades => {
+                self.cost(|time| time / period + 1 >= window)
+            }
             Algorithm::SlidingCounter => {
                 let previous = self.cost(|time| time / period + 1 == window);
                 (previous * (period - now % period)).div_ceil(period)

@@ -115,3 +115,43 @@ impl AtomicStamp {
         }
     }
 }
+
+#[cfg(all(test, not(millpond_loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_clock_ticks_32_times_a_turnover_however_insertions_are_reported() {
+        for (len, per_tick) in [(0, 1), (63, 1), (320, 10), (3200, 100), (32_000, 1000)] {
+            let (recency, mut unreported) = (Recency::default(), [0; 3]);
+            for inserted in 1..=5000 {
+                recency.count(&mut unreported[inserted as usize % 3], len);
+                assert!(unreported.iter().all(|&lot| lot < per_tick.min(64)), "{len}");
+                let reported = inserted - unreported.iter().sum::<u64>();
+                assert_eq!(recency.now(), reported / per_tick, "{len}, after {inserted}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_stamp_gives_its_tick_back_and_is_never_ahead_of_now() {
+        for tick in [31, 16_383, 16_384, 1 << 40] {
+            let stamp = Stamp::new(tick, 3);
+            for age in [0, 1, 1000, (1 << Stamp::TICK_BITS) - 32] {
+                assert_eq!(stamp.tick(tick + age), tick);
+            }
+            for stale in [tick - 1, tick - 31] {
+                assert_eq!(stamp.tick(stale), stale);
+            }
+        }
+    }
+
+    #[test]
+    fn a_stamp_counts_up_to_three_ticks_with_a_hit() {
+        let stamp = AtomicStamp::new(5);
+        for (tick, uses) in [(5, 0), (6, 1), (6, 1), (7, 2), (9, 3), (9, 3), (10, 3)] {
+            stamp.touch(tick);
+            assert_eq!((stamp.get().tick(20), stamp.get().uses()), (tick, uses));
+        }
+    }
+}
