@@ -9,11 +9,23 @@ use crate::{Algorithm, Clock, KeyedLimiter, Limiter, Overflow, Quota};
 
 type Keyed = KeyedLimiter<Watched, Sixteenths>;
 
-/// One algorithm on the inline table, and one on the chained table.
-const STORES: [Algorithm; 2] = [Algorithm::TokenBucket, Algorithm::SlidingLog];
+/// Where a key's state is kept.
+#[derive(Clone, Copy)]
+enum Store {
+    Slot,
+    Account,
+    Log,
+}
 
-fn keyed(count: u64, algorithm: Algorithm, max_keys: usize, clock: impl Clock) -> Keyed {
-    let builder = Limiter::builder(Quota::per_second(count)).algorithm(algorithm).clock(clock);
+const STORES: [Store; 3] = [Store::Slot, Store::Account, Store::Log];
+
+fn keyed(count: u64, store: Store, max_keys: usize, clock: impl Clock) -> Keyed {
+    let builder = Limiter::builder(Quota::per_second(count)).clock(clock);
+    let builder = match store {
+        Store::Slot => builder,
+        Store::Account => builder.adjustable(),
+        Store::Log => builder.algorithm(Algorithm::SlidingLog),
+    };
     let limiter = builder
         .overflow(Overflow::Share(1))
         .build_keyed_with_hasher(max_keys, Sixteenths::default());
@@ -30,9 +42,9 @@ fn left(limiter: &Keyed, key: u8) -> u64 {
 
 #[test]
 fn two_threads_create_one_key() {
-    for algorithm in STORES {
+    for store in STORES {
         model(USUAL, move || {
-            let limiter = keyed(3, algorithm, 8, Stopped);
+            let limiter = keyed(3, store, 8, Stopped);
             assert_eq!(
                 race(&limiter, |limiter| take(limiter, 1), |limiter| take(limiter, 1)),
                 (1, 1)
@@ -45,7 +57,7 @@ fn two_threads_create_one_key() {
 #[test]
 fn two_threads_create_one_key_in_neighbouring_slots() {
     model(USUAL, || {
-        let limiter = keyed(3, Algorithm::TokenBucket, 8, Stopped);
+        let limiter = keyed(3, Store::Slot, 8, Stopped);
         // These leave an array with room for the claims of both threads.
         (8..13).for_each(|key| assert_eq!(take(&limiter, key), 1));
         assert_eq!(race(&limiter, |limiter| take(limiter, 1), |limiter| take(limiter, 1)), (1, 1));
@@ -55,10 +67,10 @@ fn two_threads_create_one_key_in_neighbouring_slots() {
 
 #[test]
 fn a_key_is_reclaimed_while_it_is_used() {
-    for algorithm in STORES {
+    for store in STORES {
         model(USUAL, move || {
             let clock = ModelClock::default();
-            let limiter = keyed(1, algorithm, 1, clock.clone());
+            let limiter = keyed(1, store, 1, clock.clone());
             take(&limiter, 1);
             clock.advance(SECOND);
             let (used, _) = race(&limiter, |limiter| take(limiter, 1), |limiter| take(limiter, 2));
@@ -70,9 +82,9 @@ fn a_key_is_reclaimed_while_it_is_used() {
 
 #[test]
 fn an_overflow_key_gets_its_entry() {
-    for algorithm in STORES {
+    for store in [Store::Slot, Store::Account] {
         model(USUAL, move || {
-            let limiter = keyed(1, algorithm, 1, Stopped);
+            let limiter = keyed(1, store, 1, Stopped);
             take(&limiter, 1);
             // One thread finds no room for key 2. The other finds room once key 1 is reset.
             let (first, second) = race(
@@ -91,7 +103,7 @@ fn an_overflow_key_gets_its_entry() {
 #[test]
 fn a_key_is_charged_and_read_while_the_table_grows() {
     model(USUAL, || {
-        let limiter = keyed(3, Algorithm::TokenBucket, 8, Stopped);
+        let limiter = keyed(3, Store::Slot, 8, Stopped);
         take(&limiter, 1);
         let (new, old) = race(
             &limiter,
@@ -106,7 +118,7 @@ fn a_key_is_charged_and_read_while_the_table_grows() {
 #[test]
 fn two_threads_move_one_table() {
     model(SHALLOW, || {
-        let limiter = keyed(3, Algorithm::TokenBucket, 8, Stopped);
+        let limiter = keyed(3, Store::Slot, 8, Stopped);
         [1, 9].into_iter().for_each(|key| assert_eq!(take(&limiter, key), 1));
         race(
             &limiter,
@@ -157,8 +169,7 @@ fn an_old_array_outlives_its_readers() {
 #[test]
 fn a_key_gets_its_own_quota_while_it_is_charged() {
     model(USUAL, || {
-        let builder = Limiter::builder(Quota::per_second(2)).clock(Stopped).adjustable();
-        let limiter = builder.build_keyed_with_hasher(8, Sixteenths::default()).unwrap();
+        let limiter = keyed(2, Store::Account, 8, Stopped);
         take(&limiter, 1);
         let (taken, ()) = race(
             &limiter,

@@ -147,10 +147,11 @@ fn a_live_change_loses_no_request() {
         (Algorithm::SlidingLog, Algorithm::FixedWindow),
     ] {
         model(DEEP, move || {
-            let limiter = builder(3, from).0.adjustable().build().unwrap();
-            take(&limiter);
+            let limiter = builder(5, from).0.adjustable().build().unwrap();
+            // These leave a log with room to append.
+            assert_eq!([(); 3].map(|()| take(&limiter)), [1; 3]);
             let (taken, ()) = race(&limiter, take, |limiter| {
-                limiter.set_algorithm(to, Quota::per_second(4)).unwrap()
+                limiter.set_algorithm(to, Quota::per_second(6)).unwrap()
             });
             assert_eq!((taken, drain(&limiter)), (1, 2));
         });
@@ -208,5 +209,35 @@ fn a_new_quota_does_not_undo_a_new_algorithm() {
             |limiter| limiter.set_algorithm(Algorithm::FixedWindow, Quota::per_second(4)).unwrap(),
         );
         assert_eq!((limiter.algorithm(), drain(&limiter)), (Algorithm::FixedWindow, 3));
+    });
+}
+
+#[test]
+fn a_log_is_read_while_its_records_expire() {
+    model(USUAL, || {
+        let (limiter, clock) = limiter(8, Algorithm::SlidingLog);
+        // These leave it room for two more records.
+        assert_eq!([(); 5].map(|()| take(&limiter)), [1; 5]);
+        let (left, _) = race(
+            &limiter,
+            |limiter| limiter.peek().remaining(),
+            |limiter| {
+                take(limiter);
+                clock.advance(SECOND);
+                take(limiter)
+            },
+        );
+        assert!(matches!(left, 2 | 3 | 7 | 8));
+    });
+}
+
+#[test]
+fn a_charge_that_a_reset_forgives_is_not_refunded_too() {
+    model(DEEP, || {
+        let (limiter, _) = limiter(3, Algorithm::FixedWindow);
+        let (receipt, ()) = race(&limiter, |limiter| limiter.reserve(1).unwrap(), Limiter::reset);
+        let before = drain(&limiter);
+        limiter.refund(receipt);
+        assert!(before + drain(&limiter) <= 3);
     });
 }
