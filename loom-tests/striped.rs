@@ -58,9 +58,9 @@ fn a_cost_gathered_from_two_stripes_is_all_or_nothing() {
 fn a_refund_races_a_batch() {
     model(DEEP, || {
         let (limiter, _) = striped(8);
-        let receipt = limiter.reserve(&(), 1).unwrap();
+        let receipt = limiter.reserve(1).unwrap();
         let ((), taken) =
-            race(&limiter, |limiter| limiter.refund(&(), receipt), |limiter| take(limiter, 5));
+            race(&limiter, |limiter| limiter.refund(receipt), |limiter| take(limiter, 5));
         assert_eq!((taken, take(&limiter, 4)), (5, 3));
     });
 }

@@ -1,4 +1,55 @@
 //! A concurrent LRU cache and rate limiters that take no locks.
+//!
+//! Nothing here starts a thread or needs a clean-up call. Every type is `Send` and `Sync`, every
+//! method takes `&self`, and clones share their state.
+//!
+//! # A cache
+//! [`Cache`] is a bounded map. [`CacheBuilder`] adds weights, expiry, a listener and statistics.
+//!
+//! ```
+//! use millpond::Cache;
+//!
+//! let cache: Cache<String, u64> = Cache::new(10_000);
+//! cache.insert("a".to_owned(), 1);
+//! assert_eq!(cache.get("a"), Some(1));
+//! assert_eq!(cache.get_or_insert_with("b".to_owned(), || 2), 2); // one loader runs per key
+//! ```
+//!
+//! # A rate limit
+//! [`Limiter::builder`] takes a [`Quota`] and an [`Algorithm`], and builds a [`Limiter`], a
+//! [`KeyedLimiter`] or a [`StripedLimiter`]. [`Composite`] stacks them, and [`RateLimit`] adds
+//! waiting and refunds.
+//!
+//! ```
+//! use millpond::{Limiter, ManualClock, Quota};
+//! use std::time::Duration;
+//!
+//! let clock = ManualClock::new(); // leave it out for real time
+//! let per_user = Limiter::builder(Quota::per_second(1)).clock(clock.clone()).build_keyed::<String>(100_000)?;
+//!
+//! assert!(per_user.try_acquire("alice").is_allowed());
+//! assert_eq!(per_user.try_acquire("alice").retry_after(), Some(Duration::from_secs(1)));
+//! clock.advance(Duration::from_secs(1));
+//! assert!(per_user.try_acquire("alice").is_allowed());
+//! # Ok::<(), millpond::BuildError>(())
+//! ```
+//!
+//! # Features
+//! None is on by default.
+//!
+//! | feature | adds |
+//! |--|--|
+//! | `tokio` | `acquire_async`, and `TokioClock` for tests on paused time |
+//! | `serde` | quotas and algorithms as strings |
+//! | `rules` | the module `rules`: limits from a TOML file that can be reloaded |
+//! | `tower` | the module `http`: a layer for axum, hyper and tonic |
+//! | `axum`, `tonic` | `tower`, and finding those servers' peer address |
+//! | `redis` | the module `redis`: one limit across many servers |
+//!
+//! The manual is in the package's `docs` folder. `docs/guarantees.md` says exactly what each
+//! operation promises.
+
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod cache;
 mod clock;
@@ -34,3 +85,19 @@ pub use limit::{
     RateLimit, Receipt, StripedLimiter, WaitError,
 };
 pub use table::{DefaultHashBuilder, DefaultHasher};
+
+/// Runs the manual's examples.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/algorithms.md")]
+    struct Algorithms;
+    #[doc = include_str!("../docs/cache.md")]
+    struct Cache;
+    #[doc = include_str!("../docs/from-moka.md")]
+    struct FromMoka;
+    #[cfg(feature = "tokio")]
+    #[doc = include_str!("../docs/limiters.md")]
+    struct Limiters;
+}

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::Path;
+use axum::http::Uri;
 use axum::routing::any;
 use axum::{Json, Router};
 use millpond::Cache;
@@ -22,7 +22,7 @@ pub fn router(limits: Option<Arc<dyn Limits>>) -> Router {
         .time_to_live(Duration::from_secs(60))
         .build();
     Router::new()
-        .route("/slow/{name}", any(move |Path(name)| cached_report(reports.clone(), name)))
+        .route("/slow/{name}", any(move |uri: Uri| cached_report(reports.clone(), uri)))
         .route("/stats", any(async move || stats(limits.as_deref())))
         .fallback("ok\n")
         // Turns the handlers into routes now, and not on every request.
@@ -30,7 +30,8 @@ pub fn router(limits: Option<Arc<dyn Limits>>) -> Router {
 }
 
 /// However many clients ask for one name at once, its report is made once.
-async fn cached_report(reports: Cache<String, String>, name: String) -> String {
+async fn cached_report(reports: Cache<String, String>, uri: Uri) -> String {
+    let name = uri.path().trim_start_matches("/slow/").to_owned();
     reports.get_or_insert_with_async(name.clone(), slow_report(name)).await
 }
 

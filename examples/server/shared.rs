@@ -51,7 +51,7 @@ async fn report_outages(store: Store) {
     let mut was_down = false;
     loop {
         tokio::time::sleep(Duration::from_millis(200)).await;
-        let outage = store.outage();
+        let outage = store.outage_cause();
         match &outage {
             Some(cause) if !was_down => eprintln!("the outage policy answers: {cause}"),
             None if was_down => eprintln!("Redis answers again"),

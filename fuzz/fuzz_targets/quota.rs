@@ -29,8 +29,12 @@ fn split_digits(text: &str) -> (&str, &str) {
 
 /// The count and the period in nanoseconds, read from left to right.
 fn read(text: &str) -> Option<(u64, u128)> {
-    let text = text.trim().to_lowercase();
-    let (count, rest) = split_digits(text.strip_prefix('+').unwrap_or(&text));
+    let text = text.to_lowercase();
+    let text = match text.split_once(" with a burst of ") {
+        Some((rate, burst)) => burst.trim().parse::<u64>().ok().and(Some(rate.trim()))?,
+        None => text.trim(),
+    };
+    let (count, rest) = split_digits(text.strip_prefix('+').unwrap_or(text));
     let period = rest.strip_prefix('/').or(rest.strip_prefix("per"))?;
     let (multiple, unit) = split_digits(period.trim_start());
     let multiple: u64 = if multiple.is_empty() { 1 } else { multiple.parse().ok()? };
@@ -49,7 +53,8 @@ fuzz_target!(|text: &str| {
         let clock = ManualClock::new();
         let builder = Limiter::builder(quota).algorithm(algorithm).clock(clock.clone());
         let Ok(limiter) = builder.build() else { continue };
-        assert!(limiter.try_acquire_n(quota.count()).is_allowed(), "{algorithm}");
+        let whole = if quota.count() == 0 { 0 } else { quota.burst() };
+        assert!(limiter.try_acquire_n(whole).is_allowed(), "{algorithm}");
         let denial = limiter.try_acquire();
         assert!(!denial.is_allowed(), "{algorithm}");
         assert_eq!(denial.retry_after().is_some(), quota.count() > 0, "{algorithm}");

@@ -6,12 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::raw::Core;
+use super::settings::Settings;
 use super::{Backend, Cache, Policy, RemovalCause, Shared};
 use crate::clock::{Clock, nanos};
 use crate::table::DefaultHashBuilder;
-
-type OfEntry<K, V, R> = Box<dyn Fn(&K, &V) -> R + Send + Sync>;
-type Listener<K, V> = Box<dyn Fn(&K, &V, RemovalCause) + Send + Sync>;
 
 /// Builds a [`Cache`]. A cache pays only for what it asks for.
 ///
@@ -37,37 +35,9 @@ pub struct CacheBuilder<K, V, S = DefaultHashBuilder> {
     settings: Settings<K, V>,
 }
 
-/// Times are in nanoseconds.
-pub(super) struct Settings<K, V> {
-    pub(super) policy: Policy,
-    pub(super) weigher: Option<OfEntry<K, V, usize>>,
-    pub(super) time_to_live: Option<u64>,
-    pub(super) time_to_idle: Option<u64>,
-    pub(super) time_per_entry: Option<OfEntry<K, V, Option<Duration>>>,
-    pub(super) clock: Option<Arc<dyn Clock>>,
-    pub(super) listener: Option<Listener<K, V>>,
-    pub(super) has_stats: bool,
-}
-
-impl<K, V> Settings<K, V> {
-    pub(super) fn expires(&self) -> bool {
-        self.time_to_live.is_some() || self.time_to_idle.is_some() || self.time_per_entry.is_some()
-    }
-}
-
 impl<K, V> CacheBuilder<K, V> {
     pub(super) fn new(capacity: usize) -> Self {
-        let settings = Settings {
-            policy: Policy::default(),
-            weigher: None,
-            time_to_live: None,
-            time_to_idle: None,
-            time_per_entry: None,
-            clock: None,
-            listener: None,
-            has_stats: false,
-        };
-        Self { capacity, hasher: DefaultHashBuilder::default(), settings }
+        Self { capacity, hasher: DefaultHashBuilder::default(), settings: Settings::new() }
     }
 }
 
@@ -142,6 +112,7 @@ impl<K, V, S> CacheBuilder<K, V, S> {
     }
 
     /// The cache. Any settings work together, so this cannot fail.
+    #[must_use]
     pub fn build(self) -> Cache<K, V, S> {
         let backend = if self.settings.expires() || self.settings.weigher.is_some() {
             Backend::Measured(Core::new(self.capacity, self.settings))

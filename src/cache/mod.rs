@@ -24,10 +24,13 @@ mod builder;
 mod loading;
 mod policy;
 mod raw;
+mod settings;
 mod stats;
 
 use std::fmt;
 use std::hash::{BuildHasher, Hash};
+use std::iter::FusedIterator;
+use std::marker::PhantomData;
 use std::sync::Arc;
 
 pub use builder::CacheBuilder;
@@ -217,12 +220,12 @@ where
 
     /// Copies of the entries, made by this call. They come most recent first where the policy is
     /// exact, and otherwise in no order. Does not count as a use.
-    pub fn iter(&self) -> Iter<K, V>
+    pub fn iter(&self) -> Iter<'_, K, V>
     where
         K: Clone,
         V: Clone,
     {
-        Iter(with_core!(self, core => core.snapshot()).into_iter())
+        Iter(with_core!(self, core => core.snapshot()).into_iter(), PhantomData)
     }
 
     /// Changes the capacity, and evicts what no longer fits.
@@ -234,7 +237,7 @@ where
     /// working on at that moment is left to them.
     ///
     /// Passing calls do both, so this is only for values that hold files or sockets. A value is
-    /// left if some call on any cache or keyed limiter, begun before its removal, is still running.
+    /// left if some call on any cache or limiter, begun before its removal, is still running.
     pub fn run_pending(&self) {
         with_core!(self, core => core.run_pending());
     }
@@ -306,10 +309,11 @@ impl<K, V, S> fmt::Debug for Cache<K, V, S> {
 /// cache.insert(2, 'b');
 /// assert!(cache.iter().eq([(2, 'b'), (1, 'a')]));
 /// ```
-#[derive(Clone, Debug)]
-pub struct Iter<K, V>(std::vec::IntoIter<(K, V)>);
+#[derive(Debug)]
+#[must_use]
+pub struct Iter<'a, K, V>(std::vec::IntoIter<(K, V)>, PhantomData<&'a ()>);
 
-impl<K, V> Iterator for Iter<K, V> {
+impl<K, V> Iterator for Iter<'_, K, V> {
     type Item = (K, V);
 
     fn next(&mut self) -> Option<(K, V)> {
@@ -321,10 +325,4 @@ impl<K, V> Iterator for Iter<K, V> {
     }
 }
 
-impl<K, V> DoubleEndedIterator for Iter<K, V> {
-    fn next_back(&mut self) -> Option<(K, V)> {
-        self.0.next_back()
-    }
-}
-
-impl<K, V> ExactSizeIterator for Iter<K, V> {}
+impl<K, V> FusedIterator for Iter<'_, K, V> {}

@@ -13,8 +13,8 @@
 #[non_exhaustive]
 pub enum Policy {
     /// The least recently used entry, with time measured in ticks of 1/32 of the cache's
-    /// turnover. A hit writes to its entry at most once a tick, and moves nothing. In a cache
-    /// built with a capacity of up to 256 it is [`ExactLru`](Self::ExactLru).
+    /// turnover. A hit writes to its entry at most once a tick, and moves nothing. While the
+    /// capacity is 256 or less it is [`ExactLru`](Self::ExactLru).
     #[default]
     Lru,
     /// The least recently used entry, exactly so when calls do not overlap. Every use moves its

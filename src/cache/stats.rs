@@ -1,9 +1,7 @@
 //! Counting hits, misses and evictions without making threads contend.
 
-use crossbeam_utils::CachePadded;
-
 use super::RemovalCause;
-use crate::sync::{AtomicU64, Relaxed, home};
+use crate::sync::Tally;
 
 /// What a cache has done since it was built.
 ///
@@ -45,48 +43,36 @@ impl CacheStats {
     }
 }
 
-/// A power of two of stripes, of which each thread writes to one.
-pub(super) struct Counters(Box<[CachePadded<Stripe>]>);
+pub(super) struct Counters(Tally<4>);
 
-#[derive(Default)]
-struct Stripe {
-    hits: AtomicU64,
-    misses: AtomicU64,
-    evictions: AtomicU64,
-    expirations: AtomicU64,
+enum Count {
+    Hits,
+    Misses,
+    Evictions,
+    Expirations,
+}
+
+impl Default for Counters {
+    fn default() -> Self {
+        Self(Tally::new(256))
+    }
 }
 
 impl Counters {
-    pub(super) fn new(stripes: usize) -> Self {
-        Self((0..stripes).map(|_| CachePadded::default()).collect())
-    }
-
-    fn stripe(&self) -> &Stripe {
-        &self.0[home() & (self.0.len() - 1)]
-    }
-
     pub(super) fn count_lookup(&self, is_hit: bool) {
-        let stripe = self.stripe();
-        if is_hit { &stripe.hits } else { &stripe.misses }.fetch_add(1, Relaxed);
+        self.0.add_one(if is_hit { Count::Hits } else { Count::Misses } as usize);
     }
 
     pub(super) fn count_removal(&self, cause: RemovalCause) {
         match cause {
-            RemovalCause::Evicted => _ = self.stripe().evictions.fetch_add(1, Relaxed),
-            RemovalCause::Expired => _ = self.stripe().expirations.fetch_add(1, Relaxed),
+            RemovalCause::Evicted => self.0.add_one(Count::Evictions as usize),
+            RemovalCause::Expired => self.0.add_one(Count::Expirations as usize),
             RemovalCause::Removed | RemovalCause::Replaced => {}
         }
     }
 
     pub(super) fn sum(&self) -> CacheStats {
-        let sum = |count: fn(&Stripe) -> &AtomicU64| {
-            self.0.iter().map(|stripe| count(stripe).load(Relaxed)).sum()
-        };
-        CacheStats {
-            hits: sum(|stripe| &stripe.hits),
-            misses: sum(|stripe| &stripe.misses),
-            evictions: sum(|stripe| &stripe.evictions),
-            expirations: sum(|stripe| &stripe.expirations),
-        }
+        let [hits, misses, evictions, expirations] = self.0.sums();
+        CacheStats { hits, misses, evictions, expirations }
     }
 }

@@ -45,7 +45,7 @@ impl Clock for ManualClock {
     }
 
     /// Waiters look every millisecond of real time, as the clock may be advanced at any moment.
-    fn sleep_for(&self, _wait: Duration) -> Duration {
+    fn poll_interval(&self, _wait: Duration) -> Duration {
         Duration::from_millis(1)
     }
 }

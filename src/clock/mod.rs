@@ -43,7 +43,7 @@ pub trait Clock: Send + Sync + 'static {
 
     /// How long a waiter should sleep before it reads the clock again, with `wait` still to go.
     /// A clock that can jump ahead returns something shorter.
-    fn sleep_for(&self, wait: Duration) -> Duration {
+    fn poll_interval(&self, wait: Duration) -> Duration {
         wait
     }
 }
@@ -55,8 +55,8 @@ macro_rules! forward_clock {
                 (**self).now()
             }
 
-            fn sleep_for(&self, wait: Duration) -> Duration {
-                (**self).sleep_for(wait)
+            fn poll_interval(&self, wait: Duration) -> Duration {
+                (**self).poll_interval(wait)
             }
         }
     )*};
@@ -98,10 +98,10 @@ impl Timeline {
         }
     }
 
-    pub(crate) fn sleep_for(&self, wait: Duration) -> Duration {
+    pub(crate) fn poll_interval(&self, wait: Duration) -> Duration {
         match self {
             Self::System { .. } => wait,
-            Self::Custom { clock, .. } => clock.sleep_for(wait),
+            Self::Custom { clock, .. } => clock.poll_interval(wait),
         }
     }
 }

@@ -2,16 +2,15 @@
 
 use std::hash::RandomState;
 use std::iter;
+use std::sync::Arc;
 
 use super::RequestHead;
 use super::facts::HttpFacts;
 use super::fields::Fields;
-use super::layer::Settings;
+use super::layer::{KeyOf, Settings};
 use super::refusal::{self, Refusal};
-use crate::rules::{
-    ClientKey, Facts, Loaded, NoPeerAddress, Outcome, Rule, RuleLimiter, RuleSet, RulesError,
-};
-use crate::{KeyedLimiter, Limiter, Quota};
+use crate::rules::{CheckError, ClientKey, Loaded, Outcome, Rule, RuleLimiter, RuleSet};
+use crate::{BuildError, KeyedLimiter, Limiter, Quota};
 
 pub(super) enum Limits {
     Rules(RuleLimiter),
@@ -24,16 +23,15 @@ pub(super) enum Limits {
 pub(super) struct FixedRule {
     loaded: Loaded,
     limiter: KeyedLimiter<ClientKey, RandomState>,
-    is_by_user: bool,
+    key: Option<Arc<KeyOf>>,
 }
 
 impl Limits {
-    pub(super) fn fixed(quota: Quota, is_by_user: bool) -> Result<Self, RulesError> {
+    pub(super) fn fixed(quota: Quota, key: Option<Arc<KeyOf>>) -> Result<Self, BuildError> {
         let rule = Rule::new("default", quota);
-        let limiter = Limiter::builder(quota)
-            .build_keyed_with_hasher(rule.max_keys, RandomState::new())
-            .map_err(RulesError::new)?;
-        Ok(Self::Fixed(Box::new(FixedRule { loaded: Loaded::new(rule), limiter, is_by_user })))
+        let limiter =
+            Limiter::builder(quota).build_keyed_with_hasher(rule.max_keys, RandomState::new())?;
+        Ok(Self::Fixed(Box::new(FixedRule { loaded: Loaded::new(rule), limiter, key })))
     }
 }
 
@@ -56,13 +54,13 @@ impl Settings {
             #[cfg(feature = "redis")]
             Limits::Shared(_) => unreachable!("such a request waits for its verdict"),
             Limits::Fixed(fixed) => {
-                let FixedRule { loaded, limiter, is_by_user } = &**fixed;
-                let key = if *is_by_user && let Some(user) = facts.user() {
-                    user
+                let FixedRule { loaded, limiter, key } = &**fixed;
+                let key = if let Some(key) = key.as_ref().and_then(|key| key(head)) {
+                    key
                 } else if let Some(peer) = head.peer() {
                     ClientKey::address(peer, RuleSet::DEFAULT_IPV6_PREFIX)
                 } else {
-                    return refuse(NoPeerAddress::new(&loaded.rule));
+                    return refuse(CheckError::no_peer_address(&loaded.rule));
                 };
                 let decision = limiter.try_acquire(&key);
                 if decision.is_allowed() && !self.sends_fields {

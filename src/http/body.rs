@@ -10,6 +10,12 @@ use pin_project_lite::pin_project;
 pin_project! {
     /// The body of a [`RateLimitService`](super::RateLimitService)'s response: the inner service's,
     /// or the layer's own.
+    ///
+    /// ```
+    /// use millpond::http::ResponseBody;
+    ///
+    /// type Answer = axum::http::Response<ResponseBody<axum::body::Body>>;
+    /// ```
     pub struct ResponseBody<B> {
         #[pin]
         source: Source<B>,

@@ -17,7 +17,7 @@ use crate::rules::Address;
 ///     request.uri().path().split('/').nth(1).map(str::to_owned)
 /// }
 /// let layer = RateLimitLayer::keyed(Quota::per_second(50), tenant)?;
-/// # Ok::<(), millpond::rules::RulesError>(())
+/// # Ok::<(), millpond::BuildError>(())
 /// ```
 #[derive(Clone, Copy)]
 pub struct RequestHead<'a> {

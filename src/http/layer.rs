@@ -8,11 +8,11 @@ use tower_layer::Layer;
 
 use super::admission::Limits;
 use super::{RateLimitService, RequestHead};
-use crate::Quota;
-use crate::rules::{ClientKey, Outcome, RuleLimiter, RulesError};
+use crate::rules::{ClientKey, Outcome, RuleLimiter};
+use crate::{BuildError, Quota};
 
 /// Puts rate limits in front of a service. Clones, and every service that they wrap, share their
-/// budgets.
+/// budgets. The inner service must be `Clone`.
 ///
 /// ```
 /// use axum::{Router, routing::get};
@@ -23,7 +23,7 @@ use crate::rules::{ClientKey, Outcome, RuleLimiter, RulesError};
 ///     request.headers().get("x-api-key").cloned()
 /// })?;
 /// let app: Router = Router::new().route("/", get("hello")).layer(layer);
-/// # Ok::<(), millpond::rules::RulesError>(())
+/// # Ok::<(), millpond::BuildError>(())
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]
@@ -31,7 +31,7 @@ pub struct RateLimitLayer {
     settings: Arc<Settings>,
 }
 
-type UserOf = dyn Fn(&RequestHead<'_>) -> Option<ClientKey> + Send + Sync;
+pub(super) type KeyOf = dyn Fn(&RequestHead<'_>) -> Option<ClientKey> + Send + Sync;
 type TierOf = dyn for<'a> Fn(&RequestHead<'a>) -> Option<&'a str> + Send + Sync;
 type BodyOf = dyn Fn(&Outcome<'_>) -> Vec<u8> + Send + Sync;
 type Listener = dyn Fn(&RequestHead<'_>, &Outcome<'_>) + Send + Sync;
@@ -39,7 +39,7 @@ type Listener = dyn Fn(&RequestHead<'_>, &Outcome<'_>) + Send + Sync;
 #[derive(Clone)]
 pub(super) struct Settings {
     pub(super) limits: Arc<Limits>,
-    pub(super) user: Option<Arc<UserOf>>,
+    pub(super) user: Option<Arc<KeyOf>>,
     pub(super) tier: Option<Arc<TierOf>>,
     pub(super) denial_body: Option<(HeaderValue, Arc<BodyOf>)>,
     pub(super) on_denial: Option<Arc<Listener>>,
@@ -72,23 +72,25 @@ impl RateLimitLayer {
         Self { settings: Arc::new(settings) }
     }
 
-    /// A token bucket for each peer address. Behind a proxy, use rules with `trusted_proxies`.
+    /// A token bucket for each peer address, with a `max_keys` of 100,000. Behind a proxy, use
+    /// rules with `trusted_proxies`.
     ///
     /// # Errors
     /// If the quota cannot work.
-    pub fn per_address(quota: Quota) -> Result<Self, RulesError> {
-        Limits::fixed(quota, false).map(Self::enforcing)
+    pub fn per_address(quota: Quota) -> Result<Self, BuildError> {
+        Limits::fixed(quota, None).map(Self::enforcing)
     }
 
-    /// A token bucket for each key. A request that has none is limited by its peer address.
+    /// A token bucket for each key, with a `max_keys` of 100,000. A request that has no key is
+    /// limited by its peer address.
     ///
     /// # Errors
     /// If the quota cannot work.
     pub fn keyed<K: AsRef<[u8]>>(
         quota: Quota,
         key: impl Fn(&RequestHead<'_>) -> Option<K> + Send + Sync + 'static,
-    ) -> Result<Self, RulesError> {
-        Ok(Self::enforcing(Limits::fixed(quota, true)?).user(key))
+    ) -> Result<Self, BuildError> {
+        Limits::fixed(quota, Some(key_of(key))).map(Self::enforcing)
     }
 
     /// Names a request's user, for rules with `key = "user"` and for exemptions. Read it from what
@@ -97,8 +99,7 @@ impl RateLimitLayer {
         self,
         user: impl Fn(&RequestHead<'_>) -> Option<K> + Send + Sync + 'static,
     ) -> Self {
-        let key = move |head: &RequestHead<'_>| ClientKey::user(user(head)?.as_ref());
-        self.set(|settings| settings.user = Some(Arc::new(key)))
+        self.set(|settings| settings.user = Some(key_of(user)))
     }
 
     /// Names a request's tier, for rules that have one.
@@ -120,7 +121,7 @@ impl RateLimitLayer {
     ///     .denial_body(HeaderValue::from_static("application/json"), |denial| {
     ///         serde_json::json!({ "error": "rate_limited", "rule": denial.rule() }).to_string()
     ///     });
-    /// # Ok::<(), millpond::rules::RulesError>(())
+    /// # Ok::<(), millpond::BuildError>(())
     /// ```
     pub fn denial_body<B: Into<Vec<u8>>>(
         self,
@@ -149,6 +150,12 @@ impl RateLimitLayer {
         change(Arc::make_mut(&mut self.settings));
         self
     }
+}
+
+fn key_of<K: AsRef<[u8]>>(
+    name: impl Fn(&RequestHead<'_>) -> Option<K> + Send + Sync + 'static,
+) -> Arc<KeyOf> {
+    Arc::new(move |head| ClientKey::user(name(head)?.as_ref()))
 }
 
 impl<S> Layer<S> for RateLimitLayer {

@@ -6,7 +6,7 @@ use http::{HeaderName, HeaderValue, Response, StatusCode};
 use super::RequestHead;
 use super::fields::{Fields, retry_after};
 use super::layer::Settings;
-use crate::rules::{NoPeerAddress, Outcome};
+use crate::rules::{CheckError, Outcome};
 
 const PLAIN_TEXT: HeaderValue = HeaderValue::from_static("text/plain; charset=utf-8");
 const GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
@@ -37,7 +37,7 @@ pub(super) fn denial(
 }
 
 #[cold]
-pub(super) fn no_peer_address(head: &RequestHead<'_>, error: &NoPeerAddress) -> Refusal {
+pub(super) fn no_peer_address(head: &RequestHead<'_>, error: &CheckError) -> Refusal {
     let message = format!(
         "{error}. With axum, turn on millpond's `axum` feature and serve with \
          `into_make_service_with_connect_info::<SocketAddr>()`. With tonic, turn on its `tonic` \

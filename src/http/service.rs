@@ -114,6 +114,13 @@ impl<S: tonic::server::NamedService> tonic::server::NamedService for RateLimitSe
 
 pin_project! {
     /// The future of a [`RateLimitService`] around `S`, for a request with a body of type `B`.
+    /// It is `Send` if those two and the inner future are.
+    ///
+    /// ```
+    /// use millpond::http::ResponseFuture;
+    ///
+    /// struct InFlight(ResponseFuture<axum::Router, axum::body::Body>);
+    /// ```
     pub struct ResponseFuture<S, B>
     where
         S: Service<Request<B>>,

@@ -5,9 +5,8 @@ use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::algorithm::{Plan, Rule};
-use super::ledger::Ledger;
-use super::plain::Plain;
+use super::algorithm::Plan;
+use super::parts::Parts;
 use super::wait::Queue;
 use super::{Algorithm, BuildError, KeyedLimiter, Limiter, Overflow, Quota, StripedLimiter};
 use crate::clock::{Clock, Timeline, nanos};
@@ -38,12 +37,6 @@ pub struct LimiterBuilder {
     is_adjustable: bool,
     max_waiters: Option<usize>,
     overflow: Overflow,
-}
-
-/// The cheapest scheme that does what was asked for.
-pub(super) enum Parts {
-    Plain(Plain),
-    Ledger(Ledger),
 }
 
 impl LimiterBuilder {
@@ -159,12 +152,7 @@ impl LimiterBuilder {
     fn parts(&self) -> Result<Parts, BuildError> {
         let time = Timeline::start(self.clock.clone());
         let plan = Plan::new(self.quota, self.algorithm, time.origin())?;
-        Ok(match plan.own {
-            Rule::Word(meter) if self.lockout.is_zero() && !self.is_adjustable => {
-                Parts::Plain(Plain::new(plan, meter, time))
-            }
-            _ => Parts::Ledger(Ledger::new(plan, time, nanos(self.lockout), self.is_adjustable)),
-        })
+        Ok(Parts::new(plan, time, nanos(self.lockout), self.is_adjustable))
     }
 
     fn queue(&self) -> Option<Queue> {

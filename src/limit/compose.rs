@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::algorithm::{Figures, Request, Verdict};
 use super::rate_limit::{Engine, Line};
 use super::receipt::Stamps;
-use super::{Algorithm, Decision, RateLimit};
+use super::{Algorithm, Decision, RateLimit, Receipt};
 
 /// Any number of named limits on requests of type `R`, all or nothing.
 ///
@@ -17,7 +17,7 @@ use super::{Algorithm, Decision, RateLimit};
 /// [refunded](RateLimit::refund). For that moment a racing caller can see them charged and be
 /// denied. Nobody is ever over-admitted.
 ///
-/// Waiting and receipts come with the [`RateLimit`] trait. Waiters follow the first limit's clock,
+/// Waiting and refunds come with the [`RateLimit`] trait. Waiters follow the first limit's clock,
 /// and count against no limit's `max_waiters`. Clones share their limits.
 ///
 /// ```
@@ -90,6 +90,17 @@ impl<R: ?Sized> Composite<R> {
     /// Whether one token would pass every limit. Takes nothing.
     pub fn peek(&self, request: &R) -> CompositeDecision<'_> {
         self.decide(request, Request::peek(1), &mut Stamps::default())
+    }
+
+    /// [`RateLimit::reserve`], with the name of the limit that denies.
+    ///
+    /// # Errors
+    /// The denial.
+    pub fn reserve(&self, request: &R, cost: u64) -> Result<Receipt, CompositeDecision<'_>> {
+        let mut stamps = Stamps::default();
+        let answer = self.decide(request, Request::take(cost), &mut stamps);
+        let decision = answer.decision;
+        if answer.is_allowed() { Ok(Receipt { decision, cost, stamps }) } else { Err(answer) }
     }
 
     fn decide(&self, key: &R, request: Request, stamps: &mut Stamps) -> CompositeDecision<'_> {

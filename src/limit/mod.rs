@@ -10,7 +10,9 @@ pub(crate) mod compose;
 mod decision;
 mod error;
 mod keyed;
+mod keyless;
 mod ledger;
+mod parts;
 mod plain;
 mod quota;
 mod rate_limit;
@@ -23,7 +25,7 @@ mod striped;
 mod wait;
 
 #[cfg(feature = "rules")]
-pub(crate) use {rate_limit::Engine, receipt::Stamps};
+pub(crate) use {quota::excerpt, rate_limit::Engine, receipt::Stamps};
 
 pub use algorithm::{Algorithm, ParseAlgorithmError};
 pub use builder::LimiterBuilder;

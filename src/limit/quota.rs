@@ -13,6 +13,7 @@ use std::time::Duration;
 /// assert_eq!("100/min".parse(), Ok(Quota::per_minute(100)));
 /// assert_eq!("5 per second".parse(), Ok(Quota::per_second(5)));
 /// assert_eq!("10/30s".parse(), Ok(Quota::new(10, Duration::from_secs(30))));
+/// assert_eq!("9/day with a burst of 2".parse(), Ok(Quota::per_day(9).with_burst(2)));
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Quota {
@@ -63,7 +64,7 @@ impl Quota {
         self.period
     }
 
-    /// The largest cost that can pass: the burst if one was set, or else the count.
+    /// The burst if one was set, or else the count.
     pub const fn burst(&self) -> u64 {
         match self.burst {
             Some(burst) => burst,
@@ -91,7 +92,9 @@ const UNITS: [(u128, &[&str]); 9] = [
     (1, &["ns", "nanosecond", "nanoseconds"]),
 ];
 
-/// Shows the count and period as they parse, then the burst if one was set.
+const WITH_BURST: &str = " with a burst of ";
+
+/// Shows the quota as it parses.
 impl fmt::Display for Quota {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let nanos = self.period.as_nanos();
@@ -101,27 +104,32 @@ impl fmt::Display for Quota {
             Some((multiple, name)) => write!(f, "{}/{multiple}{name}", self.count)?,
             None => write!(f, "{}/0s", self.count)?,
         }
-        self.burst.map_or(Ok(()), |burst| write!(f, " with a burst of {burst}"))
+        self.burst.map_or(Ok(()), |burst| write!(f, "{WITH_BURST}{burst}"))
     }
 }
 
 /// Reads `COUNT/PERIOD` or `COUNT per PERIOD`, in any letter case and with any spacing. A period
-/// is an optional whole number and a unit, from `ns` to `year` (365 days).
+/// is an optional whole number and a unit, from `ns` to `year` (365 days). `with a burst of N`
+/// may follow.
 impl FromStr for Quota {
     type Err = ParseQuotaError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let refuse = |expected| ParseQuotaError { text: excerpt(text), expected };
         let lower = text.to_lowercase();
+        let (rate, burst) = lower.split_once(WITH_BURST).unzip();
+        let rate = rate.unwrap_or(&lower);
         let (count, period) =
-            lower.split_once('/').or_else(|| lower.split_once("per")).ok_or_else(|| {
+            rate.split_once('/').or_else(|| rate.split_once("per")).ok_or_else(|| {
                 refuse("a count and a period, such as \"100/min\" or \"5 per second\"")
             })?;
         let count = count
             .trim()
             .parse()
             .map_err(|_| refuse("a whole count below 2^64, in digits alone"))?;
-        Ok(Self::new(count, parse_period(period.trim()).map_err(refuse)?))
+        let burst = burst.map(|burst| burst.trim().parse()).transpose();
+        let burst = burst.map_err(|_| refuse("a whole burst below 2^64, in digits alone"))?;
+        Ok(Self { count, period: parse_period(period.trim()).map_err(refuse)?, burst })
     }
 }
 
@@ -141,7 +149,7 @@ fn parse_period(text: &str) -> Result<Duration, &'static str> {
 }
 
 /// Enough of a user's text to recognise it in an error.
-pub(super) fn excerpt(text: &str) -> String {
+pub(crate) fn excerpt(text: &str) -> String {
     text.chars().take(64).collect()
 }
 

@@ -168,11 +168,12 @@ pub struct Line<'a> {
     pub(super) key_hash: u64,
 }
 
+// Not for every `T`: on an `Arc<Limiter>` the trait's methods would hide the limiter's own.
 macro_rules! forward_rate_limit {
     ($($pointer:ident),*) => {$(
-        impl<K: ?Sized, T: RateLimit<K> + ?Sized> RateLimit<K> for $pointer<T> {}
+        impl<K: ?Sized> RateLimit<K> for $pointer<dyn RateLimit<K> + '_> {}
 
-        impl<K: ?Sized, T: RateLimit<K> + ?Sized> Engine<K> for $pointer<T> {
+        impl<K: ?Sized> Engine<K> for $pointer<dyn RateLimit<K> + '_> {
             fn request(&self, key: &K, request: Request, stamps: Option<&mut Stamps>) -> Decision {
                 (**self).request(key, request, stamps)
             }

@@ -3,7 +3,7 @@
 use super::Decision;
 use super::algorithm::{Charge, Meter};
 use super::scheme::{Amendment, Outcome, TermsId};
-use crate::sync::{AcqRel, Acquire, AtomicU64, OnceBox};
+use crate::sync::{Acquire, AtomicU64, OnceBox, Relaxed, Release};
 
 /// Proof that a cost was taken. It can be used once, with the limiter and key that it came from;
 /// with any other it gives nothing. Dropping it keeps the charge.
@@ -112,7 +112,23 @@ impl Stamps {
 pub(super) struct Issuer {
     id: TermsId,
     counters: usize,
-    resets: OnceBox<Box<[AtomicU64]>>,
+    resets: OnceBox<Box<[Resets]>>,
+}
+
+#[derive(Default)]
+struct Resets {
+    /// How many have begun, above the last key's fingerprint.
+    begun: AtomicU64,
+    running: AtomicU64,
+}
+
+struct Running<'a>(&'a Resets);
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        // Pairs with the load in `resets_for_stamp`: a charge after that follows the reset.
+        self.0.running.fetch_sub(1, Release);
+    }
 }
 
 impl Issuer {
@@ -126,22 +142,37 @@ impl Issuer {
         (key_hash >> 32) as usize % self.counters
     }
 
-    fn resets(&self, key_hash: u64) -> u64 {
-        self.resets.get().map_or(0, |counters| counters[self.index(key_hash)].load(Acquire))
+    fn resets(&self, key_hash: u64) -> Option<&Resets> {
+        self.resets.get().map(|counters| &counters[self.index(key_hash)])
     }
 
-    /// Call this before the reset itself.
-    pub(super) fn note_reset(&self, key_hash: u64) {
+    /// A running reset may yet forgive the charge, so the stamp is then out of date at once.
+    fn resets_for_stamp(&self, key_hash: u64) -> u64 {
+        self.resets(key_hash).map_or(0, |resets| {
+            // Pairs with the update in `reset`, so a reset that has begun shows as running.
+            let begun = resets.begun.load(Acquire);
+            let is_running = resets.running.load(Acquire) > 0;
+            if is_running { begun.wrapping_sub(2 * Self::ONE_RESET) } else { begun }
+        })
+    }
+
+    /// Runs `forgive`, and voids the key's stamps from before its end.
+    pub(super) fn reset<R>(&self, key_hash: u64, forgive: impl FnOnce() -> R) -> R {
         let counters =
-            self.resets.get_or_init(|| (0..self.counters).map(|_| AtomicU64::new(0)).collect());
+            self.resets.get_or_init(|| (0..self.counters).map(|_| Resets::default()).collect());
+        let resets = &counters[self.index(key_hash)];
+        resets.running.fetch_add(1, Relaxed);
+        let _running = Running(resets);
         let next = |last: u64| {
             Some((last | (Self::ONE_RESET - 1)).wrapping_add(1) | (key_hash % Self::ONE_RESET))
         };
-        let _ = counters[self.index(key_hash)].fetch_update(AcqRel, Acquire, next);
+        let _ = resets.begun.fetch_update(Release, Relaxed, next);
+        forgive()
     }
 
     pub(super) fn was_reset(&self, stamp: &Stamp) -> bool {
-        let now = self.resets(stamp.key_hash);
+        // Whoever has seen the state that a reset left has seen it begin.
+        let now = self.resets(stamp.key_hash).map_or(0, |resets| resets.begun.load(Relaxed));
         match (now / Self::ONE_RESET).wrapping_sub(stamp.resets / Self::ONE_RESET) {
             0 => false,
             1 => now % Self::ONE_RESET == stamp.key_hash % Self::ONE_RESET,
@@ -158,7 +189,7 @@ impl Issuer {
         stamps: Option<&mut Stamps>,
         decide: impl FnOnce() -> Outcome,
     ) -> Decision {
-        let resets = if stamps.is_some() { self.resets(key_hash) } else { 0 };
+        let resets = if stamps.is_some() { self.resets_for_stamp(key_hash) } else { 0 };
         let Outcome { decision, terms, charge } = decide();
         if let Some((stamps, charge)) = stamps.zip(charge) {
             let is_booking = !decision.is_allowed();

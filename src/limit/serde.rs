@@ -42,15 +42,7 @@ impl Serialize for Quota {
 
 impl<'de> Deserialize<'de> for Quota {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        from_text(deserializer, "a quota such as \"100/min\"", |text| {
-            let with_burst = text
-                .split_once(" with a burst of ")
-                .and_then(|(rate, burst)| Some((rate, burst.parse().ok()?)));
-            match with_burst {
-                Some((rate, burst)) => rate.parse().map(|rate: Self| rate.with_burst(burst)),
-                None => text.parse(),
-            }
-        })
+        from_text(deserializer, "a quota such as \"100/min\"", str::parse)
     }
 }
 

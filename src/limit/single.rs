@@ -2,23 +2,18 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
-#[cfg(feature = "tokio")]
-use super::Acquire;
 use super::algorithm::Request;
-use super::builder::Parts;
 use super::ledger::{self, Ledger};
+use super::parts::Parts;
 use super::plain::Plain;
 use super::rate_limit::{Engine, Line};
 use super::receipt::{Issuer, Stamp, Stamps};
 use super::scheme::{Amendment, Outcome, Scheme};
 use super::wait::Queue;
-use super::{
-    Algorithm, ChangeError, Decision, LimiterBuilder, Quota, RateLimit, Receipt, WaitError,
-};
+use super::{Algorithm, ChangeError, Decision, LimiterBuilder, Quota};
 use crate::table::{AtomicWord, Word};
 
 /// One limit for everything that passes. Clones share their state.
@@ -97,56 +92,9 @@ impl Limiter {
         self.decide(Request::peek(1)).decision
     }
 
-    /// [`RateLimit::reserve`] without a key.
-    ///
-    /// # Errors
-    /// The denial.
-    pub fn reserve(&self, cost: u64) -> Result<Receipt, Decision> {
-        RateLimit::reserve(self, &(), cost)
-    }
-
-    /// [`RateLimit::refund`] without a key.
-    pub fn refund(&self, receipt: Receipt) {
-        RateLimit::refund(self, &(), receipt);
-    }
-
-    /// [`RateLimit::settle`] without a key.
-    pub fn settle(&self, receipt: Receipt, actual: u64) -> u64 {
-        RateLimit::settle(self, &(), receipt, actual)
-    }
-
-    /// [`RateLimit::acquire`] without a key.
-    ///
-    /// # Errors
-    /// If the count is 0, or the queue is full.
-    pub fn acquire(&self) -> Result<(), WaitError> {
-        RateLimit::acquire(self, &())
-    }
-
-    /// [`RateLimit::acquire_within`] without a key.
-    ///
-    /// # Errors
-    /// If the cost can never pass, cannot pass in time, or the queue is full.
-    pub fn acquire_within(&self, cost: u64, timeout: Duration) -> Result<(), WaitError> {
-        RateLimit::acquire_within(self, &(), cost, timeout)
-    }
-
-    /// [`RateLimit::acquire_async`] without a key.
-    #[cfg(feature = "tokio")]
-    pub fn acquire_async(&self) -> Acquire<'_> {
-        RateLimit::acquire_async(self, &())
-    }
-
-    /// [`RateLimit::acquire_within_async`] without a key.
-    #[cfg(feature = "tokio")]
-    pub fn acquire_within_async(&self, cost: u64, timeout: Duration) -> Acquire<'_> {
-        RateLimit::acquire_within_async(self, &(), cost, timeout)
-    }
-
     /// Forgives the debt and ends a lockout. Earlier receipts become worthless.
     pub fn reset(&self) {
-        self.shared.issuer.note_reset(0);
-        self.amend(Amendment::Reset);
+        self.shared.issuer.reset(0, || self.amend(Amendment::Reset));
     }
 
     /// Changes the quota while traffic flows.
@@ -209,9 +157,6 @@ impl Limiter {
         Ok(())
     }
 }
-
-/// The key is ignored.
-impl<K: ?Sized> RateLimit<K> for Limiter {}
 
 impl<K: ?Sized> Engine<K> for Limiter {
     fn request(&self, _key: &K, request: Request, stamps: Option<&mut Stamps>) -> Decision {

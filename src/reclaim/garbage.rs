@@ -128,8 +128,8 @@ impl<T> Garbage<T> {
 
 impl<T> Drop for Garbage<T> {
     fn drop(&mut self) {
-        // SAFETY: G1 and G3.
         each_despite_panics(self.items.drain(..), |item| {
+            // SAFETY: G1 and G3.
             drop(unsafe { Box::from_raw(item.0.as_ptr()) })
         });
     }

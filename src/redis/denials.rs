@@ -3,16 +3,15 @@
 //! Other processes can only take tokens, so a denial holds at least until the key next gains one
 //! or its lockout ends.
 
-use super::key::Digest;
+use super::key::{ByDigest, Digest, by_digest};
 use super::script::Answer;
-use crate::Cache;
 
 /// Nanoseconds. A raised quota or a deleted key is noticed within this time.
 const LONGEST_MEMORY: u64 = 1_000_000_000;
 /// A wait depends on the cost, so each cost is remembered by itself.
 const MOST_COSTS: usize = 8;
 
-pub(super) struct Denials(Cache<Digest, Box<[Denial]>>);
+pub(super) struct Denials(ByDigest<Box<[Denial]>>);
 
 #[derive(Clone, Copy)]
 struct Denial {
@@ -31,7 +30,7 @@ pub(super) struct Trip {
 
 impl Denials {
     pub(super) fn new(max_keys: usize) -> Self {
-        Self(Cache::new(max_keys))
+        Self(by_digest(max_keys))
     }
 
     #[inline]
@@ -45,8 +44,8 @@ impl Denials {
     pub(super) fn remember(&self, key: Digest, cost: u64, answer: Answer, trip: Trip) {
         let changes = [answer.figures.refill, answer.locked_for];
         let life = changes.into_iter().filter(|&time| time > 0).fold(LONGEST_MEMORY, u64::min);
-        let mut denials =
-            vec![Denial { cost, answer, received: trip.received, holds_until: trip.sent + life }];
+        let holds_until = trip.sent.saturating_add(life);
+        let mut denials = vec![Denial { cost, answer, received: trip.received, holds_until }];
         let still_holds = |old: &&Denial| {
             let is_as_locked = (old.answer.locked_for > 0) == (answer.locked_for > 0);
             old.cost != cost && trip.received < old.holds_until && is_as_locked

@@ -1,5 +1,16 @@
 //! What a client's text becomes, here and in Redis.
 
+use std::hash::RandomState;
+
+use crate::Cache;
+
+/// Clients can compute digests, so these are hashed again with a secret key.
+pub(super) type ByDigest<V> = Cache<Digest, V, RandomState>;
+
+pub(super) fn by_digest<V: Send + Sync + 'static>(max_keys: usize) -> ByDigest<V> {
+    Cache::builder(max_keys).hasher(RandomState::new()).build()
+}
+
 /// The first 128 bits of the BLAKE3 hash of a client's text. Whatever that is, the key has a fixed
 /// size, holds no secret and no brace, and cannot be made to equal another's.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]

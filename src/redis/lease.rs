@@ -12,15 +12,14 @@ use crossbeam_utils::CachePadded;
 use tokio::sync::OnceCell;
 
 use super::denials::Trip;
-use super::key::Digest;
+use super::key::{ByDigest, Digest, by_digest};
 use super::script::Answer;
-use crate::Cache;
 
 pub(super) struct Leases {
     batch: u64,
     /// Nanoseconds.
     lifetime: u64,
-    held: Cache<Digest, Arc<ArcSwap<Lease>>>,
+    held: ByDigest<Arc<ArcSwap<Lease>>>,
 }
 
 #[derive(Default)]
@@ -63,7 +62,7 @@ pub(super) enum Renewal<E> {
 
 impl Leases {
     pub(super) fn new(batch: u64, lifetime: u64, max_keys: usize) -> Self {
-        Self { batch, lifetime, held: Cache::new(max_keys) }
+        Self { batch, lifetime, held: by_digest(max_keys) }
     }
 
     #[inline]

@@ -1,5 +1,6 @@
 //! Who answers while Redis cannot.
 
+use std::hash::RandomState;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -38,7 +39,7 @@ pub enum Outage {
 }
 
 pub(super) enum Fallback {
-    Local(KeyedLimiter<Digest>),
+    Local(KeyedLimiter<Digest, RandomState>),
     Allow,
     Deny,
 }
@@ -64,7 +65,7 @@ impl Fallback {
                 if let Some(clock) = &settings.clock {
                     builder = builder.clock(Arc::clone(clock));
                 }
-                Self::Local(builder.build_keyed(max_keys)?)
+                Self::Local(builder.build_keyed_with_hasher(max_keys, RandomState::new())?)
             }
         })
     }

@@ -74,7 +74,7 @@ impl Store {
     }
 
     /// Why the server, or a node of the cluster, is held to be down. `None` if none is.
-    pub fn outage(&self) -> Option<ConnectError> {
+    pub fn outage_cause(&self) -> Option<ConnectError> {
         self.servers.failure()
     }
 

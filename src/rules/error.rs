@@ -3,6 +3,8 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use crate::limit::excerpt;
+
 /// Rules that cannot work. The message gives the file and line where there are any, the field,
 /// and what was expected.
 ///
@@ -36,8 +38,7 @@ impl RulesError {
 
     /// `text` is not what was `expected`.
     pub(super) fn unexpected(text: &str, expected: &str) -> Self {
-        let excerpt: String = text.chars().take(80).collect();
-        Self::new(format_args!("expected {expected}, found {excerpt:?}"))
+        Self::new(format_args!("expected {expected}, found {:?}", excerpt(text)))
     }
 
     pub(crate) fn in_field(mut self, field: &str) -> Self {
@@ -86,37 +87,48 @@ impl fmt::Display for RulesError {
 
 impl std::error::Error for RulesError {}
 
-/// A rule limits a request by its address, and the request has none. Nothing was charged.
+/// Why a request could not be judged. Nothing was charged.
 ///
 /// ```
 /// use millpond::Quota;
-/// use millpond::rules::{Request, Rule, RuleLimiter, RuleSet};
+/// use millpond::rules::{CheckError, Request, Rule, RuleLimiter, RuleSet};
 ///
 /// let limiter = RuleLimiter::new(RuleSet::new().rule(Rule::new("api", Quota::per_second(5))))?;
-/// assert_eq!(limiter.check(&Request::new("GET", "/")).unwrap_err().rule(), "api");
+/// let error = limiter.check(&Request::new("GET", "/")).unwrap_err();
+/// assert!(matches!(error, CheckError::NoPeerAddress { rule, .. } if rule == "api"));
 /// # Ok::<(), millpond::rules::RulesError>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct NoPeerAddress {
-    rule: String,
+#[non_exhaustive]
+pub enum CheckError {
+    /// A rule limits by address, and the request has none.
+    #[non_exhaustive]
+    NoPeerAddress {
+        /// The rule's name.
+        rule: String,
+    },
+    /// The request's key holds something else in Redis.
+    #[cfg(feature = "redis")]
+    Key(crate::redis::KeyError),
 }
 
-impl NoPeerAddress {
+impl CheckError {
     #[cold]
-    pub(crate) fn new(rule: &super::Rule) -> Self {
-        Self { rule: rule.name.clone() }
-    }
-
-    /// The name of the rule that needs the address.
-    pub fn rule(&self) -> &str {
-        &self.rule
+    pub(crate) fn no_peer_address(rule: &super::Rule) -> Self {
+        Self::NoPeerAddress { rule: rule.name.clone() }
     }
 }
 
-impl fmt::Display for NoPeerAddress {
+impl fmt::Display for CheckError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "rule {:?} limits by address, but the request has no peer address", self.rule)
+        match self {
+            Self::NoPeerAddress { rule } => {
+                write!(f, "rule {rule:?} limits by address, but the request has no peer address")
+            }
+            #[cfg(feature = "redis")]
+            Self::Key(error) => error.fmt(f),
+        }
     }
 }
 
-impl std::error::Error for NoPeerAddress {}
+impl std::error::Error for CheckError {}

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use arc_swap::ArcSwap;
 
 use super::budget::Budgets;
-use super::{NoPeerAddress, Request, RuleSet, RuleStats, RulesError, Verdict};
+use super::{CheckError, Request, RuleSet, RuleStats, RulesError, Verdict};
 use crate::Clock;
 
 /// Enforces a [`RuleSet`] in this process's memory. Clones share their rules and their state.
@@ -64,7 +64,7 @@ impl RuleLimiter {
     ///
     /// # Errors
     /// If a matching rule needs the request's address, and it has none.
-    pub fn check(&self, request: &Request<'_>) -> Result<Verdict, NoPeerAddress> {
+    pub fn check(&self, request: &Request<'_>) -> Result<Verdict, CheckError> {
         Verdict::judge(self.shared.current.load(), request)
     }
 
@@ -75,7 +75,7 @@ impl RuleLimiter {
         &self,
         request: &impl super::Facts,
         answer: impl FnOnce(super::Ruling<'_>) -> R,
-    ) -> Result<R, NoPeerAddress> {
+    ) -> Result<R, CheckError> {
         let rules = self.shared.current.load();
         let mut matches = super::selector::Matches::new();
         rules.selector.select(request, &mut matches)?;

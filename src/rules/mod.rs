@@ -1,7 +1,7 @@
 //! Limits on a server's requests, from a file that can change while the server runs.
 //!
 //! A [`RuleSet`] is plain data: read it from TOML, deserialize it, or build it from [`Rule`]s. A
-//! [`RuleLimiter`] enforces it. `docs/rules.md` is the reference for the file.
+//! [`RuleLimiter`] enforces it. The file's reference is `docs/rules.md`, in the crate's package.
 //!
 //! ```
 //! use millpond::rules::{Request, RuleLimiter, RuleSet};
@@ -41,7 +41,7 @@ mod shared;
 mod stats;
 mod verdict;
 
-pub use error::{NoPeerAddress, RulesError};
+pub use error::{CheckError, RulesError};
 pub use key::Key;
 pub use limiter::RuleLimiter;
 pub use request::Request;
@@ -50,7 +50,7 @@ pub use rule_set::RuleSet;
 #[cfg(all(feature = "redis", feature = "tower"))]
 pub(crate) use shared::Selection;
 #[cfg(feature = "redis")]
-pub use shared::{CheckError, SharedRuleLimiter};
+pub use shared::SharedRuleLimiter;
 pub use stats::RuleStats;
 pub use verdict::{Outcome, Verdict};
 #[cfg(feature = "tower")]

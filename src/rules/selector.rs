@@ -11,7 +11,7 @@ use super::key::header_name;
 use super::path::Pattern;
 use super::request::{Facts, Peer};
 use super::routes::Routes;
-use super::{Key, NoPeerAddress, Rule, RuleSet, RulesError};
+use super::{CheckError, Key, Rule, RuleSet, RulesError};
 use crate::DefaultHashBuilder;
 
 /// A rule that applies to a request.
@@ -143,7 +143,7 @@ impl Selector {
         &self,
         request: &impl Facts,
         matches: &mut Matches,
-    ) -> Result<(), NoPeerAddress> {
+    ) -> Result<(), CheckError> {
         self.find(request, matches);
         if matches.is_empty() {
             return Ok(());
@@ -168,7 +168,7 @@ impl Selector {
                 (Some(named), ..) => *key = named,
                 (_, Some(origin), _) => *key = ClientKey::address(origin.address, self.ipv6_prefix),
                 (_, _, Some(Peer::Name(name))) => *key = ClientKey::peer_name(name),
-                _ => return Err(NoPeerAddress::new(&checked.loaded.rule)),
+                _ => return Err(CheckError::no_peer_address(&checked.loaded.rule)),
             }
         }
         Ok(())

@@ -1,8 +1,6 @@
 //! How many requests each rule has allowed and denied.
 
-use crossbeam_utils::CachePadded;
-
-use crate::sync::{AtomicU64, Relaxed, parallelism, thread_number};
+use crate::sync::Tally;
 
 const MOST_STRIPES: usize = 16;
 
@@ -52,25 +50,17 @@ impl RuleStats {
     }
 }
 
-/// Striped by thread, so that a flood on one key does not fight over a cache line.
-pub(super) struct Counters(Box<[CachePadded<Stripe>]>);
-
-#[derive(Default)]
-struct Stripe {
-    allowed: AtomicU64,
-    denied: AtomicU64,
-}
+/// The denied and the allowed.
+pub(super) struct Counters(Tally<2>);
 
 impl Counters {
     pub(super) fn new() -> Self {
-        Self((0..parallelism().min(MOST_STRIPES)).map(|_| CachePadded::default()).collect())
+        Self(Tally::new(MOST_STRIPES))
     }
 
     #[inline]
     pub(super) fn count(&self, is_allowed: bool) {
-        // The length is a power of two.
-        let stripe = &self.0[thread_number() & (self.0.len() - 1)];
-        if is_allowed { &stripe.allowed } else { &stripe.denied }.fetch_add(1, Relaxed);
+        self.0.add_one(is_allowed.into());
     }
 
     /// Counts one rule's decision on a request that `passes` every rule, or does not. Room that
@@ -82,11 +72,7 @@ impl Counters {
     }
 
     pub(super) fn read(&self, rule: &super::Rule) -> RuleStats {
-        RuleStats {
-            name: rule.name.clone(),
-            is_shadow: rule.shadow,
-            allowed: self.0.iter().map(|stripe| stripe.allowed.load(Relaxed)).sum(),
-            denied: self.0.iter().map(|stripe| stripe.denied.load(Relaxed)).sum(),
-        }
+        let [denied, allowed] = self.0.sums();
+        RuleStats { name: rule.name.clone(), is_shadow: rule.shadow, allowed, denied }
     }
 }

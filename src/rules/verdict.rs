@@ -1,11 +1,12 @@
 //! What the rules made of one request.
 
 use std::fmt;
+use std::hash::Hash;
 use std::sync::Arc;
 
 use arc_swap::Guard;
 
-use super::NoPeerAddress;
+use super::CheckError;
 use super::budget::{Budgets, Decisions};
 use super::client_key::ClientKey;
 use super::request::Facts;
@@ -49,7 +50,7 @@ impl Verdict {
     pub(super) fn judge(
         rules: Guard<Arc<Budgets>>,
         request: &impl Facts,
-    ) -> Result<Self, NoPeerAddress> {
+    ) -> Result<Self, CheckError> {
         let mut matches = Matches::new();
         rules.selector.select(request, &mut matches)?;
         let (decisions, binding) = rules
@@ -169,7 +170,7 @@ impl<'a> Outcome<'a> {
 
     /// Whose budget it was, as one line of printable ASCII: an address, an IPv6 network, a user,
     /// a header's value (which may be a secret), the digest of a long one, or `everybody`.
-    pub fn client(&self) -> impl fmt::Display + use<> {
+    pub fn client(&self) -> impl fmt::Display + Copy + Eq + Hash + use<> {
         *self.key
     }
 }

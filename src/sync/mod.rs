@@ -1,10 +1,11 @@
 //! The one door to atomics, cells and thread-locals, so that loom and the freeze tests check the
-//! code that ships.
+//! code that ships. Only `redis`, which they do not run, uses std's directly.
 
 mod boxes;
 mod desk;
 mod home;
 mod local;
+mod tally;
 mod zeroed;
 
 pub(crate) use boxes::{AtomicBox, OnceBox};
@@ -13,6 +14,7 @@ pub(crate) use home::{home, move_home};
 pub(crate) use local::{chores_are_due, parallelism, scatter, thread_number};
 pub(crate) use primitives::*;
 pub(crate) use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+pub(crate) use tally::Tally;
 pub(crate) use zeroed::{Zeroed, zeroed_slice};
 
 /// Whether loom is driving. Sizes shrink then, so that a model of a few calls reaches every path.

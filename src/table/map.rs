@@ -1,6 +1,7 @@
 //! A chained table that looks after its own growth and garbage, for values that carry their keys.
 
 use super::chained::{Link, Node, Offer, Ref, Table};
+use super::{Cursor, top_half};
 use crate::reclaim::{Bin, Dismantle, Guard};
 use crate::sync::{AtomicI64, Relaxed};
 
@@ -39,8 +40,7 @@ impl<T> Default for Map<T> {
 
 impl<T> Map<T> {
     const GARBAGE_BATCH: usize = 32;
-    /// Buckets are never taken away, so a sweep must not go on until it has found its values.
-    const BUCKETS_PER_VALUE: usize = 8;
+    const BUCKETS_PER_SWEEP: usize = 128;
 
     #[inline]
     pub(crate) fn find<'g>(
@@ -88,21 +88,12 @@ impl<T> Map<T> {
         }
     }
 
-    /// Offers up to `most` values, from `hash` on, to `close`, and removes those that it closes.
-    /// Yields once for each of those.
-    pub(crate) fn sweep<'g>(
-        &'g self,
-        hash: u32,
-        most: usize,
-        close: impl Fn(&T) -> bool,
-        guard: &'g Guard,
-    ) -> impl Iterator<Item = ()> {
-        let closed = self
-            .table
-            .cycle(hash, Self::BUCKETS_PER_VALUE * most, guard)
-            .take(most)
-            .filter(move |entry| close(&entry.get().value));
-        closed.map(|entry| self.retire(entry, guard))
+    /// Offers the values of the next stretch to `close`, and removes those that it closes.
+    pub(crate) fn sweep(&self, cursor: &Cursor, mut close: impl FnMut(&T) -> bool, guard: &Guard) {
+        let hash = top_half(cursor.advance(Self::BUCKETS_PER_SWEEP, self.table.buckets()));
+        let stretch = self.table.walk(hash, Self::BUCKETS_PER_SWEEP - 1, guard);
+        let closed = stretch.filter(|entry| close(&entry.get().value));
+        closed.for_each(|entry| self.retire(entry, guard));
     }
 
     /// Does a bounded share of the work that calls have left behind.

@@ -6,11 +6,13 @@
 //! Both place a key by the top bits of its hash, and compare keys, never only hashes.
 
 pub(crate) mod chained;
+mod cursor;
 mod hasher;
 pub(crate) mod inline;
 mod map;
 mod word;
 
+pub(crate) use cursor::Cursor;
 pub use hasher::{DefaultHashBuilder, DefaultHasher};
 pub(crate) use hasher::{hash_of, top_half};
 pub(crate) use map::Map;

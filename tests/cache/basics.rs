@@ -76,7 +76,7 @@ fn keys_with_one_hash_are_kept_apart() {
         let cache = Cache::builder(300).policy(policy).hasher(SameHash::default()).build();
         assert!((0..400).all(|key| !cache.insert(key, key)));
         assert_eq!((0..400).filter(|key| cache.get(key) == Some(*key)).count(), 300);
-        assert_eq!(cache.iter().len(), 300);
+        assert_eq!(cache.iter().count(), 300);
         cache.retain(|key, _| key % 2 == 0);
         assert!(
             cache.contains_key(&398) && (1..400).step_by(2).all(|key| cache.get(&key).is_none())
@@ -168,4 +168,19 @@ fn a_smaller_capacity_keeps_the_newest_and_a_larger_one_fills_up() {
 #[test]
 fn there_are_no_statistics_unless_they_are_asked_for() {
     assert_eq!(Cache::<u8, u8>::new(1).stats(), None);
+}
+
+#[test]
+fn a_walk_meets_a_key_once_even_if_it_is_inserted_again() {
+    let cache = Cache::builder(10).hasher(BuildHasherDefault::<Constant>::default()).build();
+    (0..3).for_each(|key| _ = cache.insert(key, ()));
+    let mut offered = Vec::new();
+    cache.retain(|&key, ()| {
+        offered.push(key);
+        if offered.len() == 1 {
+            assert!(cache.invalidate(&key) && !cache.insert(key, ()));
+        }
+        true
+    });
+    assert_eq!(offered, [0, 1, 2]);
 }

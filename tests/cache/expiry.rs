@@ -20,11 +20,12 @@ fn each_kind(capacity: usize, time: Duration) -> impl Iterator<Item = CacheBuild
 
 #[test]
 fn no_call_returns_a_value_from_its_deadline_on() {
-    let finds: [fn(&Cache<u64, u64>) -> bool; 13] = [
+    type Find = fn(&Cache<u64, u64>) -> bool;
+    let finds: [Find; 13] = [
         |cache| cache.get(&1).is_some(),
         |cache| cache.peek(&1).is_some(),
         |cache| cache.contains_key(&1),
-        |cache| cache.iter().len() == 1,
+        |cache| cache.iter().count() == 1,
         |cache| cache.insert(1, 2),
         |cache| !cache.insert_if_absent(1, 2),
         |cache| cache.update(1, |old| old.map_or(2, |&old| old)) == 1,

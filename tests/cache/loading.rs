@@ -52,7 +52,7 @@ fn nothing_but_a_load_of_the_same_key_waits_for_a_loader() {
         on_threads(1, |_| {
             assert!(cache.get(&0).is_none() && cache.is_empty() && cache.pop_lru().is_none());
             assert!((1..100).all(|key| cache.get_or_insert_with(key, || key) == key));
-            assert_eq!(cache.iter().len(), 10);
+            assert_eq!(cache.iter().count(), 10);
         });
         0
     });
@@ -61,7 +61,8 @@ fn nothing_but_a_load_of_the_same_key_waits_for_a_loader() {
 
 #[test]
 fn a_change_to_the_key_during_a_load_wins() {
-    let changes: [fn(&Cache<u64, u64>) -> Option<u64>; 6] = [
+    type Change = fn(&Cache<u64, u64>) -> Option<u64>;
+    let changes: [Change; 6] = [
         |cache| cache.remove(&1),
         |cache| cache.invalidate(&1).then_some(0),
         |cache| {

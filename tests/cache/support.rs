@@ -54,9 +54,9 @@ where
 {
     cache.run_pending();
     assert!(cache.weight() <= cache.capacity(), "{cache:?}");
-    assert_eq!(cache.iter().len(), cache.len());
+    assert_eq!(cache.iter().count(), cache.len());
     cache.set_capacity(0);
-    assert_eq!((cache.iter().len(), cache.len(), cache.weight()), (0, 0, 0));
+    assert_eq!((cache.iter().count(), cache.len(), cache.weight()), (0, 0, 0));
 }
 
 pub fn panics<R>(call: impl FnOnce() -> R) -> bool {

@@ -126,7 +126,10 @@ fn a_missing_address_is_an_error_only_where_it_is_needed() {
         "rule = [{ name = 'all', key = 'global', limit = '9/h' },
                  { name = 'user', key = 'user', limit = '9/h' }]",
     );
-    assert_eq!(limiter.check(&Request::new("GET", "/")).unwrap_err().rule(), "user");
+    let error = limiter.check(&Request::new("GET", "/")).unwrap_err();
+    assert!(
+        matches!(error, millpond::rules::CheckError::NoPeerAddress { rule, .. } if rule == "user")
+    );
     assert_eq!(counts(&limiter), [(0, 0); 2]);
     assert_eq!(admitted(&limiter, &Request::new("GET", "/").user("alice"), 1), 1);
 }

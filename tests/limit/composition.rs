@@ -34,6 +34,7 @@ fn the_longest_wait_binds_and_a_receipt_covers_every_limit() {
     assert_eq!(binding(1), ("second", Some(ms(250))));
     assert_eq!(binding(2), ("day", Some(secs(86_400))));
     assert_eq!(binding(5), ("second", None));
+    assert_eq!(limits.reserve(&(), 2).unwrap_err().limit(), Some("day"));
     limits.refund(&(), receipt);
     assert!(limits.try_acquire_n(&(), 4).is_allowed());
     assert!(Composite::new().try_acquire_n(&(), u64::MAX).is_allowed());
@@ -52,4 +53,12 @@ fn racing_threads_are_charged_only_for_what_passed() {
         });
         assert_eq!(admitted, at_once(global.algorithm(), 500));
     }
+}
+
+#[test]
+fn the_trait_hides_no_method_of_a_limiter_in_an_arc() {
+    let limiter = std::sync::Arc::new(single(TokenBucket, Quota::per_second(1)).0);
+    let limits = std::sync::Arc::new(Composite::new().limit("only", (*limiter).clone()));
+    assert!(limiter.try_acquire().is_allowed());
+    assert_eq!(limits.try_acquire(&()).limit(), Some("only"));
 }

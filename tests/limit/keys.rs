@@ -42,6 +42,18 @@ fn a_flood_frees_no_throttled_key_and_leaves_no_trace() {
 }
 
 #[test]
+fn a_drained_flood_gives_every_place_back() {
+    for (algorithm, builder, clock) in builders(Quota::per_minute(2)) {
+        let limiter = builder.build_keyed::<u32>(2000).unwrap();
+        for keys in [0..2000, 2000..4000, 4000..6000] {
+            let overflowed = keys.filter(|key| limiter.try_acquire(key).is_overflow()).count();
+            assert!(overflowed <= 2, "{algorithm}: {overflowed}");
+            clock.advance(secs(120));
+        }
+    }
+}
+
+#[test]
 fn threads_lose_no_debt_while_the_table_grows_and_reclaims() {
     for (algorithm, builder, clock) in builders(Quota::per_minute(2)) {
         let limiter = builder.build_keyed::<String>(usize::MAX).unwrap();

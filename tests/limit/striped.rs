@@ -1,7 +1,7 @@
 //! The striped limiter's stated bounds.
 
 use millpond::Algorithm::TokenBucket;
-use millpond::{Clock, ManualClock, Quota, RateLimit, StripedLimiter};
+use millpond::{Clock, ManualClock, Quota, StripedLimiter};
 
 use crate::model::conforms;
 use crate::support::*;
@@ -18,7 +18,7 @@ fn one_thread_or_many_get_exactly_the_burst() {
         assert_eq!(passed(count + 9, || alone.try_acquire()), count);
         assert_eq!(on_threads(|_| passed(count / 3 + 9, || shared.try_acquire())), count);
         assert_eq!(whole.try_acquire_n(u64::MAX).retry_after(), None);
-        whole.refund(&(), whole.reserve(&(), count).unwrap());
+        whole.refund(whole.reserve(count).unwrap());
         assert_eq!(whole.peek().remaining(), count);
     }
 }

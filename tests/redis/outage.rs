@@ -51,11 +51,11 @@ async fn a_silent_server_costs_one_timeout_and_the_call_is_not_sent_twice() {
     let start = Instant::now();
     assert_eq!(fallback_passes(&limiter, "alice", 1000).await, 100);
     assert!((timeout..2 * timeout).contains(&start.elapsed()), "{:?}", start.elapsed());
-    assert!(store.outage().unwrap().to_string().contains("no answer within 2s"));
+    assert!(store.outage_cause().unwrap().to_string().contains("no answer within 2s"));
 
     server.thaw();
     recovery(&limiter, "alice").await;
-    assert_eq!(store.outage(), None);
+    assert_eq!(store.outage_cause(), None);
     // The server may or may not run what it finds on a connection that has since closed.
     assert!(limiter.peek("alice").await.unwrap().remaining() >= 99);
     assert!(server.calls("set") <= 1);
@@ -117,7 +117,11 @@ async fn a_server_that_refuses_writes_is_an_outage() {
     server.run::<()>(&["CONFIG", "SET", "maxmemory", "1"]);
     let decision = limiter.try_acquire("alice").await.unwrap();
     assert_eq!((decision.is_fallback(), decision.retry_after()), (true, Some(SECOND)));
-    assert!(store.outage().unwrap().to_string().contains("maxmemory"), "{:?}", store.outage());
+    assert!(
+        store.outage_cause().unwrap().to_string().contains("maxmemory"),
+        "{:?}",
+        store.outage_cause()
+    );
     server.run::<()>(&["CONFIG", "SET", "maxmemory", "0"]);
     recovery(&limiter, "alice").await;
     assert_eq!(passes(&limiter, "alice", 20).await, 10);

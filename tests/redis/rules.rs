@@ -162,5 +162,5 @@ async fn a_foreign_key_or_a_missing_address_fails_only_its_request() {
     assert_eq!(post(&layer, "/a", None).await, "500");
     assert_eq!(post(&layer, "/c", None).await, "200");
     let checked = limiter.check(&Request::new("GET", "/a")).await;
-    assert!(matches!(checked, Err(CheckError::NoPeerAddress(_))));
+    assert!(matches!(checked, Err(CheckError::NoPeerAddress { .. })));
 }

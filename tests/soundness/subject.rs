@@ -95,9 +95,9 @@ impl Subject {
             Kind::Cache(cache) => {
                 assert!(cache.weight() <= cache.capacity());
                 cache.run_pending();
-                assert_eq!(cache.iter().len(), cache.len());
+                assert_eq!(cache.iter().count(), cache.len());
                 cache.set_capacity(0);
-                assert_eq!((cache.len(), cache.weight(), cache.iter().len()), (0, 0, 0));
+                assert_eq!((cache.len(), cache.weight(), cache.iter().count()), (0, 0, 0));
                 cache.set_capacity(CAPACITY);
                 assert!((0..100).all(|number| !cache.insert(key(number), key(number))));
                 assert!((0..100).all(|number| cache.get(&key(number)) == Some(key(number))));

@@ -1,4 +1,10 @@
 //! Real traces, against results that were worked out independently.
+//!
+//!     MILLPOND_TRACES=FOLDER cargo test --release --example replay -- --ignored
+//!
+//! The folder holds the traces and two tab-separated tables, each with a header.
+//! `lru-expected.tsv` has file, capacity, requests and hits. `limiter-expected.tsv` has file,
+//! algorithm, count, period in seconds, requests and allowed.
 
 use std::path::PathBuf;
 

@@ -208,16 +208,15 @@ impl<K, V: Send, X: Extra> Loader<'_, K, V, X> {
     }
 }
 
+/// A load's node, those who wait for it, and the bookkeeping that is left to finish.
+type Ending<'g, K, V, X> = (Ref<'g, K, V, X>, Passengers<V>, Edit<'g, K, V, X>);
+
 impl<'a, K, V: Send, X: Extra> Loader<'a, K, V, X> {
     /// Admits the node if it was filled, and removes it if not. Runs no user code.
     ///
     /// # Safety
     /// It is called once, and the loader is not used afterwards.
-    unsafe fn end<'g>(
-        &self,
-        now: Option<u64>,
-        guard: &'g Guard,
-    ) -> (Ref<'g, K, V, X>, Passengers<V>, Edit<'g, K, V, X>)
+    unsafe fn end<'g>(&self, now: Option<u64>, guard: &'g Guard) -> Ending<'g, K, V, X>
     where
         'a: 'g,
     {

@@ -16,6 +16,7 @@ mod recency;
 mod shard;
 mod upkeep;
 mod usage;
+mod walk;
 mod write;
 
 use crossbeam_utils::CachePadded;
@@ -28,7 +29,7 @@ use shard::Shard;
 use usage::{Change, Usage};
 
 use super::Policy;
-use super::builder::Settings;
+use super::settings::Settings;
 use super::stats::Counters;
 use crate::clock::Timeline;
 use crate::sync::{AtomicBool, AtomicU64, AtomicUsize, MODEL, Relaxed, SeqCst, home, parallelism};
@@ -82,7 +83,7 @@ impl<K, V, X: Extra> Core<K, V, X> {
             probation: (settings.policy == Policy::ScanResistant)
                 .then(|| Box::new(Probation::new())),
             time: settings.expires().then(|| Timeline::start(settings.clock.take())),
-            counters: settings.has_stats.then(|| Counters::new(most)),
+            counters: settings.has_stats.then(Counters::default),
             is_observed: settings.has_stats || settings.listener.is_some(),
             settings,
         }

@@ -25,8 +25,11 @@ const LETTERS_PER_VISIT: usize = 32;
 /// The oldest tick of an empty list.
 pub(super) const NONE: u64 = u64::MAX;
 
+type ShardDesk<K, V, X> = Desk<Books<K, V, X>, Letter<K, V, X>>;
+type Pointer<K, V, X> = NonNull<Node<K, V, X>>;
+
 pub(super) struct Shard<K, V, X: Extra> {
-    desk: CachePadded<Desk<Books<K, V, X>, Letter<K, V, X>>>,
+    desk: CachePadded<ShardDesk<K, V, X>>,
     pub(super) notice: CachePadded<Notice>,
 }
 
@@ -41,7 +44,7 @@ pub(super) struct Notice {
 
 pub(super) struct Books<K, V, X> {
     lists: [List; 2],
-    schedule: BTreeSet<(u64, NonNull<Node<K, V, X>>)>,
+    schedule: BTreeSet<(u64, Pointer<K, V, X>)>,
     pub(super) garbage: Garbage<Node<K, V, X>>,
     /// The weight that has left since it last started a grace period early.
     pub(super) removed_weight: u64,
@@ -56,7 +59,7 @@ pub(super) struct Books<K, V, X> {
 pub(super) struct Letter<K, V, X>(News<K, V, X>);
 
 enum News<K, V, X> {
-    Admission(NonNull<Node<K, V, X>>, Queue, u64),
+    Admission(Pointer<K, V, X>, Queue, u64),
     Removal(Retired<Node<K, V, X>>),
 }
 
@@ -162,8 +165,8 @@ impl<K, V, X: Extra> Books<K, V, X> {
                     }
                 }
             }
-            // SAFETY: N3; this is the home shard.
             News::Removal(retired) => {
+                // SAFETY: N3; this is the home shard.
                 match unsafe { self.withdraw(retired.as_ptr(), Place::Removed) } {
                     // The admission makes the `Retired` anew.
                     Place::Unknown => {}
@@ -176,7 +179,7 @@ impl<K, V, X: Extra> Books<K, V, X> {
     /// # Safety
     /// This is the node's home, it has been admitted and not removed, and it is on no list.
     #[inline(always)]
-    unsafe fn list(&mut self, node: NonNull<Node<K, V, X>>, queue: Queue, tick: u64) {
+    unsafe fn list(&mut self, node: Pointer<K, V, X>, queue: Queue, tick: u64) {
         // SAFETY: the contract, and H.
         unsafe {
             node.as_ref().replace_place(Place::Listed(queue));
@@ -188,7 +191,7 @@ impl<K, V, X: Extra> Books<K, V, X> {
     /// # Safety
     /// The node is on this shard's list for `queue`.
     #[inline(always)]
-    unsafe fn unlist(&mut self, node: NonNull<Node<K, V, X>>, queue: Queue) {
+    unsafe fn unlist(&mut self, node: Pointer<K, V, X>, queue: Queue) {
         // SAFETY: the contract.
         unsafe { self.lists[queue as usize].remove(Node::as_links(node)) };
         self.unreported_probation -= i64::from(queue == Queue::Probation);
@@ -197,7 +200,7 @@ impl<K, V, X: Extra> Books<K, V, X> {
     /// # Safety
     /// The node is listed here, and is not in the schedule.
     #[inline(always)]
-    unsafe fn schedule(&mut self, node: NonNull<Node<K, V, X>>) {
+    unsafe fn schedule(&mut self, node: Pointer<K, V, X>) {
         // SAFETY: H.
         if let Some(measures) = unsafe { node.as_ref() }.extra.measures() {
             let deadline = measures.deadline.load(Relaxed);
@@ -213,7 +216,7 @@ impl<K, V, X: Extra> Books<K, V, X> {
     /// # Safety
     /// This is the node's home, and it is allocated.
     #[inline(always)]
-    unsafe fn withdraw(&mut self, node: NonNull<Node<K, V, X>>, new: Place) -> Place {
+    unsafe fn withdraw(&mut self, node: Pointer<K, V, X>, new: Place) -> Place {
         // SAFETY: the contract, and H.
         unsafe {
             let old = node.as_ref().replace_place(new);

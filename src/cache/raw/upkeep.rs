@@ -2,12 +2,14 @@
 
 use super::Core;
 use super::edit::Edit;
+use super::evict::Sweep;
 use super::extra::Extra;
 use crate::reclaim::{self, Guard, dispose, each_despite_panics};
 use crate::sync::{MODEL, Relaxed, SeqCst, scatter};
 
 /// The most entries that one step drops, expires or evicts.
 const STEP: usize = if MODEL { 2 } else { 64 };
+const EXPIRIES_PER_CALL: usize = 4;
 
 impl<K, V, X: Extra> Core<K, V, X> {
     /// Tidies one shard that needs it, so that a shard whose thread has gone quiet is not
@@ -37,6 +39,23 @@ impl<K, V, X: Extra> Core<K, V, X> {
         drop(held);
         dispose(trash.into_iter().flatten());
         has_more
+    }
+
+    /// Reclaims a few expired entries in passing.
+    #[inline(always)]
+    pub(super) fn expire_some(&self, now: Option<u64>, guard: &Guard) {
+        if now.is_some_and(|now| now >= self.next_due.load(Relaxed)) {
+            self.expire(now, EXPIRIES_PER_CALL, guard);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn expire(&self, now: Option<u64>, most: usize, guard: &Guard) -> Sweep {
+        let mut edit = Edit::new(self, now, guard);
+        let sweep = edit.expire(most);
+        edit.finish();
+        sweep
     }
 
     /// Call this with no guard held. A heavy entry can push out any number of light ones, which

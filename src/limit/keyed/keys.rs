@@ -13,13 +13,13 @@ use crate::limit::algorithm::{Request, Stepper};
 use crate::limit::plain::Plain;
 use crate::limit::scheme::{Amendment, Outcome, Scheme};
 use crate::reclaim::{self, Guard};
-use crate::sync::{AtomicUsize, Relaxed, chores_are_due, scatter};
-use crate::table::inline;
+use crate::sync::{AtomicU64, AtomicUsize, Relaxed, chores_are_due, scatter};
+use crate::table::{Cursor, inline};
 
 /// While there is room, an entry is kept until it has been idle this long, in nanoseconds. A busy
 /// key on a generous quota is idle between any two requests.
 const LINGER: u64 = 1_000_000_000;
-const NEW_KEYS_PER_SWEEP: u64 = 8;
+const NEW_KEYS_PER_SWEEP: u64 = 16;
 
 pub(super) struct Keys<K, M: Scheme, T> {
     pub(super) scheme: M,
@@ -28,7 +28,15 @@ pub(super) struct Keys<K, M: Scheme, T> {
     pub(super) max_keys: AtomicUsize,
     /// The entries, and the places that calls hold for entries that they are about to make.
     len: CachePadded<AtomicUsize>,
+    sweeping: CachePadded<Sweeping>,
     key: PhantomData<K>,
+}
+
+#[derive(Default)]
+struct Sweeping {
+    cursor: Cursor,
+    /// The table was full a moment ago, so no entry lingers before this time.
+    pressed_until: AtomicU64,
 }
 
 /// One call's key, and what is needed to look it up.
@@ -39,12 +47,14 @@ pub(super) struct Call<'g, Q: ?Sized, S> {
     pub(super) guard: &'g Guard,
 }
 
-/// One of the `max_keys` places. It is given back unless it is forgotten.
-struct Place<'a>(&'a AtomicUsize);
+/// This many of the `max_keys` places. They are given back unless they are forgotten.
+struct Places<'a>(&'a AtomicUsize, usize);
 
-impl Drop for Place<'_> {
+impl Drop for Places<'_> {
     fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
+        if self.1 > 0 {
+            self.0.fetch_sub(self.1, Relaxed);
+        }
     }
 }
 
@@ -52,7 +62,8 @@ impl<K, M: Scheme, T: Store<K, Cell = M::Cell>> Keys<K, M, T> {
     pub(super) fn new(scheme: M, max_keys: usize, overflow: Overflow) -> Self {
         let (store, budgets) = (T::default(), Budgets::new(overflow));
         let max_keys = AtomicUsize::new(max_keys);
-        Self { scheme, store, budgets, max_keys, len: CachePadded::default(), key: PhantomData }
+        let (len, sweeping) = Default::default();
+        Self { scheme, store, budgets, max_keys, len, sweeping, key: PhantomData }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -168,10 +179,10 @@ impl<K, M: Scheme, T: Store<K, Cell = M::Cell>> Keys<K, M, T> {
     {
         let mut place = self.take_place();
         if place.is_none() {
-            self.sweep(0, call.guard);
+            self.sweep(true, call.guard);
             place = self.take_place();
         } else if (call.hash >> 24).is_multiple_of(NEW_KEYS_PER_SWEEP) {
-            self.sweep(LINGER, call.guard);
+            self.sweep(false, call.guard);
         }
         let Some(place) = place else { return false };
         let context = Context { hasher: call.hasher, entries: &|| self.len(), guard: call.guard };
@@ -181,22 +192,28 @@ impl<K, M: Scheme, T: Store<K, Cell = M::Cell>> Keys<K, M, T> {
         true
     }
 
-    fn take_place(&self) -> Option<Place<'_>> {
+    fn take_place(&self) -> Option<Places<'_>> {
         let taken = self.len.fetch_update(Relaxed, Relaxed, |len| {
             (len < self.max_keys.load(Relaxed)).then(|| len + 1)
         });
-        taken.ok().map(|_| Place(&self.len))
+        taken.ok().map(|_| Places(&self.len, 1))
     }
 
-    /// Reclaims, in one stretch of the table, the entries that have been idle for `linger`.
-    fn sweep(&self, linger: u64, guard: &Guard) {
-        let Some(since) = self.scheme.time().now().checked_sub(linger) else { return };
-        let reclaimed = self.store.sweep(
-            u64::from(scatter()) << 32,
-            |cell| self.scheme.reclaim(cell, since),
-            guard,
-        );
-        reclaimed.for_each(|()| drop(Place(&self.len)));
+    /// Reclaims the idle entries in one stretch of the table.
+    fn sweep(&self, is_full: bool, guard: &Guard) {
+        let (Sweeping { cursor, pressed_until }, now) = (&*self.sweeping, self.scheme.time().now());
+        if is_full {
+            pressed_until.store(now.saturating_add(LINGER), Relaxed);
+        }
+        let linger = if is_full || now < pressed_until.load(Relaxed) { 0 } else { LINGER };
+        let Some(since) = now.checked_sub(linger) else { return };
+        let mut freed = Places(&self.len, 0);
+        let reclaim = |cell: &M::Cell| {
+            let is_reclaimed = self.scheme.reclaim(cell, since);
+            freed.1 += usize::from(is_reclaimed);
+            is_reclaimed
+        };
+        self.store.sweep(cursor, reclaim, guard);
     }
 
     /// Idle accounts hold on to old terms, so each change of quota moves some of them along.
@@ -220,7 +237,7 @@ impl<K, M: Scheme, T: Store<K, Cell = M::Cell>> Keys<K, M, T> {
     #[cold]
     #[inline(never)]
     fn do_chores<S: BuildHasher>(&self, hasher: &S, guard: &Guard) {
-        self.sweep(LINGER, guard);
+        self.sweep(false, guard);
         self.store.tidy(&Context { hasher, entries: &|| self.len(), guard });
     }
 }

@@ -14,16 +14,16 @@ use keys::{Call, Keys};
 pub use overflow::Overflow;
 
 use super::algorithm::{Plan, Request};
-use super::builder::Parts;
 use super::ledger::{self, Ledger};
+use super::parts::Parts;
 use super::plain::Plain;
 use super::rate_limit::{Engine, Line};
 use super::receipt::{Issuer, Stamp, Stamps};
 use super::scheme::{Amendment, Outcome, Scheme};
 use super::wait::Queue;
 use super::{Algorithm, ChangeError, Decision, Quota, RateLimit};
-use crate::reclaim;
-use crate::sync::{Acquire, AtomicBool, Release, chores_are_due};
+use crate::reclaim::{self, Guard};
+use crate::sync::{AtomicBool, Relaxed};
 use crate::table::{DefaultHashBuilder, Map, hash_of, inline};
 
 const RESET_COUNTERS: usize = if crate::sync::MODEL { 1 } else { 1024 };
@@ -57,10 +57,6 @@ struct Shared<K, S> {
 
 type LedgerKeys<K> = Keys<K, Ledger, Map<(K, ledger::Cell)>>;
 
-#[expect(
-    clippy::large_enum_variant,
-    reason = "there is one per limiter, and a box would cost every call a load"
-)]
 enum Backend<K> {
     Plain(Keys<K, Plain, inline::Table<K>>),
     Ledger(LedgerKeys<K>),
@@ -130,8 +126,7 @@ where
     /// A shared overflow budget is never reset.
     pub fn reset<Q: AsKey<K> + ?Sized>(&self, key: &Q) {
         let hash = self.hash(key);
-        self.shared.issuer.note_reset(hash);
-        self.amend(key, hash, Amendment::Reset);
+        self.shared.issuer.reset(hash, || self.amend(key, hash, Amendment::Reset));
     }
 
     /// Changes every key's quota, as [`Limiter::set_quota`](super::Limiter::set_quota) does.
@@ -164,32 +159,26 @@ where
     ) -> Result<(), ChangeError> {
         let keys = self.ledger_keys()?;
         let plan = keys.scheme.plan_for(quota, None)?;
-        let call =
-            Call { key, hash: self.hash(key), hasher: &self.shared.hasher, guard: &reclaim::pin() };
-        while !assign(keys, &call, Some(plan)) {
+        let guard = &reclaim::pin();
+        let call = self.call(key, self.hash(key), guard);
+        self.shared.has_had_key_quotas.store(true, Relaxed);
+        let assign = |cell: &ledger::Cell| {
+            // The key may return to the limiter's terms, and its old stamps must not revive then.
+            self.shared.issuer.reset(call.hash, || assign(keys, cell, call.hash, Some(plan)))
+        };
+        while keys.with_entry(&call, assign).is_none() {
             if !keys.make_entry(&call) {
                 return Err(ChangeError::Full);
             }
         }
-        // The key may return to the limiter's terms, and its old stamps must not revive then.
-        self.shared.has_had_key_quotas.store(true, Release);
-        self.shared.issuer.note_reset(call.hash);
         Ok(())
     }
 
     /// Puts the key back on the limiter's quota, and carries its debt over.
     pub fn clear_key_quota<Q: AsKey<K> + ?Sized>(&self, key: &Q) {
         if let Ok(keys) = self.ledger_keys() {
-            assign(
-                keys,
-                &Call {
-                    key,
-                    hash: self.hash(key),
-                    hasher: &self.shared.hasher,
-                    guard: &reclaim::pin(),
-                },
-                None,
-            );
+            let (hash, guard) = (self.hash(key), &reclaim::pin());
+            keys.with_entry(&self.call(key, hash, guard), |cell| assign(keys, cell, hash, None));
         }
     }
 
@@ -204,7 +193,7 @@ where
     /// Entries above a lowered bound go as their debts drain.
     #[cfg(feature = "rules")]
     pub(crate) fn set_max_keys(&self, max_keys: usize) {
-        with_keys!(self, keys => keys.max_keys.store(max_keys, crate::sync::Relaxed));
+        with_keys!(self, keys => keys.max_keys.store(max_keys, Relaxed));
     }
 
     /// How many keys have an entry. Some of them may owe nothing.
@@ -222,6 +211,11 @@ where
         hash_of(&self.shared.hasher, key)
     }
 
+    #[inline(always)]
+    fn call<'g, Q: ?Sized>(&'g self, key: &'g Q, hash: u64, guard: &'g Guard) -> Call<'g, Q, S> {
+        Call { key, hash, hasher: &self.shared.hasher, guard }
+    }
+
     #[inline(never)]
     fn take<Q: AsKey<K> + ?Sized>(&self, key: &Q, hash: u64, cost: u64) -> Decision {
         if let Backend::Plain(keys) = &self.shared.backend
@@ -235,7 +229,8 @@ where
 
     #[inline]
     fn decide<Q: AsKey<K> + ?Sized>(&self, key: &Q, hash: u64, request: Request) -> Outcome {
-        let call = Call { key, hash, hasher: &self.shared.hasher, guard: &reclaim::pin() };
+        let guard = &reclaim::pin();
+        let call = self.call(key, hash, guard);
         with_keys!(self, keys => {
             let outcome = keys.decide(&call, request);
             if outcome.charge.is_some() {
@@ -246,7 +241,8 @@ where
     }
 
     fn amend<Q: AsKey<K> + ?Sized>(&self, key: &Q, hash: u64, amendment: Amendment<'_>) {
-        let call = Call { key, hash, hasher: &self.shared.hasher, guard: &reclaim::pin() };
+        let guard = &reclaim::pin();
+        let call = self.call(key, hash, guard);
         with_keys!(self, keys => keys.amend(&call, amendment));
     }
 
@@ -265,16 +261,14 @@ where
     }
 }
 
-/// Returns false if the key has no entry.
-fn assign<K: Eq, Q, S>(keys: &LedgerKeys<K>, call: &Call<'_, Q, S>, plan: Option<Plan>) -> bool
-where
-    Q: AsKey<K> + ?Sized,
-    S: BuildHasher,
-{
-    keys.with_entry(call, |cell| {
-        keys.scheme.assign(cell, plan, || keys.bequeath(call.hash)).then_some(())
-    })
-    .is_some()
+/// `None` if the entry has been reclaimed.
+fn assign<K: Eq>(
+    keys: &LedgerKeys<K>,
+    cell: &ledger::Cell,
+    hash: u64,
+    plan: Option<Plan>,
+) -> Option<()> {
+    keys.scheme.assign(cell, plan, || keys.bequeath(hash)).then_some(())
 }
 
 impl<K, S> KeyedLimiter<K, S> {
@@ -318,7 +312,7 @@ where
     fn honours(&self, key: &Q, booking: &Stamp) -> bool {
         let Shared { issuer, has_had_key_quotas, .. } = &*self.shared;
         self.decide(key, self.hash(key), Request::peek(0)).terms == booking.terms
-            && !(has_had_key_quotas.load(Acquire) && issuer.was_reset(booking))
+            && !(has_had_key_quotas.load(Relaxed) && issuer.was_reset(booking))
     }
 
     fn line(&self, key: &Q) -> Option<Line<'_>> {

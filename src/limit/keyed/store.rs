@@ -6,7 +6,7 @@ use super::AsKey;
 use crate::limit::ledger;
 use crate::reclaim::Guard;
 use crate::table::inline::{self, Mover};
-use crate::table::{AtomicWord, Map, hash_of, top_half};
+use crate::table::{AtomicWord, Cursor, Map, hash_of, top_half};
 
 /// What a call on a store may need besides its key.
 pub(super) struct Context<'g, S> {
@@ -34,14 +34,8 @@ pub(super) trait Store<K>: Default {
         Q: AsKey<K> + ?Sized,
         S: BuildHasher;
 
-    /// Offers a bounded number of cells, from `hash` on, to `reclaim`. Yields once for each cell
-    /// that it takes.
-    fn sweep<'g>(
-        &'g self,
-        hash: u64,
-        reclaim: impl Fn(&Self::Cell) -> bool,
-        guard: &'g Guard,
-    ) -> impl Iterator<Item = ()>;
+    /// Offers the cells of the next stretch to `reclaim`, and removes those that it takes.
+    fn sweep(&self, cursor: &Cursor, reclaim: impl FnMut(&Self::Cell) -> bool, guard: &Guard);
 
     /// Does a bounded share of outstanding growth and freeing.
     fn tidy<S: BuildHasher>(&self, context: &Context<'_, S>);
@@ -85,14 +79,8 @@ impl<K: Hash + Eq + Clone> Store<K> for inline::Table<K> {
         })
     }
 
-    fn sweep<'g>(
-        &'g self,
-        hash: u64,
-        reclaim: impl Fn(&AtomicWord) -> bool,
-        guard: &'g Guard,
-    ) -> impl Iterator<Item = ()> {
-        const SLOTS: usize = 128;
-        self.words(hash, SLOTS, guard).filter(move |word| reclaim(word)).map(drop)
+    fn sweep(&self, cursor: &Cursor, mut reclaim: impl FnMut(&AtomicWord) -> bool, guard: &Guard) {
+        self.sweep(cursor, |word| _ = reclaim(word), guard);
     }
 
     fn tidy<S: BuildHasher>(&self, context: &Context<'_, S>) {
@@ -138,14 +126,13 @@ impl<K: Eq> Store<K> for Map<(K, ledger::Cell)> {
         )
     }
 
-    fn sweep<'g>(
-        &'g self,
-        hash: u64,
-        reclaim: impl Fn(&ledger::Cell) -> bool,
-        guard: &'g Guard,
-    ) -> impl Iterator<Item = ()> {
-        const NODES: usize = 24;
-        self.sweep(top_half(hash), NODES, move |(_, cell)| reclaim(cell), guard)
+    fn sweep(
+        &self,
+        cursor: &Cursor,
+        mut reclaim: impl FnMut(&ledger::Cell) -> bool,
+        guard: &Guard,
+    ) {
+        self.sweep(cursor, |(_, cell)| reclaim(cell), guard);
     }
 
     fn tidy<S>(&self, context: &Context<'_, S>) {

@@ -14,7 +14,7 @@ use super::rate_limit::{Engine, Line};
 use super::receipt::{Stamp, Stamps};
 use super::scheme::Scheme;
 use super::wait::Queue;
-use super::{Algorithm, BuildError, Decision, Quota, RateLimit};
+use super::{Algorithm, BuildError, Decision, Quota};
 use crate::clock::{Timeline, nanos};
 use crate::sync::{MODEL, home, move_home, parallelism};
 
@@ -37,7 +37,7 @@ const MOST_ROLLBACKS: u32 = if MODEL { 0 } else { 4 };
 ///   and counted as if it was taken at the next reading.
 ///
 /// The figures of an admission describe one stripe; those of a denial or a [`peek`](Self::peek)
-/// describe them all. Waiting and refunds come with [`RateLimit`]. Clones share their state.
+/// describe them all. Clones share their state.
 ///
 /// ```
 /// use millpond::{Limiter, Quota};
@@ -228,9 +228,6 @@ fn earliest(mut low: u64, mut high: u64, passes: impl Fn(u64) -> bool) -> u64 {
     }
     low
 }
-
-/// The key is ignored.
-impl<K: ?Sized> RateLimit<K> for StripedLimiter {}
 
 impl<K: ?Sized> Engine<K> for StripedLimiter {
     fn request(&self, _key: &K, request: Request, stamps: Option<&mut Stamps>) -> Decision {

@@ -99,7 +99,7 @@ impl<'a, K: ?Sized> Waiter<'a, K> {
         loop {
             let now = line.time.now();
             if now < self.wake_at {
-                return Ok(Some(line.time.sleep_for(Duration::from_nanos(self.wake_at - now))));
+                return Ok(Some(line.time.poll_interval(Duration::from_nanos(self.wake_at - now))));
             }
             if self.stamps.booking().is_some_and(|booking| self.limiter.honours(self.key, booking))
             {

@@ -34,31 +34,29 @@ impl Queue {
     }
 
     pub(crate) fn join(&self, key_hash: u64) -> Option<Seat<'_>> {
+        if self.max_waiters == 0 {
+            return None;
+        }
         let (hash, guard) = (top_half(key_hash), &reclaim::pin());
+        let is_ours = |count: &Count| count.key_hash == key_hash;
         let one_more =
             |waiters: usize| (1..self.max_waiters).contains(&waiters).then(|| waiters + 1);
-        while self.max_waiters > 0 {
-            let count = self.counts.find(hash, |count| count.key_hash == key_hash, guard);
+        loop {
+            let count = self.counts.find(hash, is_ours, guard);
             let has_joined =
                 match count.map(|count| count.waiters.fetch_update(Relaxed, Relaxed, one_more)) {
                     Some(Ok(_)) => true,
-                    Some(Err(1..)) => break,
+                    Some(Err(1..)) => return None,
                     Some(Err(0)) | None => {
                         let first = Count { key_hash, waiters: AtomicUsize::new(1) };
-                        self.counts.insert(
-                            hash,
-                            first,
-                            |a, b| a.key_hash == b.key_hash,
-                            Count::is_closed,
-                            guard,
-                        )
+                        let same_key = |other: &Count, _: &Count| is_ours(other);
+                        self.counts.insert(hash, first, same_key, Count::is_closed, guard)
                     }
                 };
             if has_joined {
                 return Some(Seat { queue: self, key_hash });
             }
         }
-        None
     }
 }
 

@@ -92,10 +92,8 @@ fn limiter_for(rule: &Rule, store: &Store) -> Result<SharedLimiter, RulesError> 
     if let Some(lease) = rule.lease {
         builder = builder.lease(lease.batch, lease.lifetime);
     }
-    builder
-        .lockout(rule.lockout)
-        .max_keys(rule.max_keys)
-        .succeedable()
-        .build()
-        .map_err(RulesError::new)
+    let builder = builder.max_keys(rule.max_keys).succeedable();
+    builder.clone().lockout(rule.lockout).build().map_err(|error| {
+        RulesError::new(error).in_field(if builder.build().is_ok() { "lockout" } else { "limit" })
+    })
 }

@@ -11,7 +11,7 @@ pub(super) use budget::SharedBudgets;
 
 use super::request::Facts;
 use super::selector::Matches;
-use super::{NoPeerAddress, Request, RuleSet, RuleStats, RulesError, Verdict};
+use super::{CheckError, Request, RuleSet, RuleStats, RulesError, Verdict};
 use crate::redis::{KeyError, Store};
 
 /// Enforces a [`RuleSet`] across every process that uses the same [`Store`]. Each rule is a
@@ -58,11 +58,10 @@ impl SharedRuleLimiter {
     /// If a matching rule needs the request's address and it has none, or if the key of a rule
     /// that is no shadow holds something else in Redis. An outage is no error.
     pub async fn check(&self, request: &Request<'_>) -> Result<Verdict, CheckError> {
-        let selection = self.select(request).map_err(CheckError::NoPeerAddress)?;
-        selection.decide().await.map_err(CheckError::Key)
+        self.select(request)?.decide().await.map_err(CheckError::Key)
     }
 
-    pub(crate) fn select(&self, request: &impl Facts) -> Result<Selection, NoPeerAddress> {
+    pub(crate) fn select(&self, request: &impl Facts) -> Result<Selection, CheckError> {
         let (rules, mut matches) = (self.state.current.load_full(), Matches::new());
         rules.selector.select(request, &mut matches)?;
         Ok(Selection { rules, matches })
@@ -108,33 +107,3 @@ impl Selection {
         self.rules.decide(&self.matches).await
     }
 }
-
-/// Why a [`SharedRuleLimiter`] could not judge a request.
-///
-/// ```no_run
-/// use millpond::rules::{CheckError, Request};
-///
-/// # async fn example(limiter: millpond::rules::SharedRuleLimiter) {
-/// let checked = limiter.check(&Request::new("GET", "/")).await;
-/// assert!(matches!(checked, Err(CheckError::NoPeerAddress(_))));
-/// # }
-/// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum CheckError {
-    /// A rule limits by address, and the request has none.
-    NoPeerAddress(NoPeerAddress),
-    /// The request's key holds something else in Redis.
-    Key(KeyError),
-}
-
-impl fmt::Display for CheckError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::NoPeerAddress(error) => error.fmt(f),
-            Self::Key(error) => error.fmt(f),
-        }
-    }
-}
-
-impl std::error::Error for CheckError {}

@@ -45,6 +45,10 @@ impl Buckets {
         buckets
     }
 
+    pub(super) fn len(&self) -> usize {
+        1 << self.mask.load(Relaxed).count_ones()
+    }
+
     /// The nearest ready bucket at or before `hash`, and its value.
     #[inline(always)]
     pub(super) fn entry_point(&self, hash: u32) -> (&Link, Next) {

@@ -67,6 +67,13 @@ impl<'g, N> Ref<'g, N> {
         unsafe { self.0.as_ref() }
     }
 
+    pub(crate) fn is_removed(self) -> bool
+    where
+        N: Node,
+    {
+        self.get().link().load().is_dead()
+    }
+
     pub(crate) fn as_ptr(self) -> NonNull<N> {
         self.0
     }
@@ -207,6 +214,11 @@ impl<N: Node> Table<N> {
         let rest =
             self.walk(0, most_buckets, guard).take_while(move |node| node.get().hash() < hash);
         self.walk(hash, most_buckets, guard).chain(rest)
+    }
+
+    /// How many buckets there are, once the growth that has begun is done.
+    pub(crate) fn buckets(&self) -> usize {
+        self.buckets.len()
     }
 
     /// Does a bounded share of the growth that `entries` call for.
@@ -381,8 +393,8 @@ fn is_past(start: u32, hash: u32) -> bool {
 impl<N: Node> Drop for Table<N> {
     fn drop(&mut self) {
         let (_, first) = self.buckets.entry_point(0);
-        // SAFETY: the table owns its live nodes, and every `Ref` borrowed it.
         each_despite_panics(self.follow_from(first, usize::MAX), |node| {
+            // SAFETY: the table owns its live nodes, and every `Ref` borrowed it.
             drop(unsafe { Box::from_raw(node.as_ptr()) })
         });
     }

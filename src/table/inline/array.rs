@@ -184,8 +184,8 @@ impl<K> Array<K> {
         if needs_drop::<K>() {
             let keyed =
                 self.slots[first..self.dismantled].iter().filter(|slot| slot.word.load().has_key());
-            // SAFETY: A1 and `&mut self`; `dismantled` has passed these slots, so it happens once.
             each_despite_panics(keyed, |slot| {
+                // SAFETY: A1 and `&mut self`; `dismantled` has passed these slots, so it happens once.
                 slot.key.with_mut(|key| unsafe { (*key).assume_init_drop() })
             });
         }

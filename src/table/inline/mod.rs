@@ -23,12 +23,13 @@ use std::ptr::{self, NonNull, null_mut};
 use array::{Array, Probe, Slot};
 use crossbeam_utils::CachePadded;
 
-use super::{AtomicWord, Word};
+use super::{AtomicWord, Cursor, Word};
 use crate::reclaim::{Bin, Guard, Retired, each_despite_panics};
 use crate::sync::{AcqRel, Acquire, AtomicPtr, AtomicU64, AtomicUsize, MODEL, Relaxed, Release};
 
 const SLOTS_MOVED_PER_CALL: usize = if MODEL { 2 } else { 64 };
 const SLOTS_CHECKED_PER_CALL: usize = 8 * SLOTS_MOVED_PER_CALL;
+const SLOTS_PER_SWEEP: usize = 256;
 
 pub(crate) struct Table<K> {
     root: AtomicPtr<Array<K>>,
@@ -124,14 +125,13 @@ impl<K: Clone + Eq> Table<K> {
         }
     }
 
-    /// The words of up to `most` slots in each array, from `hash` on.
-    pub(crate) fn words<'g>(
-        &'g self,
-        hash: u64,
-        most: usize,
-        guard: &'g Guard,
-    ) -> impl Iterator<Item = &'g AtomicWord> {
-        self.arrays(guard).flat_map(move |array| array.from(hash).take(most)).map(|slot| &slot.word)
+    /// Visits the words of the next stretch, in each array.
+    pub(crate) fn sweep(&self, cursor: &Cursor, mut visit: impl FnMut(&AtomicWord), guard: &Guard) {
+        let longest = self.arrays(guard).map(|array| array.slots().len()).fold(0, usize::max);
+        let hash = cursor.advance(SLOTS_PER_SWEEP, longest);
+        for array in self.arrays(guard) {
+            array.from(hash).take(SLOTS_PER_SWEEP).for_each(|slot| visit(&slot.word));
+        }
     }
 
     /// Does a bounded share of the moving and freeing that is outstanding.
