@@ -84,9 +84,20 @@ impl Timeline {
 
     #[inline(always)]
     pub(crate) fn now(&self) -> u64 {
+        if let Self::System { clock, start } = self
+            && let Some(now) = clock.now_at_once().and_then(|now| now.checked_sub(*start))
+        {
+            return now;
+        }
+        self.now_slowly()
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn now_slowly(&self) -> u64 {
         match self {
             Self::System { clock, start } => clock.now().saturating_sub(*start),
-            Self::Custom { clock, start } => since(&**clock, *start),
+            Self::Custom { clock, start } => nanos(clock.now().saturating_sub(*start)),
         }
     }
 
@@ -106,12 +117,17 @@ impl Timeline {
     }
 }
 
-fn since(clock: &dyn Clock, start: Duration) -> u64 {
-    nanos(clock.now().saturating_sub(start))
-}
-
 /// Saturates after 584 years.
 #[inline]
 pub(crate) fn nanos(duration: Duration) -> u64 {
     duration.as_nanos().try_into().unwrap_or(u64::MAX)
+}
+
+/// `time` times a factor with `POINT` bits of fraction, rounded down. Two multiplications are
+/// quicker than one and a shift of its 128 bits.
+#[inline(always)]
+pub(crate) fn scaled<const POINT: u32>(time: u64, factor: u64) -> u64 {
+    let (whole, fraction) = (factor >> POINT, factor << (u64::BITS - POINT));
+    let part = (u128::from(time) * u128::from(fraction)) >> u64::BITS;
+    time.wrapping_mul(whole).wrapping_add(part as u64)
 }

@@ -27,14 +27,16 @@ impl Steering {
     }
 
     /// `counter` gives slowed nanoseconds since `new`.
-    #[inline(always)]
     pub(crate) fn now(&self, counter: impl Fn() -> u64, system_time: impl Fn() -> u64) -> u64 {
-        let elapsed = counter();
+        self.uncorrected(counter()).unwrap_or_else(|| self.correct(counter, system_time))
+    }
+
+    /// The time at this reading of the counter, unless a correction is due.
+    #[inline(always)]
+    pub(super) fn uncorrected(&self, elapsed: u64) -> Option<u64> {
         // Pairs with the `fetch_max` in `correct`: whoever skips a correction sees its result.
-        if elapsed >= self.due.load(Acquire) {
-            return self.correct(counter, system_time);
-        }
-        elapsed.saturating_add(self.offset.load(Relaxed))
+        (elapsed < self.due.load(Acquire))
+            .then(|| elapsed.checked_add(self.offset.load(Relaxed)))?
     }
 
     /// Every caller that finds a correction due makes it, so none reads an uncorrected time after

@@ -1,20 +1,22 @@
 //! The default clock: the CPU's counter, steered towards system time.
 
+use std::num::NonZeroU64;
 use std::sync::OnceLock;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use super::nanos;
 use super::steering::Steering;
+use super::{nanos, scaled};
 
-const ONE: u64 = 1 << 32;
+const POINT: u32 = 32;
+const ONE: u64 = 1 << POINT;
 
 pub(crate) struct SystemClock {
     counter: quanta::Clock,
-    /// Whether quanta found the CPU's counter reliable. It can then be read without a call.
-    is_cpu_counter: bool,
     first_count: u64,
-    /// Slowed nanoseconds per count, with 32 bits of fraction.
+    /// Slowed nanoseconds per count, with `POINT` bits of fraction.
     scale: u64,
+    /// The same with 64 bits, if quanta reads the CPU's counter and that runs above 1 GHz.
+    fraction: Option<NonZeroU64>,
     steering: Steering,
 }
 
@@ -25,10 +27,12 @@ impl SystemClock {
         CLOCK.get_or_init(|| {
             let counter = quanta::Clock::new();
             let scale = counter.delta_as_nanos(0, ONE);
+            // The system's clock, which quanta may fall back on, has a scale of one.
+            let is_cpu_counter = scale < ONE;
+            let scale = Steering::slowed(scale);
             Self {
-                // The system's clock counts nanoseconds already.
-                is_cpu_counter: scale != ONE,
-                scale: Steering::slowed(scale),
+                scale,
+                fraction: NonZeroU64::new(scale << (u64::BITS - POINT)).filter(|_| is_cpu_counter),
                 steering: Steering::new(system_time()),
                 first_count: counter.raw(),
                 counter,
@@ -37,16 +41,18 @@ impl SystemClock {
     }
 
     /// Nanoseconds since the Unix epoch.
-    #[inline(always)]
     pub(super) fn now(&self) -> u64 {
-        self.steering.now(|| self.elapsed(), system_time)
+        let counts = || self.counter.raw().saturating_sub(self.first_count);
+        self.steering.now(|| scaled::<POINT>(counts(), self.scale), system_time)
     }
 
+    /// [`now`](Self::now), where that takes no call and no correction.
     #[inline(always)]
-    fn elapsed(&self) -> u64 {
-        let count = self.is_cpu_counter.then(crate::cpu::time_stamp).flatten();
-        let counts = count.unwrap_or_else(|| self.counter.raw()).saturating_sub(self.first_count);
-        ((u128::from(counts) * u128::from(self.scale)) >> 32) as u64
+    pub(super) fn now_at_once(&self) -> Option<u64> {
+        let fraction = self.fraction?.get();
+        // A count from before the first wraps, and then a correction seems due.
+        let counts = crate::cpu::time_stamp()?.wrapping_sub(self.first_count);
+        self.steering.uncorrected(((u128::from(counts) * u128::from(fraction)) >> u64::BITS) as u64)
     }
 }
 

@@ -1,8 +1,8 @@
 //! The scheme with one word per key, and the CAS loop that drives every one-word algorithm.
 
-use super::Decision;
-use super::algorithm::{Bucket, Debt, Meter, Plan, Request, Stepper};
+use super::algorithm::{Debt, Meter, Plan, Request};
 use super::scheme::{Amendment, Outcome, Scheme, TermsId};
+use super::{Algorithm, Decision};
 use crate::clock::Timeline;
 use crate::sync::Backoff;
 use crate::table::{AtomicWord, Word};
@@ -29,6 +29,29 @@ pub(super) fn drive<R>(
     }
 }
 
+/// One round of [`drive`] for the commonest request, with nothing in it that the decision does not
+/// need. `None` means: go the general way. `holds` is asked after the clock is read.
+#[inline(always)]
+pub(super) fn take_at_once(
+    word: &AtomicWord,
+    meter: &Meter,
+    time: &Timeline,
+    cost: u64,
+    algorithm: Algorithm,
+    holds: impl Fn() -> bool,
+) -> Option<Decision> {
+    let current = word.load();
+    let step = meter.step_in_time(current.state()?, time.now(), Request::take(cost))?;
+    if !holds() {
+        return None;
+    }
+    if step.next.is_some_and(|next| word.replace(current, Word::live(next)).is_err()) {
+        Backoff::default().pause();
+        return None;
+    }
+    Some(Decision::new(algorithm, step.verdict, step.reading))
+}
+
 pub(super) struct Plain {
     time: Timeline,
     meter: Meter,
@@ -52,33 +75,9 @@ impl Plain {
         Outcome::of_step(meter.step(state, now, request), now, self.plan.algorithm, self.id)
     }
 
-    /// The meter, if it is the kind whose step is worth inlining into the caller's own code.
     #[inline(always)]
-    pub(super) fn bucket(&self) -> Option<&Bucket> {
-        if let Meter::Bucket(bucket) = &self.meter { Some(bucket) } else { None }
-    }
-
-    #[inline(always)]
-    pub(super) fn meter(&self) -> &Meter {
-        &self.meter
-    }
-
-    /// One round of [`drive`] for the commonest request, with nothing in it that the decision does
-    /// not need. `None` means: go the general way.
-    #[inline(always)]
-    pub(super) fn take_at_once(
-        &self,
-        meter: &impl Stepper,
-        word: &AtomicWord,
-        cost: u64,
-    ) -> Option<Decision> {
-        let current = word.load();
-        let step = meter.step_in_time(current.state()?, self.time.now(), Request::take(cost))?;
-        if step.next.is_some_and(|next| word.replace(current, Word::live(next)).is_err()) {
-            Backoff::default().pause();
-            return None;
-        }
-        Some(Decision::new(self.plan.algorithm, step.verdict, step.reading))
+    pub(super) fn take_at_once(&self, word: &AtomicWord, cost: u64) -> Option<Decision> {
+        take_at_once(word, &self.meter, &self.time, cost, self.plan.algorithm, || true)
     }
 
     #[inline(always)]

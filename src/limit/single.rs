@@ -14,6 +14,7 @@ use super::receipt::{Issuer, Stamp, Stamps};
 use super::scheme::{Amendment, Outcome, Scheme};
 use super::wait::Queue;
 use super::{Algorithm, ChangeError, Decision, LimiterBuilder, Quota};
+use crate::reclaim;
 use crate::table::{AtomicWord, Word};
 
 /// One limit for everything that passes. Clones share their state.
@@ -79,12 +80,11 @@ impl Limiter {
     #[inline(always)]
     pub fn try_acquire_n(&self, cost: u64) -> Decision {
         if let Backend::Plain(scheme, word) = &self.shared.backend
-            && let Some(bucket) = scheme.bucket()
-            && let Some(decision) = scheme.take_at_once(bucket, word, cost)
+            && let Some(decision) = scheme.take_at_once(word, cost)
         {
             return decision;
         }
-        self.take(cost)
+        self.take_slowly(cost)
     }
 
     /// Whether one token would pass. Takes nothing.
@@ -127,10 +127,11 @@ impl Limiter {
         with_cell!(self, scheme, _ => scheme.plan().algorithm)
     }
 
+    #[cold]
     #[inline(never)]
-    fn take(&self, cost: u64) -> Decision {
-        if let Backend::Plain(scheme, word) = &self.shared.backend
-            && let Some(decision) = scheme.take_at_once(scheme.meter(), word, cost)
+    fn take_slowly(&self, cost: u64) -> Decision {
+        if let Backend::Ledger(scheme, cell) = &self.shared.backend
+            && let Some(decision) = scheme.take_at_once(cell, cost, &reclaim::pin())
         {
             return decision;
         }

@@ -32,7 +32,7 @@ pub(crate) fn prepare() {
 }
 
 /// Keeps everything that is reachable now from being freed while the guard lives.
-#[inline]
+#[inline(always)]
 pub(crate) fn pin() -> Guard {
     HANDLE.try_with(LocalHandle::pin).unwrap_or_else(|_| pin_during_thread_exit())
 }

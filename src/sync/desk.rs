@@ -72,6 +72,10 @@ impl<T, M> Desk<T, M> {
         }
     }
 
+    pub(crate) fn is_taken(&self) -> bool {
+        self.taken.load(Relaxed)
+    }
+
     pub(crate) fn has_mail(&self) -> bool {
         !self.inbox.load(Relaxed).is_null()
     }

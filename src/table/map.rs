@@ -42,6 +42,11 @@ impl<T> Map<T> {
     const GARBAGE_BATCH: usize = 32;
     const BUCKETS_PER_SWEEP: usize = 128;
 
+    #[inline(always)]
+    pub(crate) fn prefetch(&self, hash: u32) {
+        self.table.approach(hash);
+    }
+
     #[inline]
     pub(crate) fn find<'g>(
         &'g self,

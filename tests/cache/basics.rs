@@ -172,7 +172,7 @@ fn there_are_no_statistics_unless_they_are_asked_for() {
 
 #[test]
 fn a_walk_meets_a_key_once_even_if_it_is_inserted_again() {
-    let cache = Cache::builder(10).hasher(BuildHasherDefault::<Constant>::default()).build();
+    let cache = Cache::builder(10).hasher(SameHash::default()).build();
     (0..3).for_each(|key| _ = cache.insert(key, ()));
     let mut offered = Vec::new();
     cache.retain(|&key, ()| {

@@ -4,7 +4,7 @@ use super::edit::Edit;
 use super::extra::{Extra, NEVER};
 use super::node::Ref;
 use super::recency::Queue;
-use super::shard::NONE;
+use super::shard::{NONE, Shard};
 use crate::cache::RemovalCause;
 use crate::sync::{AcqRel, MODEL, Relaxed, scatter};
 
@@ -63,7 +63,10 @@ impl<'g, K, V, X: Extra> Edit<'g, K, V, X> {
                 None => (self.oldest(home, Queue::Main)?, Queue::Main),
                 Some(_) => self.oldest_of_either(home)?,
             };
-            let (stamp, held) = (node.get().stamp.get(), self.held.as_mut()?);
+            let Some(held) = self.held.as_mut().filter(|held| held.index == node.get().home) else {
+                return Some(node);
+            };
+            let stamp = node.get().stamp.get();
             looks += 1;
             if stamp.uses() == 0 || looks == MOST_LOOKS {
                 if let Some(probation) = &core.probation {
@@ -105,7 +108,8 @@ impl<'g, K, V, X: Extra> Edit<'g, K, V, X> {
         }
     }
 
-    /// About the oldest entry in this queue of any shard. Its shard is then held.
+    /// About the oldest entry in this queue of any shard. Its shard is then held, unless it is
+    /// [stranded](Self::stranded).
     #[inline(always)]
     fn oldest(&mut self, home: u8, queue: Queue) -> Option<Ref<'g, K, V, X>> {
         if let Some(held) = self.hold(home)
@@ -120,32 +124,52 @@ impl<'g, K, V, X: Extra> Edit<'g, K, V, X> {
     #[inline(never)]
     fn oldest_anywhere(&mut self, home: u8, queue: Queue) -> Option<Ref<'g, K, V, X>> {
         let core = self.core;
-        let others = (0..=u8::MAX).zip(&core.shards).filter(|&(index, _)| index != home);
-        let ticks =
-            others.map(|(index, shard)| (shard.notice.oldest[queue as usize].load(Relaxed), index));
-        let (rival_tick, rival) = ticks.min().unwrap_or((NONE, home));
-
-        // Other shards only get younger, and an empty one starts at the present.
+        let noticed = |shard: &Shard<K, V, X>| shard.notice.oldest[queue as usize].load(Relaxed);
         let tolerance = if core.is_exact() { 0 } else { TOLERANCE };
-        let trusted_until = rival_tick.min(core.recency.now()) + tolerance;
-        let own_tick = self.held.as_mut().and_then(|held| {
-            held.books.trusted_until[queue as usize] = trusted_until;
-            held.oldest(queue).map(|(_, tick)| tick)
-        });
-        let own_tick = own_tick.unwrap_or_else(|| {
-            core.shards[usize::from(home)].notice.oldest[queue as usize].load(Relaxed)
-        });
-        let own_is_within = |tolerance: u64| own_tick <= rival_tick.saturating_add(tolerance);
-        if !own_is_within(tolerance) {
-            if let Some((node, _)) = self.hold(rival).and_then(|held| held.oldest(queue)) {
-                return Some(node);
-            }
-            // The table would offer its oldest entries, which probation is there to protect.
-            if queue == Queue::Main && !own_is_within(BUSY_TOLERANCE) {
-                return None;
+        let own = self.held.as_mut().and_then(|held| held.oldest(queue));
+        let own_tick =
+            own.map_or_else(|| noticed(&core.shards[usize::from(home)]), |(_, tick)| tick);
+        let is_behind = |tick: u64, tolerance: u64| tick.saturating_add(tolerance) < own_tick;
+
+        let (mut rival_tick, mut rival, mut busy_tick) = (NONE, home, NONE);
+        for (index, shard) in (0..=u8::MAX).zip(&core.shards).filter(|&(index, _)| index != home) {
+            match noticed(shard) {
+                tick if tick >= rival_tick => {}
+                tick if is_behind(tick, tolerance) && shard.is_held() => {
+                    busy_tick = busy_tick.min(tick)
+                }
+                tick => (rival_tick, rival) = (tick, index),
             }
         }
-        self.hold(home)?.oldest(queue).map(|(node, _)| node)
+        if is_behind(rival_tick, tolerance)
+            && let Some((node, _)) = self.hold(rival).and_then(|held| held.oldest(queue))
+        {
+            return Some(node);
+        }
+        // Other shards only get younger, and an empty one starts at the present.
+        let mut trusted_until = rival_tick.min(core.recency.now()) + tolerance;
+        // The table would offer its oldest entries, which probation is there to protect.
+        if queue == Queue::Main && is_behind(busy_tick, BUSY_TOLERANCE) {
+            if let Some(node) = self.stranded(own_tick) {
+                return Some(node);
+            }
+            trusted_until = trusted_until.min(own_tick);
+        } else {
+            trusted_until = trusted_until.min(busy_tick.saturating_add(tolerance));
+        }
+        let held = self.hold(home)?;
+        held.books.trusted_until[queue as usize] = trusted_until;
+        held.oldest(queue).map(|(node, _)| node)
+    }
+
+    /// An entry that was last used before `tick`, if there are many. Those of a shard whose owner
+    /// has stalled can be reached only through the table.
+    fn stranded(&self, tick: u64) -> Option<Ref<'g, K, V, X>> {
+        let (core, now) = (self.core, self.core.recency.now());
+        let mut sample = core.table.walk(scatter(), SAMPLE_BUCKETS, self.guard).take(SAMPLE);
+        sample.find(|node| {
+            node.get().value().is_some() && node.get().stamp.get().tick(now) < tick.min(now)
+        })
     }
 
     /// Needs no flag, so a stalled owner cannot keep the cache over its capacity.

@@ -129,6 +129,10 @@ impl<K, V, X: Extra> Shard<K, V, X> {
         self.desk.post(letter);
     }
 
+    pub(super) fn is_held(&self) -> bool {
+        self.desk.is_taken()
+    }
+
     pub(super) fn has_mail(&self) -> bool {
         self.desk.has_mail()
     }

@@ -8,6 +8,7 @@ use std::num::NonZeroU64;
 
 use super::request::Intent;
 use super::{CENTURY, Charge, Debt, Reading, Request, Step, TEN_YEARS, Verdict};
+use crate::clock::scaled;
 
 /// Bits of fraction in a rate.
 const POINT: u32 = 60;
@@ -90,7 +91,7 @@ impl Bucket {
 
     #[inline(always)]
     fn units_at(&self, now: u64) -> u64 {
-        ((u128::from(now) * u128::from(self.rate)) >> POINT) as u64
+        scaled::<POINT>(now, self.rate)
     }
 
     #[inline(always)]
@@ -105,13 +106,14 @@ impl Bucket {
             };
         }
         let units = request.cost * self.per_token.get();
-        let short = (debt + units.min(self.size)).saturating_sub(self.size);
-        if short == 0 || request.cost == 0 {
-            let next = (request.charge() > 0).then_some(time + debt + units);
+        // Known before the time is, which shortens the work after the clock is read.
+        let passes_at = (full_at + units.min(self.size)).saturating_sub(self.size);
+        if time >= passes_at || request.cost == 0 {
+            let next = (request.charge() > 0).then_some(time.max(full_at) + units);
             let reading = self.reading(next.map_or(debt, |_| debt + units), 0, now);
             return Step { verdict: Verdict::Allowed, reading, next };
         }
-        let reading = self.reading(debt, short, now);
+        let reading = self.reading(debt, passes_at - time, now);
         let next = match request.intent {
             Intent::Book { patience } if reading.wait() <= patience => {
                 Some(time + debt + units).filter(|&next| next <= self.max_state)

@@ -27,27 +27,13 @@ macro_rules! dispatch {
     };
 }
 
-/// A meter, or one kind of meter.
-pub(crate) trait Stepper {
+impl Meter {
     /// `None` past the horizon.
-    fn step_in_time(&self, state: u64, now: u64, request: Request) -> Option<Step>;
-}
-
-impl Stepper for Bucket {
     #[inline(always)]
-    fn step_in_time(&self, state: u64, now: u64, request: Request) -> Option<Step> {
-        if now <= self.horizon { Some(self.step(state, now, request)) } else { None }
-    }
-}
-
-impl Stepper for Meter {
-    #[inline(always)]
-    fn step_in_time(&self, state: u64, now: u64, request: Request) -> Option<Step> {
+    pub(crate) fn step_in_time(&self, state: u64, now: u64, request: Request) -> Option<Step> {
         dispatch!(self, meter => if now <= meter.horizon { Some(meter.step(state, now, request)) } else { None })
     }
-}
 
-impl Meter {
     /// The last time that a state can hold. After it, everything is denied.
     #[inline(always)]
     fn horizon(&self) -> u64 {

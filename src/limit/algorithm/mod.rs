@@ -21,7 +21,7 @@ use std::time::Duration;
 
 pub(crate) use bucket::Bucket;
 pub(crate) use debt::Debt;
-pub(crate) use meter::{Meter, Stepper};
+pub(crate) use meter::Meter;
 pub use name::{Algorithm, ParseAlgorithmError};
 pub(crate) use reading::{Figures, Reading, Verdict};
 pub use request::Request;

@@ -40,7 +40,7 @@ impl Records for NoRecords {
 }
 
 impl SlidingLog {
-    pub(super) const HORIZON: u64 = u64::MAX / 2;
+    pub(crate) const HORIZON: u64 = u64::MAX / 2;
 
     pub(super) fn new(count: u64, period: u64) -> Result<Self, String> {
         match count {

@@ -9,17 +9,17 @@ use super::overflow::{Budget, Budgets};
 use super::store::{Context, Store};
 use super::{AsKey, Overflow};
 use crate::limit::Decision;
-use crate::limit::algorithm::{Request, Stepper};
+use crate::limit::algorithm::Request;
+use crate::limit::ledger::{self, Ledger};
 use crate::limit::plain::Plain;
 use crate::limit::scheme::{Amendment, Outcome, Scheme};
 use crate::reclaim::{self, Guard};
 use crate::sync::{AtomicU64, AtomicUsize, Relaxed, chores_are_due, scatter};
-use crate::table::{Cursor, inline};
+use crate::table::{Cursor, Map, inline, top_half};
 
 /// While there is room, an entry is kept until it has been idle this long, in nanoseconds. A busy
 /// key on a generous quota is idle between any two requests.
 const LINGER: u64 = 1_000_000_000;
-const NEW_KEYS_PER_SWEEP: u64 = 16;
 
 pub(super) struct Keys<K, M: Scheme, T> {
     pub(super) scheme: M,
@@ -181,7 +181,7 @@ impl<K, M: Scheme, T: Store<K, Cell = M::Cell>> Keys<K, M, T> {
         if place.is_none() {
             self.sweep(true, call.guard);
             place = self.take_place();
-        } else if (call.hash >> 24).is_multiple_of(NEW_KEYS_PER_SWEEP) {
+        } else if (call.hash >> 24).is_multiple_of(T::NEW_KEYS_PER_SWEEP) {
             self.sweep(false, call.guard);
         }
         let Some(place) = place else { return false };
@@ -247,7 +247,6 @@ impl<K: Hash + Eq + Clone> Keys<K, Plain, inline::Table<K>> {
     #[inline(always)]
     pub(super) fn take_at_once<Q, S>(
         &self,
-        meter: &impl Stepper,
         key: &Q,
         hash: u64,
         cost: u64,
@@ -260,7 +259,33 @@ impl<K: Hash + Eq + Clone> Keys<K, Plain, inline::Table<K>> {
         self.store.prefetch(hash);
         let guard = &reclaim::pin();
         let word = self.store.find_at_rest(hash, |other| key.equivalent(other), guard)?;
-        let decision = self.scheme.take_at_once(meter, word, cost)?;
+        let decision = self.scheme.take_at_once(word, cost)?;
+        if decision.is_allowed() {
+            self.after_charge(hasher, guard);
+        }
+        Some(decision)
+    }
+}
+
+impl<K: Eq> Keys<K, Ledger, Map<(K, ledger::Cell)>> {
+    /// [`Ledger::take_at_once`] for a key that has an entry.
+    #[inline(always)]
+    pub(super) fn take_at_once<Q, S>(
+        &self,
+        key: &Q,
+        hash: u64,
+        cost: u64,
+        hasher: &S,
+    ) -> Option<Decision>
+    where
+        Q: AsKey<K> + ?Sized,
+        S: BuildHasher,
+    {
+        self.store.prefetch(top_half(hash));
+        let guard = &reclaim::pin();
+        let (_, cell) =
+            self.store.find(top_half(hash), |(other, _)| key.equivalent(other), guard)?;
+        let decision = self.scheme.take_at_once(cell, cost, guard)?;
         if decision.is_allowed() {
             self.after_charge(hasher, guard);
         }

@@ -109,12 +109,11 @@ where
     pub fn try_acquire_n<Q: AsKey<K> + ?Sized>(&self, key: &Q, cost: u64) -> Decision {
         let hash = self.hash(key);
         if let Backend::Plain(keys) = &self.shared.backend
-            && let Some(bucket) = keys.scheme.bucket()
-            && let Some(decision) = keys.take_at_once(bucket, key, hash, cost, &self.shared.hasher)
+            && let Some(decision) = keys.take_at_once(key, hash, cost, &self.shared.hasher)
         {
             return decision;
         }
-        self.take(key, hash, cost)
+        self.take_slowly(key, hash, cost)
     }
 
     /// Whether one token would pass. Takes nothing, and makes no entry.
@@ -216,11 +215,11 @@ where
         Call { key, hash, hasher: &self.shared.hasher, guard }
     }
 
+    #[cold]
     #[inline(never)]
-    fn take<Q: AsKey<K> + ?Sized>(&self, key: &Q, hash: u64, cost: u64) -> Decision {
-        if let Backend::Plain(keys) = &self.shared.backend
-            && let Some(decision) =
-                keys.take_at_once(keys.scheme.meter(), key, hash, cost, &self.shared.hasher)
+    fn take_slowly<Q: AsKey<K> + ?Sized>(&self, key: &Q, hash: u64, cost: u64) -> Decision {
+        if let Backend::Ledger(keys) = &self.shared.backend
+            && let Some(decision) = keys.take_at_once(key, hash, cost, &self.shared.hasher)
         {
             return decision;
         }

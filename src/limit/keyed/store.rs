@@ -18,6 +18,9 @@ pub(super) struct Context<'g, S> {
 pub(super) trait Store<K>: Default {
     type Cell;
 
+    /// Few enough that sweeps meet entries faster than new keys add them.
+    const NEW_KEYS_PER_SWEEP: u64;
+
     fn find<'g, Q, S>(
         &'g self,
         hash: u64,
@@ -53,6 +56,8 @@ impl<S: BuildHasher> Context<'_, S> {
 
 impl<K: Hash + Eq + Clone> Store<K> for inline::Table<K> {
     type Cell = AtomicWord;
+
+    const NEW_KEYS_PER_SWEEP: u64 = 16;
 
     fn find<'g, Q, S>(
         &'g self,
@@ -90,6 +95,8 @@ impl<K: Hash + Eq + Clone> Store<K> for inline::Table<K> {
 
 impl<K: Eq> Store<K> for Map<(K, ledger::Cell)> {
     type Cell = ledger::Cell;
+
+    const NEW_KEYS_PER_SWEEP: u64 = 8;
 
     #[inline]
     fn find<'g, Q, S>(

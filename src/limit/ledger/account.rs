@@ -10,8 +10,8 @@ use super::log::Log;
 use super::terms::Terms;
 use crate::clock::Timeline;
 use crate::limit::Decision;
-use crate::limit::algorithm::{Meter, Request, Rule, SlidingLog};
-use crate::limit::plain::drive;
+use crate::limit::algorithm::{Meter, Request, Rule, SlidingLog, Verdict};
+use crate::limit::plain::{drive, take_at_once};
 use crate::limit::scheme::Outcome;
 use crate::table::{AtomicWord, Word};
 
@@ -53,7 +53,7 @@ impl Account {
         matches!(self.state, State::Closed)
     }
 
-    #[inline]
+    #[inline(always)]
     fn view(&self) -> Option<View<'_>> {
         let plan = &self.terms.plan;
         match (&self.state, &plan.own) {
@@ -61,6 +61,26 @@ impl Account {
             (State::Word(word), Rule::Word(meter)) => Some(View::Word(word, meter)),
             (State::Log(log), Rule::Log(rule)) => Some(View::Log(log, rule)),
             _ => None,
+        }
+    }
+
+    /// The commonest requests, with nothing that the decision does not need. `None` means: go the
+    /// general way.
+    #[inline(always)]
+    pub(super) fn take_at_once(&self, time: &Timeline, cost: u64) -> Option<Decision> {
+        if self.extras.locked_until != 0 {
+            return None;
+        }
+        let (algorithm, is_current) = (self.terms.plan.algorithm, || self.terms.next().is_none());
+        match self.view()? {
+            View::Word(word, meter) => take_at_once(word, meter, time, cost, algorithm, is_current),
+            View::Log(log, rule) => {
+                let (verdict, figures, _) = match log.deny_one(rule, time) {
+                    Some(figures) if cost == 1 && is_current() => (Verdict::Later, figures, None),
+                    _ => log.decide(rule, time, Request::take(cost), is_current)?,
+                };
+                Some(Decision::new(algorithm, verdict, figures.into()))
+            }
         }
     }
 

@@ -6,7 +6,7 @@
 
 use crate::clock::Timeline;
 use crate::limit::algorithm::{Charge, Figures, Records, Request, SlidingLog, Verdict};
-use crate::sync::{AcqRel, Acquire, AtomicU64, AtomicUsize, Backoff, MODEL, Release};
+use crate::sync::{AcqRel, Acquire, AtomicU64, AtomicUsize, Backoff, MODEL, Relaxed, Release};
 use crate::table::{AtomicWord, Word};
 
 const NO_TIME: u64 = u64::MAX;
@@ -20,6 +20,10 @@ pub(super) struct Log {
     complete: AtomicUsize,
     /// At least this many have expired.
     expired: AtomicUsize,
+    /// The admission that takes the last token notes when the next comes back, and its own time.
+    /// Until then a flood is denied without a look at the records.
+    full_until: AtomicU64,
+    filled_at: AtomicU64,
 }
 
 struct Record {
@@ -83,11 +87,29 @@ impl Log {
             records: records.into(),
             complete: AtomicUsize::new(spends.len()),
             expired: AtomicUsize::new(0),
+            full_until: AtomicU64::new(0),
+            filled_at: AtomicU64::new(0),
         }
     }
 
+    /// The denial of one token, if the log is known to be full.
+    #[inline(always)]
+    pub(super) fn deny_one(&self, rule: &SlidingLog, time: &Timeline) -> Option<Figures> {
+        // Pairs with the store in `decide`.
+        let full_until = self.full_until.load(Acquire);
+        if full_until == 0 {
+            return None;
+        }
+        let filled_at = self.filled_at.load(Relaxed);
+        let now = time.now().max(filled_at);
+        (now < full_until).then(|| {
+            let (wait, reset) = (full_until - now, rule.period.saturating_sub(now - filled_at));
+            Figures { remaining: 0, wait, refill: wait, reset }
+        })
+    }
+
     /// Decides, or gives `None` if the log has to be copied first or `is_current` says no.
-    #[inline]
+    #[inline(never)]
     pub(super) fn decide(
         &self,
         rule: &SlidingLog,
@@ -99,6 +121,7 @@ impl Log {
         loop {
             // Read before the clock, so that it holds at `now` too.
             let expired = self.expired.load(Acquire);
+            crate::cpu::prefetch(self.records.as_ptr().wrapping_add(expired));
             let seen = self.snapshot(time);
             let len = seen.len();
             let now = time.now().max(len.checked_sub(1).map_or(0, |last| seen.time(last)));
@@ -118,6 +141,10 @@ impl Log {
                 self.complete.store(len + 1, Release);
                 if first != expired {
                     self.expired.store(first, Release);
+                }
+                if figures.remaining == 0 {
+                    self.filled_at.fetch_max(at, Relaxed);
+                    self.full_until.store(SlidingLog::HORIZON.min(now + figures.refill), Release);
                 }
                 return Some((verdict, figures, Some(Charge { at, state: total })));
             }

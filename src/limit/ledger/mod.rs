@@ -136,6 +136,13 @@ impl Ledger {
         self.rewrite(cell, || self.seed(budget(), guard), assign, guard).is_some()
     }
 
+    /// [`Account::take_at_once`], unless that is a denial which starts a lockout.
+    #[inline(always)]
+    pub(super) fn take_at_once(&self, cell: &Cell, cost: u64, guard: &Guard) -> Option<Decision> {
+        let decision = cell.0.load(guard)?.take_at_once(&self.time, cost)?;
+        (decision.is_allowed() || self.lockout.load(Relaxed) == 0).then_some(decision)
+    }
+
     fn fresh(&self, is_shared: bool, guard: &Guard) -> Draft {
         Draft::fresh(self.latest(guard), is_shared, self.time.now())
     }
