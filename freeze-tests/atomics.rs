@@ -4,17 +4,26 @@ use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{self, Ordering};
 
 use super::harness::step;
+use super::lines;
 
 #[derive(Default)]
 #[repr(transparent)]
 pub(crate) struct Stepping<A>(A);
 
+impl<A> Stepping<A> {
+    fn access(&self, is_write: bool) -> &A {
+        step();
+        lines::access(std::ptr::from_ref(self).addr(), is_write);
+        &self.0
+    }
+}
+
+/// Every access but `load` and `fetch_update` comes this way, and writes.
 impl<A> Deref for Stepping<A> {
     type Target = A;
 
     fn deref(&self) -> &A {
-        step();
-        &self.0
+        self.access(true)
     }
 }
 
@@ -33,6 +42,10 @@ macro_rules! stepping {
                 Self(atomic::$name::new(value))
             }
 
+            pub(crate) fn load(&self, ordering: Ordering) -> $value {
+                self.access(false).load(ordering)
+            }
+
             /// Has a step before its load, and another before each CAS.
             #[allow(dead_code, reason = "not every type has a use for it")]
             pub(crate) fn fetch_update(
@@ -41,7 +54,8 @@ macro_rules! stepping {
                 failure: Ordering,
                 mut update: impl FnMut($value) -> Option<$value>,
             ) -> Result<$value, $value> {
-                self.deref().fetch_update(success, failure, |old| update(old).inspect(|_| step()))
+                let update = |old| update(old).inspect(|_| _ = self.access(true));
+                self.access(false).fetch_update(success, failure, update)
             }
         }
     )+};

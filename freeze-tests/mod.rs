@@ -3,11 +3,15 @@
 //! Each test freezes one call before its nth atomic access, for every n. Another thread then has to
 //! finish its own calls, within the stated bounds. The code and its sizes are those that ship. The
 //! accesses inside crossbeam-epoch are not steps, but a frozen call keeps its guard.
+//!
+//! The same atomics let `writes` count what each call writes.
 
 pub(crate) mod atomics;
 mod harness;
+mod lines;
 
 mod cache;
 mod keyed;
 mod limiter;
 mod table;
+mod writes;

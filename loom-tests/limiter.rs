@@ -241,3 +241,15 @@ fn a_charge_that_a_reset_forgives_is_not_refunded_too() {
         assert!(before + drain(&limiter) <= 3);
     });
 }
+
+#[test]
+fn a_full_log_tells_the_right_times() {
+    model(DEEP, || {
+        let (limiter, clock) = limiter(2, Algorithm::SlidingLog);
+        take(&limiter);
+        clock.advance(SECOND / 4);
+        let (first, second) = race(&limiter, Limiter::try_acquire, Limiter::try_acquire);
+        let denial = if first.is_allowed() { second } else { first };
+        assert_eq!((denial.retry_after(), denial.reset_after()), (Some(3 * SECOND / 4), SECOND));
+    });
+}

@@ -87,7 +87,7 @@ class Suite:
         )
         return Result(test, process.returncode == 0, time.monotonic() - start, process.stdout)
 
-    def run_and_report(self, filters: list[str], jobs: int) -> bool:
+    def run_and_report(self, filters: list[str], jobs: int, shows_output: bool = False) -> bool:
         tests, unit = selected(self.tests, filters), self.kind.unit
         total = failures = 0
         for result in in_parallel(self.run, tests, jobs):
@@ -97,6 +97,8 @@ class Suite:
             if not result.passed:
                 failures += 1
                 print(f"FAILED\n{result.output}")
+            elif shows_output:
+                print(result.output)
         print(f"{len(tests)} tests, {total:,} {unit}, {failures} failed")
         return failures == 0
 

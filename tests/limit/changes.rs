@@ -150,3 +150,13 @@ fn a_change_that_cannot_work_leaves_the_limiter_as_it_was() {
         assert_eq!(single(algorithm, TEN).0.set_quota(TEN), Err(ChangeError::NotAdjustable));
     }
 }
+
+#[test]
+fn a_long_log_that_expires_before_its_key_catches_up_is_let_go() {
+    let (builder, clock) = builder(Algorithm::SlidingLog, Quota::per_second(200));
+    let limiter = builder.adjustable().build_keyed::<u64>(10).unwrap();
+    assert_eq!(passed(200, || limiter.try_acquire(KEY)), 200);
+    limiter.set_quota(Quota::per_second(300)).unwrap();
+    clock.advance(secs(5));
+    assert_eq!(passed(400, || limiter.try_acquire(KEY)), 300);
+}

@@ -66,3 +66,20 @@ fn overflow_can_be_let_through() {
         assert!(!limiter.try_acquire_n(&2, 2).is_allowed());
     }
 }
+
+#[test]
+fn the_sizing_rule_serves_newcomers_in_a_flood() {
+    const NEW_KEYS_A_SECOND: u32 = 1000;
+    let denied = |budgets| {
+        let (builder, clock) = builder(millpond::Algorithm::TokenBucket, Quota::per_minute(20));
+        let limiter = builder.overflow(Overflow::Share(budgets)).build_keyed::<u32>(10).unwrap();
+        let is_denied = |key: &u32| {
+            clock.advance(secs(1) / NEW_KEYS_A_SECOND);
+            !limiter.try_acquire(key).is_allowed()
+        };
+        (0..100 * NEW_KEYS_A_SECOND).filter(is_denied).count()
+    };
+    // 2.5 × 1,000 × 60 / 20
+    assert_eq!(denied(7500), 0);
+    assert!(denied(750) > 10_000);
+}

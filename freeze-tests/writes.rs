@@ -1,0 +1,71 @@
+//! What the benchmarks' workloads write. A denial and a repeated hit must write nothing.
+
+use fastrand::Rng;
+
+use super::lines::writes_per_call;
+use crate::{Algorithm, Cache, Composite, Limiter, LimiterBuilder, ManualClock, Policy, Quota};
+
+const FEW: u32 = 1600;
+const MANY: u32 = 80_000;
+const AMPLE: Quota = Quota::per_day(1_000_000);
+
+/// A key below `keys`, by the continuous form of Zipf's law.
+fn zipf(random: &mut Rng, keys: u32, exponent: f64) -> u64 {
+    let power = (1.0 - exponent).max(1e-9);
+    (1.0 + random.f64() * (f64::from(keys + 1).powf(power) - 1.0)).powf(1.0 / power) as u64 - 1
+}
+
+fn stopped(quota: Quota) -> LimiterBuilder {
+    Limiter::builder(quota).clock(ManualClock::new())
+}
+
+#[test]
+fn a_denial_writes_nothing() {
+    for &algorithm in Algorithm::ALL {
+        for option in [std::convert::identity, LimiterBuilder::adjustable] {
+            let builder = option(stopped(Quota::per_second(2)).algorithm(algorithm));
+            let single = builder.clone().build().unwrap();
+            let keyed = builder.clone().build_keyed::<u64>(4).unwrap();
+            let ample = stopped(AMPLE).build().unwrap();
+            let both = Composite::<()>::new().limit("a", ample).limit("b", single.clone());
+            // Half of the keys overflow.
+            let writes = writes_per_call(algorithm.name(), FEW, |random| {
+                let _ = (single.try_acquire(), keyed.try_acquire(&random.u64(..8)));
+                let _ = (keyed.peek(&random.u64(..)), both.try_acquire(&()));
+            });
+            assert_eq!(writes.all, 0.0, "{builder:?}");
+        }
+    }
+    let striped = stopped(Quota::per_second(256)).build_striped().unwrap();
+    assert_eq!(writes_per_call("striped", FEW, |_| _ = striped.try_acquire()).all, 0.0);
+}
+
+#[test]
+fn an_admission_writes_one_line() {
+    let single = stopped(AMPLE).build().unwrap();
+    let writes = writes_per_call("one bucket", FEW, |_| _ = single.try_acquire());
+    assert_eq!((writes.all, writes.shared), (1.0, 1.0));
+
+    let keyed = stopped(AMPLE).build_keyed::<u64>(20_000).unwrap();
+    (0..10_000).for_each(|key| _ = keyed.try_acquire(&key));
+    let take = |random: &mut Rng| _ = keyed.try_acquire(&zipf(random, 10_000, 1.0));
+    assert!(writes_per_call("10,000 keys", MANY, take).all < 1.05);
+}
+
+#[test]
+fn a_cache_writes_on_a_miss() {
+    let visits = |name, policy, capacity, keys, exponent| {
+        let cache = Cache::builder(capacity).policy(policy).build();
+        (0..u64::from(keys).min(capacity as u64)).rev().for_each(|key| _ = cache.insert(key, ()));
+        cache.run_pending();
+        writes_per_call(name, MANY, |random| {
+            let key = zipf(random, keys, exponent);
+            cache.get(&key).unwrap_or_else(|| _ = cache.insert(key, ()));
+        })
+    };
+    // A key's first hit after a tick stamps it.
+    assert!(visits("hits", Policy::Lru, 32_768, 16_384, 1.0).all < 0.05);
+    assert!(visits("scan-resistant hits", Policy::ScanResistant, 32_768, 16_384, 1.0).all < 0.05);
+    assert!(visits("mixed", Policy::Lru, 100_000, 1_000_000, 1.0).shared < 2.0);
+    assert!(visits("churn", Policy::Lru, 10_000, 1_000_000, 0.7).shared < 4.0);
+}
