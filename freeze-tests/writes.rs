@@ -56,16 +56,17 @@ fn an_admission_writes_one_line() {
 fn a_cache_writes_on_a_miss() {
     let visits = |name, policy, capacity, keys, exponent| {
         let cache = Cache::builder(capacity).policy(policy).build();
-        (0..u64::from(keys).min(capacity as u64)).rev().for_each(|key| _ = cache.insert(key, ()));
+        let hottest = (0..u64::from(keys).min(capacity as u64)).rev();
+        hottest.clone().for_each(|key| _ = cache.insert(key, ()));
+        hottest.for_each(|key| _ = cache.get(&key));
         cache.run_pending();
         writes_per_call(name, MANY, |random| {
             let key = zipf(random, keys, exponent);
             cache.get(&key).unwrap_or_else(|| _ = cache.insert(key, ()));
         })
     };
-    // A key's first hit after a tick stamps it.
-    assert!(visits("hits", Policy::Lru, 32_768, 16_384, 1.0).all < 0.05);
-    assert!(visits("scan-resistant hits", Policy::ScanResistant, 32_768, 16_384, 1.0).all < 0.05);
+    assert_eq!(visits("hits", Policy::Lru, 32_768, 16_384, 1.0).all, 0.0);
+    assert_eq!(visits("scan-resistant hits", Policy::ScanResistant, 32_768, 16_384, 1.0).all, 0.0);
     assert!(visits("mixed", Policy::Lru, 100_000, 1_000_000, 1.0).shared < 2.0);
     assert!(visits("churn", Policy::Lru, 10_000, 1_000_000, 0.7).shared < 4.0);
 }

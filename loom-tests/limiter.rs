@@ -245,8 +245,9 @@ fn a_charge_that_a_reset_forgives_is_not_refunded_too() {
 #[test]
 fn a_full_log_tells_the_right_times() {
     model(DEEP, || {
-        let (limiter, clock) = limiter(2, Algorithm::SlidingLog);
-        take(&limiter);
+        let (limiter, clock) = limiter(4, Algorithm::SlidingLog);
+        // These leave it room for one more record.
+        assert_eq!([(); 3].map(|()| take(&limiter)), [1; 3]);
         clock.advance(SECOND / 4);
         let (first, second) = race(&limiter, Limiter::try_acquire, Limiter::try_acquire);
         let denial = if first.is_allowed() { second } else { first };

@@ -3,7 +3,7 @@
 use super::fixtures::{ModelClock, SECOND};
 use super::limiter::builder;
 use super::race::{DEEP, model, race};
-use crate::{Algorithm, RateLimit, StripedLimiter};
+use crate::{Algorithm, StripedLimiter};
 
 fn striped(count: u64) -> (StripedLimiter, ModelClock) {
     let (builder, clock) = builder(count, Algorithm::TokenBucket);

@@ -180,7 +180,9 @@ fn a_keyed_limiter_stays_flat_under_a_key_flood() {
         for (max_keys, keys_a_second) in [(200, 1000), (usize::MAX, 100)] {
             let clock = ManualClock::new();
             let builder = limiter(algorithm, &clock).overflow(millpond::Overflow::Share(256));
-            let keyed = builder.build_keyed::<u64>(max_keys).unwrap();
+            // Seeded, as the number of entries is near a size at which the table doubles.
+            let hasher = std::hash::BuildHasherDefault::<std::hash::DefaultHasher>::default();
+            let keyed = builder.build_keyed_with_hasher::<u64, _>(max_keys, hasher).unwrap();
             assert_flat(&format!("{algorithm}, {max_keys} keys"), 40_000, |key| {
                 clock.advance(SECOND / keys_a_second);
                 let _ = keyed.try_acquire(&key);
