@@ -45,6 +45,8 @@ impl Steering {
     #[inline(never)]
     fn correct(&self, counter: impl Fn() -> u64, system_time: impl Fn() -> u64) -> u64 {
         let offset = self.offset.load(Relaxed);
+        // Unmodelled (acquire): puts the update of `offset` below after the correction that set
+        // this. loom orders updates as they run.
         let last = self.due.load(Acquire) - INTERVAL;
         // In this order, a pause between the two readings makes the correction too small.
         let (target, elapsed) = (system_time(), counter());

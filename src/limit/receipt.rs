@@ -126,7 +126,8 @@ struct Running<'a>(&'a Resets);
 
 impl Drop for Running<'_> {
     fn drop(&mut self) {
-        // Pairs with the load in `resets_for_stamp`: a charge after that follows the reset.
+        // Unmodelled (release): pairs with the load in `resets_for_stamp`, so that a charge after
+        // that follows the reset. loom orders updates as they run.
         self.0.running.fetch_sub(1, Release);
     }
 }
@@ -151,6 +152,7 @@ impl Issuer {
         self.resets(key_hash).map_or(0, |resets| {
             // Pairs with the update in `reset`, so a reset that has begun shows as running.
             let begun = resets.begun.load(Acquire);
+            // Unmodelled (acquire): see `Running`.
             let is_running = resets.running.load(Acquire) > 0;
             if is_running { begun.wrapping_sub(2 * Self::ONE_RESET) } else { begun }
         })

@@ -19,7 +19,7 @@ pub(crate) use unwind::each_despite_panics;
 
 pub(crate) use crate::sync::epoch::Guard;
 use crate::sync::epoch::{Collector, LocalHandle};
-use crate::sync::{AcqRel, Acquire, AtomicU64, Release, per_process, per_thread};
+use crate::sync::{AcqRel, Acquire, AtomicU64, Relaxed, Release, per_process, per_thread};
 
 per_process!(static COLLECTOR: LazyLock<Collector> = LazyLock::new(Collector::new));
 per_thread!(static HANDLE: LocalHandle = COLLECTOR.register());
@@ -45,13 +45,13 @@ fn pin_during_thread_exit() -> Guard {
 /// Ends the grace periods begun so far, unless a thread is inside an operation.
 pub(crate) fn hasten() {
     const EPOCHS_PER_GRACE: usize = 3;
-    let begun = Grace(GRACES_BEGUN.load(Acquire));
+    let begun = Grace(GRACES_BEGUN.load(Relaxed));
     // A flush also retires only a few earlier periods, so go on while there is progress.
     let mut idle_rounds = 0;
     while !begun.is_over() && idle_rounds < EPOCHS_PER_GRACE {
-        let before = GRACES_OVER.load(Acquire);
+        let before = GRACES_OVER.load(Relaxed);
         pin().flush();
-        idle_rounds = if GRACES_OVER.load(Acquire) == before { idle_rounds + 1 } else { 0 };
+        idle_rounds = if GRACES_OVER.load(Relaxed) == before { idle_rounds + 1 } else { 0 };
     }
 }
 
@@ -61,9 +61,11 @@ struct Grace(u64);
 
 impl Grace {
     fn begin(guard: &Guard) -> Self {
-        // Orders what was unlinked before this call ahead of every later period too, so the end
-        // of a later period ends this one.
+        // Unmodelled (acquire, release): orders what was unlinked before this call ahead of every
+        // later period too, so the end of a later period ends this one. It takes three threads to
+        // show.
         let number = GRACES_BEGUN.fetch_add(1, AcqRel) + 1;
+        // Unmodelled (release): pairs with the load in `is_over`.
         guard.defer(move || GRACES_OVER.fetch_max(number, Release));
         guard.flush();
         Self(number)
@@ -71,7 +73,8 @@ impl Grace {
 
     #[inline]
     fn is_over(self) -> bool {
-        // Pairs with the deferred `fetch_max`, which follows the old guards' last reads.
+        // Unmodelled (acquire): pairs with the deferred `fetch_max`, which follows the old guards'
+        // last reads. It takes three threads to show.
         GRACES_OVER.load(Acquire) >= self.0
     }
 }

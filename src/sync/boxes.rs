@@ -64,6 +64,7 @@ impl<T: Send + Sync> OnceBox<T> {
     /// Returns what the cell now holds: `Ok` if that is `value`, `Err` if another was there first.
     pub(crate) fn set(&self, value: T) -> Result<&T, &T> {
         let new = Box::into_raw(Box::new(value));
+        // Unmodelled (acquire): keeps a reading of the clock behind this, as `Terms::since` needs.
         match self.0.pointer.compare_exchange(null_mut(), new, AcqRel, Acquire) {
             // SAFETY: B, and only `&mut self` empties the cell.
             Ok(_) => Ok(unsafe { &*new }),

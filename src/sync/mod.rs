@@ -72,6 +72,8 @@ use crate::models::primitives;
 /// A `SeqCst` fence, for use straight after a `SeqCst` read-modify-write.
 ///
 /// On x86 that instruction is a full barrier already, and a second one would double the cost.
+/// The update and the loads that follow must then be `SeqCst`, as their total order stands in for
+/// the fence. The models always have the fence.
 #[inline]
 #[cfg_attr(millpond_loom, track_caller)]
 pub(crate) fn fence_after_update() {

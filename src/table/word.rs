@@ -1,6 +1,6 @@
 //! One word that holds a limiter's state, or says why there is none.
 
-use crate::sync::{Acquire, AtomicU64, SeqCst};
+use crate::sync::{Acquire, AtomicU64, Relaxed, SeqCst};
 
 /// | top bits | meaning |
 /// |--|--|
@@ -103,6 +103,8 @@ impl AtomicWord {
     /// A CAS that gives the word that it found if it fails.
     #[inline(always)]
     pub(crate) fn replace(&self, current: Word, new: Word) -> Result<(), Word> {
-        self.0.compare_exchange(current.0, new.0, SeqCst, Acquire).map(drop).map_err(Word)
+        // Unmodelled (SeqCst, acquire): a call's change is in place before the call returns, which
+        // linearizability needs on weak hardware. loom has no real time to check that by.
+        self.0.compare_exchange(current.0, new.0, SeqCst, Relaxed).map(drop).map_err(Word)
     }
 }

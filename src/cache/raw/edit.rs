@@ -13,7 +13,7 @@ use super::shard::{Held, Letter};
 use super::usage::Change;
 use crate::cache::RemovalCause;
 use crate::reclaim::{Guard, Retired, dispose, each_despite_panics};
-use crate::sync::{AcqRel, MODEL, Relaxed, chores_are_due, fence_after_update, move_home};
+use crate::sync::{MODEL, Relaxed, Release, chores_are_due, fence_after_update, move_home};
 
 /// Removed entries start their grace period in batches of a sixteenth of the cache, within this
 /// range.
@@ -257,7 +257,7 @@ impl<K, V, X: Extra> Core<K, V, X> {
         }
         if let Some(due) = held.publish(self.probation.is_some()) {
             // Pairs with the swap in `Edit::expire`, which then reads the shard's notice.
-            self.next_due.fetch_min(due, AcqRel);
+            self.next_due.fetch_min(due, Release);
         }
     }
 

@@ -6,7 +6,7 @@ use super::node::Ref;
 use super::recency::Queue;
 use super::shard::{NONE, Shard};
 use crate::cache::RemovalCause;
-use crate::sync::{AcqRel, MODEL, Relaxed, scatter};
+use crate::sync::{Acquire, MODEL, Relaxed, scatter};
 
 /// An eviction looks at no more entries than this before it takes one.
 const MOST_LOOKS: usize = if MODEL { 3 } else { 128 };
@@ -201,7 +201,7 @@ impl<'g, K, V, X: Extra> Edit<'g, K, V, X> {
             return sweep;
         };
         // Every shard's next expiry goes back in below, or when its owner publishes a closer one.
-        core.next_due.swap(NEVER, AcqRel);
+        core.next_due.swap(NEVER, Acquire);
         for (index, shard) in (0..=u8::MAX).zip(&core.shards) {
             if sweep.removed < most && shard.notice.due.load(Relaxed) <= now {
                 while sweep.removed < most && sweep.looks < most + MOST_LOOKS {
@@ -215,7 +215,7 @@ impl<'g, K, V, X: Extra> Edit<'g, K, V, X> {
                 }
                 self.release_early();
             }
-            core.next_due.fetch_min(shard.notice.due.load(Relaxed), AcqRel);
+            core.next_due.fetch_min(shard.notice.due.load(Relaxed), Relaxed);
         }
         sweep
     }

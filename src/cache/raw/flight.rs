@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
 use super::list::Links;
-use crate::sync::{AcqRel, Acquire, AtomicBox, AtomicPtr, Relaxed, thread, thread_number};
+use crate::sync::{AcqRel, Acquire, AtomicBox, AtomicPtr, Relaxed, Release, thread, thread_number};
 
 const TAG: usize = 1;
 
@@ -65,7 +65,9 @@ impl<'a, V: Send> Flight<'a, V> {
         };
         // Pairs with the swap in `close`, and with the list's later stores: a caller that comes too
         // late then sees that the node is no longer pending.
-        if self.0.newer.fetch_update(AcqRel, Acquire, push).is_ok() {
+        // Unmodelled (failure): without it, a late caller could retry for ever on a stale link. The
+        // models bound stale loads.
+        if self.0.newer.fetch_update(Release, Acquire, push).is_ok() {
             return Some(Passenger(seat));
         }
         // SAFETY: the stack never took this reference.
@@ -76,6 +78,7 @@ impl<'a, V: Send> Flight<'a, V> {
     /// # Safety
     /// The node has not been admitted.
     pub(super) unsafe fn close(&self) -> Passengers<V> {
+        // Unmodelled (release): pairs with a late `board`.
         Passengers(self.0.newer.swap(null_mut(), AcqRel), PhantomData)
     }
 

@@ -27,7 +27,7 @@ pub(super) struct Links {
 unsafe fn join(older: *mut Links, newer: *mut Links) {
     // SAFETY: the contract.
     unsafe {
-        // Pairs with a late `Flight::board`.
+        // Unmodelled (release): pairs with a late `Flight::board`.
         (*older).newer.store(newer, Release);
         (*newer).older.store(older, Relaxed);
     }

@@ -103,6 +103,7 @@ impl<K, V, X: Extra> Core<K, V, X> {
 
     #[inline(always)]
     pub(super) fn capacity(&self) -> usize {
+        // Unmodelled (SeqCst, acquire): see `fence_after_update`.
         self.capacity.load(SeqCst)
     }
 

@@ -98,6 +98,7 @@ impl<K, V, X: Extra> Core<K, V, X> {
             (last != capacity).then(|| self.step_towards(capacity, last))
         });
         each_despite_panics(steps, |next| {
+            // Unmodelled (SeqCst, acquire, release): see `fence_after_update`.
             self.capacity.swap(next, SeqCst);
             self.exact.store(self.settings.policy.is_exact(next), Relaxed);
             let guard = &reclaim::pin();

@@ -1,6 +1,6 @@
 //! How much the whole cache holds. An insertion that evicts as much as it adds writes nothing here.
 
-use crate::sync::{AtomicI64, SeqCst};
+use crate::sync::{AtomicI64, Relaxed, SeqCst};
 
 /// A weight is summed in two parts, so that a few of nearly 2^64 cannot overflow. The parts agree
 /// whenever no call is running.
@@ -35,17 +35,18 @@ impl Change {
 impl Usage {
     #[inline(always)]
     pub(super) fn entries(&self) -> u64 {
-        self.entries.load(SeqCst).max(0) as u64
+        self.entries.load(Relaxed).max(0) as u64
     }
 
     /// What counts against the capacity, once `change` is reported.
     #[inline(always)]
     pub(super) fn total(&self, change: &Change, is_weighted: bool) -> i128 {
+        // Unmodelled (SeqCst, acquire): see `fence_after_update`.
+        let sum = |count: &AtomicI64, change: i64| i128::from(count.load(SeqCst) + change);
         if !is_weighted {
-            return (self.entries.load(SeqCst) + change.entries).into();
+            return sum(&self.entries, change.entries);
         }
-        let [low, high] =
-            [0, 1].map(|part| i128::from(self.weight[part].load(SeqCst) + change.weight[part]));
+        let [low, high] = [0, 1].map(|part| sum(&self.weight[part], change.weight[part]));
         (high << LOW_BITS) + low
     }
 
@@ -54,6 +55,7 @@ impl Usage {
     pub(super) fn report(&self, change: Change) -> bool {
         let add = |count: &AtomicI64, change: i64| {
             if change != 0 {
+                // Unmodelled (SeqCst, acquire, release): see `fence_after_update`.
                 count.fetch_add(change, SeqCst);
             }
             change > 0

@@ -1,7 +1,7 @@
 //! Budgets that the keys without an entry share, by hash.
 
 use crate::limit::scheme::Scheme;
-use crate::sync::{Acquire, AtomicU64, OnceBox, SeqCst, fence};
+use crate::sync::{Acquire, AtomicU64, OnceBox, Relaxed, SeqCst, fence};
 
 /// What a [`KeyedLimiter`](crate::KeyedLimiter) does with a new key when it has `max_keys` entries,
 /// and the few dozen that it looks at are all in debt.
@@ -91,7 +91,7 @@ impl<M: Scheme> Budgets<M> {
     pub(super) fn bequeath(&self, hash: u64) -> Option<&M::Cell> {
         fence(SeqCst);
         let budget = self.get(hash)?;
-        budget.heirs.fetch_add(1, SeqCst);
+        budget.heirs.fetch_add(1, Relaxed);
         fence(SeqCst);
         Some(&budget.cell)
     }

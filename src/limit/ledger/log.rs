@@ -6,7 +6,7 @@
 
 use crate::clock::Timeline;
 use crate::limit::algorithm::{Charge, Figures, Records, Request, SlidingLog, Verdict};
-use crate::sync::{AcqRel, Acquire, AtomicU64, AtomicUsize, Backoff, MODEL, Relaxed, Release};
+use crate::sync::{Acquire, AtomicU64, AtomicUsize, Backoff, MODEL, Relaxed, Release};
 use crate::table::{AtomicWord, Word};
 
 const NO_TIME: u64 = u64::MAX;
@@ -51,7 +51,7 @@ impl Records for Snapshot<'_> {
 
     #[inline]
     fn time(&self, index: usize) -> u64 {
-        self.records[index].time.load(Acquire)
+        self.records[index].time.load(Relaxed)
     }
 
     #[inline]
@@ -63,7 +63,7 @@ impl Records for Snapshot<'_> {
 impl Record {
     /// Gives the record a time unless it has one, and returns the time that it has.
     fn stamp(&self, now: u64) -> u64 {
-        self.time.compare_exchange(NO_TIME, now, AcqRel, Acquire).err().unwrap_or(now)
+        self.time.compare_exchange(NO_TIME, now, Relaxed, Relaxed).err().unwrap_or(now)
     }
 }
 
@@ -166,9 +166,9 @@ impl Log {
                     is_sealed: total == Word::SEALED,
                 };
             }
-            if record.time.load(Acquire) == NO_TIME {
+            if record.time.load(Relaxed) == NO_TIME {
                 let previous =
-                    len.checked_sub(1).map_or(0, |last| self.records[last].time.load(Acquire));
+                    len.checked_sub(1).map_or(0, |last| self.records[last].time.load(Relaxed));
                 record.stamp(time.now().max(previous).min(NO_TIME - 1));
             }
             len += 1;

@@ -41,9 +41,12 @@ impl Terms {
     /// When these terms took over. The first thread to ask decides, after they are published, so
     /// it is later than every request under the old terms even if the publisher stalls.
     pub(super) fn since(&self, time: &Timeline) -> u64 {
+        // Unmodelled (acquire): a later reading of the clock is no earlier than this time; the
+        // models' clock is never stale.
         match self.since.load(Acquire) {
             Self::UNSET => {
                 let now = time.now();
+                // Unmodelled (acquire, release, failure): as above.
                 self.since.compare_exchange(Self::UNSET, now, AcqRel, Acquire).err().unwrap_or(now)
             }
             since => since,

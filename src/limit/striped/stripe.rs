@@ -7,7 +7,7 @@
 use crate::clock::Timeline;
 use crate::limit::algorithm::{Bucket, Charge, Reading, Request, Step, Verdict};
 use crate::limit::scheme::TermsId;
-use crate::sync::{Acquire, AtomicU64, Backoff, MODEL, Relaxed, Release, SeqCst};
+use crate::sync::{Acquire, AtomicU64, Backoff, MODEL, Relaxed, Release};
 
 const COUNT_BITS: u32 = 5;
 /// A batch is at most this share of the burst, which bounds what it can hold back.
@@ -70,6 +70,7 @@ impl Stripe {
     pub(super) fn take_batched(&self) -> Option<Reading> {
         let word = self.word.load(Relaxed);
         let taken = self.unpack(word).count;
+        // Unmodelled (release): pairs with the load in `update`.
         if taken.wrapping_sub(1) >= self.batch
             || self.word.compare_exchange(word, word + 1, Release, Relaxed).is_err()
         {
@@ -115,7 +116,8 @@ impl Stripe {
     ) -> Option<(R, u64, bool)> {
         let (mut backoff, mut was_contended) = (Backoff::default(), false);
         loop {
-            // Pairs with both CASes, so the clock is no earlier than any token counted in the word.
+            // Unmodelled (acquire): pairs with both CASes, so that the clock is no earlier than any
+            // token counted in the word; the models' clock is never stale.
             let word = self.word.load(Acquire);
             let (old, now) = (self.unpack(word), time.now());
             if now > self.bucket.horizon {
@@ -132,7 +134,8 @@ impl Stripe {
                 && self.holds(full_at, now, self.batch)
                 && self.highest_opening.fetch_max(full_at, Relaxed) < full_at;
             let new = (full_at << self.count_bits) | u64::from(opens_batch);
-            if self.word.compare_exchange(word, new, SeqCst, Relaxed).is_ok() {
+            // Unmodelled (release): pairs with the load above.
+            if self.word.compare_exchange(word, new, Release, Relaxed).is_ok() {
                 self.lack_at_opening.store(self.bucket.lack(full_at, now), Relaxed);
                 return Some((result, now, was_contended));
             }

@@ -14,9 +14,7 @@ use std::ptr::{null_mut, slice_from_raw_parts_mut};
 use crossbeam_utils::CachePadded;
 
 use super::link::{Link, Next};
-use crate::sync::{
-    AcqRel, Acquire, AtomicPtr, AtomicU32, MODEL, Relaxed, Release, Zeroed, zeroed_slice,
-};
+use crate::sync::{Acquire, AtomicPtr, AtomicU32, MODEL, Relaxed, Release, Zeroed, zeroed_slice};
 
 // SAFETY: a link is one atomic pointer, null by default.
 unsafe impl Zeroed for Link {}
@@ -85,7 +83,8 @@ impl Buckets {
     /// Hands this thread alone a few buckets to split off, while `entries` need more.
     #[inline]
     pub(super) fn claim(&self, entries: usize) -> impl Iterator<Item = u32> {
-        // Pairs with the CAS in `claim_from`, so every earlier segment is there.
+        // Unmodelled (acquire): pairs with the CAS in `claim_from`, so that the mask gains its bits
+        // in order. loom orders updates as they run.
         let first = self.claimed.load(Acquire);
         let has_enough =
             first.is_power_of_two() && (entries <= entries_for(first) || first == MOST_BUCKETS);
@@ -100,6 +99,7 @@ impl Buckets {
             self.mask.fetch_or(1 << zeros, Release);
         }
         let end = first + SPLITS_PER_CALL.min(first);
+        // Unmodelled (release): pairs with the load in `claim`.
         match self.claimed.compare_exchange(first, end, Release, Relaxed) {
             Ok(_) => first..end,
             Err(_) => 0..0,
@@ -109,7 +109,7 @@ impl Buckets {
     fn add_segment(&self, zeros: u32) {
         let segment = Box::into_raw(zeroed_slice::<Link>(segment_len(zeros)));
         let place = &self.segments[zeros as usize];
-        if place.compare_exchange(null_mut(), segment.cast(), AcqRel, Acquire).is_err() {
+        if place.compare_exchange(null_mut(), segment.cast(), Release, Acquire).is_err() {
             // SAFETY: it was never shared.
             drop(unsafe { Box::from_raw(segment) });
         }

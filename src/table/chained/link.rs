@@ -24,6 +24,7 @@ impl Link {
 
     #[inline]
     pub(super) fn replace(&self, current: Next, new: Next) -> bool {
+        // Unmodelled (SeqCst, acquire): as for `AtomicWord::replace`.
         self.0.compare_exchange(current.0, new.0, SeqCst, Relaxed).is_ok()
     }
 

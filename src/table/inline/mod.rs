@@ -202,14 +202,18 @@ impl<K: Clone + Eq> Table<K> {
             );
             return;
         }
-        // These two pass on to whoever retires the root that the earlier slots have moved.
+        // Unmodelled (acquire): passes on to whoever retires the root that the earlier slots have
+        // moved. No model has an array large enough.
         let first = progress.moved.load(Acquire);
         evacuate(first, SLOTS_CHECKED_PER_CALL);
         if first + SLOTS_CHECKED_PER_CALL < slots.len() {
+            // Unmodelled (release): pairs with the load above.
             progress.moved.fetch_max(first + SLOTS_CHECKED_PER_CALL, Release);
             return;
         }
         let current = ptr::from_ref(root).cast_mut();
+        // Unmodelled (acquire, release): whoever finds the new root finds every entry in it,
+        // whichever thread moved it. It takes three threads to show.
         if let Ok(old) =
             self.root.compare_exchange(current, root.next.load(Relaxed), AcqRel, Relaxed)
         {
