@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::fixtures::{ModelClock, SECOND, Sixteenths, Stopped, Watched};
 use super::race::{SHALLOW, USUAL, model, race};
-use crate::{Algorithm, Clock, KeyedLimiter, Limiter, Overflow, Quota};
+use crate::{Algorithm, Clock, KeyedLimiter, Limiter, Overflow, Quota, RateLimit};
 
 type Keyed = KeyedLimiter<Watched, Sixteenths>;
 
@@ -177,5 +177,21 @@ fn a_key_gets_its_own_quota_while_it_is_charged() {
             |limiter| limiter.set_key_quota(&Watched::new(1), Quota::per_second(5)).unwrap(),
         );
         assert_eq!((taken, left(&limiter, 1)), (1, 3));
+    });
+}
+
+#[test]
+fn a_receipt_does_not_revive_when_its_key_gives_up_its_own_quota() {
+    model(USUAL, || {
+        let limiter = keyed(2, Store::Account, 8, Stopped);
+        let key = || Watched::new(1);
+        let receipt = limiter.reserve(&key(), 1).unwrap();
+        limiter.set_key_quota(&key(), Quota::per_second(3)).unwrap();
+        race(
+            &limiter,
+            |limiter| limiter.refund(&key(), receipt),
+            |limiter| limiter.clear_key_quota(&key()),
+        );
+        assert_eq!(left(&limiter, 1), 1);
     });
 }

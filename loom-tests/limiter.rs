@@ -112,19 +112,26 @@ fn a_refund_never_crosses_a_rollover() {
 
 #[test]
 fn a_refund_never_crosses_a_reset() {
-    model(DEEP, || {
-        let (limiter, _) = limiter(3, Algorithm::FixedWindow);
-        let receipt = limiter.reserve(1).unwrap();
-        race(
-            &limiter,
-            |limiter| limiter.refund(receipt),
-            |limiter| {
-                limiter.reset();
-                assert!(limiter.try_acquire_n(2).is_allowed());
-            },
-        );
-        assert_eq!(drain(&limiter), 1);
-    });
+    // Taking one token puts the word back to what the refund saw.
+    for (cost, is_adjustable) in [(1, false), (2, false), (1, true)] {
+        model(DEEP, move || {
+            let builder = builder(3, Algorithm::FixedWindow).0;
+            let limiter =
+                if is_adjustable { builder.adjustable() } else { builder }.build().unwrap();
+            let receipt = limiter.reserve(1).unwrap();
+            race(
+                &limiter,
+                |limiter| limiter.refund(receipt),
+                |limiter| {
+                    limiter.reset();
+                    assert!(limiter.try_acquire_n(cost).is_allowed());
+                },
+            );
+            // One word may lose the token that was being refunded.
+            let least = if is_adjustable { 3 } else { 2 };
+            assert!((least..=3).contains(&(cost + drain(&limiter))));
+        });
+    }
 }
 
 #[test]

@@ -264,3 +264,24 @@ fn the_table_grows_for_loads_in_progress() {
     });
     assert!(growing - grown >= LOADS as i64, "{growing} bytes, then {grown}");
 }
+
+#[test]
+fn an_idle_thread_keeps_no_old_quotas_alive() {
+    let (_alone, pause) = (alone(), Barrier::new(2));
+    let builder = limiter(Algorithm::TokenBucket, &ManualClock::new()).adjustable();
+    let limiter = builder.build().unwrap();
+    let growth = thread::scope(|scope| {
+        scope.spawn(|| {
+            limiter.refund(limiter.reserve(1).unwrap());
+            limiter.set_quota(Quota::per_second(1)).unwrap();
+            (pause.wait(), pause.wait())
+        });
+        pause.wait();
+        let start = heap::usage().bytes;
+        (1..20_000).for_each(|count| limiter.set_quota(Quota::per_second(count)).unwrap());
+        let growth = heap::usage().bytes - start;
+        pause.wait();
+        growth
+    });
+    assert!(growth < 100_000, "{growth}");
+}

@@ -19,7 +19,7 @@ use system::SystemClock;
 /// A source of time for a cache or limiter.
 ///
 /// The default reads the CPU's counter, or the system's monotonic clock where there is none, and
-/// follows system time by running at most 0.05 % fast or slow.
+/// follows system time by running up to about 0.05 % fast or slow.
 ///
 /// ```
 /// use millpond::{Clock, Limiter, Quota};

@@ -6,7 +6,7 @@
 
 use crate::sync::{Acquire, AtomicU64, Relaxed, Release};
 
-/// The clock runs at most one part in this many fast or slow.
+/// The clock runs at most one part in this many fast or slow. Racing corrections can add up.
 const SLEW: u64 = 2_000;
 /// Nanoseconds between corrections, each of which is then at most 4 µs.
 const INTERVAL: u64 = 4_000_000;

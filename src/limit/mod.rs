@@ -9,6 +9,7 @@ mod builder;
 pub(crate) mod compose;
 mod decision;
 mod error;
+mod issuer;
 mod keyed;
 mod keyless;
 mod ledger;

@@ -146,7 +146,10 @@ impl Scheme for Plain {
                     stamp.undo(&self.meter, state, now)
                 }
                 Amendment::GiveBack(..) => state,
-                Amendment::Reset => self.meter.owing(Debt::whole(0), now),
+                Amendment::Reset { refunding } => {
+                    let kept = refunding.min(self.meter.debt(state, now).tokens());
+                    self.meter.owing(Debt::whole(kept), now)
+                }
             };
             ((), (next != state).then_some(next))
         });

@@ -2,8 +2,7 @@
 
 use super::Decision;
 use super::algorithm::{Charge, Meter};
-use super::scheme::{Amendment, Outcome, TermsId};
-use crate::sync::{Acquire, AtomicU64, OnceBox, Relaxed, Release};
+use super::scheme::TermsId;
 
 /// Proof that a cost was taken. It can be used once, with the limiter and key that it came from;
 /// with any other it gives nothing. Dropping it keeps the charge.
@@ -51,6 +50,7 @@ pub struct Stamp {
     pub(super) terms: TermsId,
     pub(super) key_hash: u64,
     pub(super) resets: u64,
+    pub(super) returns: u64,
     pub(super) charge: Charge,
     pub(super) tokens: u64,
     pub(super) is_booking: bool,
@@ -102,123 +102,5 @@ impl Stamps {
                 undo(&Stamp { tokens: part, ..*stamp });
             }
         }
-    }
-}
-
-/// Stamps one limiter's charges, and remembers which keys were reset since.
-///
-/// A reset forgives a charge, so refunding it too would over-admit. Resets are counted in a fixed
-/// array by hash, with the last key's fingerprint. When in doubt, a refund gives nothing.
-pub(super) struct Issuer {
-    id: TermsId,
-    counters: usize,
-    resets: OnceBox<Box<[Resets]>>,
-}
-
-#[derive(Default)]
-struct Resets {
-    /// How many have begun, above the last key's fingerprint.
-    begun: AtomicU64,
-    running: AtomicU64,
-}
-
-struct Running<'a>(&'a Resets);
-
-impl Drop for Running<'_> {
-    fn drop(&mut self) {
-        // Unmodelled (release): pairs with the load in `resets_for_stamp`, so that a charge after
-        // that follows the reset. loom orders updates as they run.
-        self.0.running.fetch_sub(1, Release);
-    }
-}
-
-impl Issuer {
-    const ONE_RESET: u64 = 1 << 32;
-
-    pub(super) fn new(counters: usize) -> Self {
-        Self { id: TermsId::unique(), counters, resets: OnceBox::default() }
-    }
-
-    fn index(&self, key_hash: u64) -> usize {
-        (key_hash >> 32) as usize % self.counters
-    }
-
-    fn resets(&self, key_hash: u64) -> Option<&Resets> {
-        self.resets.get().map(|counters| &counters[self.index(key_hash)])
-    }
-
-    /// A running reset may yet forgive the charge, so the stamp is then out of date at once.
-    fn resets_for_stamp(&self, key_hash: u64) -> u64 {
-        self.resets(key_hash).map_or(0, |resets| {
-            // Pairs with the update in `reset`, so a reset that has begun shows as running.
-            let begun = resets.begun.load(Acquire);
-            // Unmodelled (acquire): see `Running`.
-            let is_running = resets.running.load(Acquire) > 0;
-            if is_running { begun.wrapping_sub(2 * Self::ONE_RESET) } else { begun }
-        })
-    }
-
-    /// Runs `forgive`, and voids the key's stamps from before its end.
-    pub(super) fn reset<R>(&self, key_hash: u64, forgive: impl FnOnce() -> R) -> R {
-        let counters =
-            self.resets.get_or_init(|| (0..self.counters).map(|_| Resets::default()).collect());
-        let resets = &counters[self.index(key_hash)];
-        resets.running.fetch_add(1, Relaxed);
-        let _running = Running(resets);
-        let next = |last: u64| {
-            Some((last | (Self::ONE_RESET - 1)).wrapping_add(1) | (key_hash % Self::ONE_RESET))
-        };
-        let _ = resets.begun.fetch_update(Release, Relaxed, next);
-        forgive()
-    }
-
-    pub(super) fn was_reset(&self, stamp: &Stamp) -> bool {
-        // Whoever has seen the state that a reset left has seen it begin.
-        let now = self.resets(stamp.key_hash).map_or(0, |resets| resets.begun.load(Relaxed));
-        match (now / Self::ONE_RESET).wrapping_sub(stamp.resets / Self::ONE_RESET) {
-            0 => false,
-            1 => now % Self::ONE_RESET == stamp.key_hash % Self::ONE_RESET,
-            _ => true,
-        }
-    }
-
-    /// Makes a decision, and stamps what it took.
-    #[inline]
-    pub(super) fn stamp(
-        &self,
-        key_hash: u64,
-        tokens: u64,
-        stamps: Option<&mut Stamps>,
-        decide: impl FnOnce() -> Outcome,
-    ) -> Decision {
-        let resets = if stamps.is_some() { self.resets_for_stamp(key_hash) } else { 0 };
-        let Outcome { decision, terms, charge } = decide();
-        if let Some((stamps, charge)) = stamps.zip(charge) {
-            let is_booking = !decision.is_allowed();
-            stamps.push(Stamp {
-                issuer: self.id,
-                terms,
-                key_hash,
-                resets,
-                charge,
-                tokens,
-                is_booking,
-            });
-        }
-        decision
-    }
-
-    /// Redeems up to `tokens` of the stamps that this limiter issued for the key.
-    pub(super) fn redeem(
-        &self,
-        key_hash: u64,
-        tokens: u64,
-        stamps: &mut Stamps,
-        amend: impl Fn(Amendment<'_>),
-    ) {
-        let wanted = |stamp: &Stamp| stamp.issuer == self.id && stamp.key_hash == key_hash;
-        stamps.redeem(tokens, wanted, |stamp| {
-            amend(Amendment::GiveBack(stamp, &|| !self.was_reset(stamp)))
-        });
     }
 }

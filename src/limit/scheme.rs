@@ -5,6 +5,7 @@ use super::algorithm::{Charge, NoRecords, Plan, Request, Rule, Step};
 use super::receipt::Stamp;
 use super::{Algorithm, Decision};
 use crate::clock::Timeline;
+use crate::reclaim::Guard;
 use crate::sync::{AtomicU64, Relaxed, per_process};
 
 pub(super) trait Scheme: Send + Sync + 'static {
@@ -37,6 +38,9 @@ pub(super) trait Scheme: Send + Sync + 'static {
 
     /// Reclaims the cell if it has equalled a new one since the time `since`.
     fn reclaim(&self, cell: &Self::Cell, since: u64) -> bool;
+
+    /// Follows one or more calls of `reclaim` that succeeded.
+    fn after_retiring(&self, _guard: &Guard) {}
 }
 
 #[derive(Clone, Copy)]
@@ -84,7 +88,9 @@ pub(super) enum Amendment<'a> {
     /// Gives back the stamp's tokens, or gives up its turn, if the check still holds. It is made
     /// after the state is read.
     GiveBack(&'a Stamp, &'a dyn Fn() -> bool),
-    Reset,
+    /// One word can return to the value that a stalled refund expects, and that refund then goes
+    /// through. So the tokens of the refunds that are running are not forgiven there.
+    Reset { refunding: u64 },
 }
 
 /// Names one quota of one limiter, so that a receipt is good nowhere else.

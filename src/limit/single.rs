@@ -6,11 +6,12 @@ use std::sync::Arc;
 use crossbeam_utils::CachePadded;
 
 use super::algorithm::Request;
+use super::issuer::Issuer;
 use super::ledger::{self, Ledger};
 use super::parts::Parts;
 use super::plain::Plain;
 use super::rate_limit::{Engine, Line};
-use super::receipt::{Issuer, Stamp, Stamps};
+use super::receipt::{Stamp, Stamps};
 use super::scheme::{Amendment, Outcome, Scheme};
 use super::wait::Queue;
 use super::{Algorithm, ChangeError, Decision, LimiterBuilder, Quota};
@@ -94,7 +95,7 @@ impl Limiter {
 
     /// Forgives the debt and ends a lockout. Earlier receipts become worthless.
     pub fn reset(&self) {
-        self.shared.issuer.reset(0, || self.amend(Amendment::Reset));
+        self.shared.issuer.reset(0, |amendment| self.amend(amendment));
     }
 
     /// Changes the quota while traffic flows.

@@ -107,3 +107,12 @@ async fn turns_booked_before_a_change_are_not_handed_out_twice() {
     waited.sort_unstable();
     assert_eq!(waited, [0, 1, 2, 3, 4, 5, 6]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn resets_of_other_keys_cost_a_waiter_nothing() {
+    let limiter = one_a_second(TokenBucket).adjustable().build_keyed::<u64>(10).unwrap();
+    limiter.set_key_quota(&0, Quota::per_second(2)).unwrap();
+    let waiters = crowd(&limiter, 3).await;
+    (100..50_000).for_each(|other| limiter.reset(&other));
+    assert_eq!(waits(waiters).await, [0, 1, 2]);
+}

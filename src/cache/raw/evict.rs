@@ -149,7 +149,7 @@ impl<'g, K, V, X: Extra> Edit<'g, K, V, X> {
         // Other shards only get younger, and an empty one starts at the present.
         let mut trusted_until = rival_tick.min(core.recency.now()) + tolerance;
         // The table would offer its oldest entries, which probation is there to protect.
-        if queue == Queue::Main && is_behind(busy_tick, BUSY_TOLERANCE) {
+        if queue == Queue::Main && own_tick != NONE && is_behind(busy_tick, BUSY_TOLERANCE) {
             if let Some(node) = self.stranded(own_tick) {
                 return Some(node);
             }

@@ -67,7 +67,8 @@ impl SlidingLog {
         request: Request,
     ) -> (Verdict, Figures, u64) {
         let len = records.len();
-        let remaining = self.count - records.cost_between(first, len);
+        // More than the count can show to a thread whose clock lags behind the last admitter's.
+        let remaining = self.count.saturating_sub(records.cost_between(first, len));
         let count = if now <= Self::HORIZON { self.count } else { 0 };
         let verdict = Verdict::of(request.cost, remaining.min(count), count);
         let taken = request.taken(verdict);
@@ -105,4 +106,31 @@ fn gallop(start: usize, end: usize, reached: impl Fn(usize) -> bool) -> usize {
         if reached(middle) { high = middle } else { low = middle + 1 }
     }
     low
+}
+
+#[cfg(all(test, not(millpond_loom)))]
+mod tests {
+    use super::*;
+
+    /// The times of records that cost one each.
+    impl<const N: usize> Records for [u64; N] {
+        fn len(&self) -> usize {
+            N
+        }
+
+        fn time(&self, index: usize) -> u64 {
+            self[index]
+        }
+
+        fn total_before(&self, index: usize) -> u64 {
+            index as u64
+        }
+    }
+
+    #[test]
+    fn a_lagging_clock_that_sees_more_than_the_count_admits_nothing() {
+        let log = SlidingLog::new(1, 10).unwrap();
+        let (verdict, figures, taken) = log.step(&[0, 9], 0, 9, Request::take(1));
+        assert_eq!((verdict, figures.remaining, taken), (Verdict::Later, 0, 0));
+    }
 }

@@ -214,6 +214,9 @@ impl<K, M: Scheme, T: Store<K, Cell = M::Cell>> Keys<K, M, T> {
             is_reclaimed
         };
         self.store.sweep(cursor, reclaim, guard);
+        if freed.1 > 0 {
+            self.scheme.after_retiring(guard);
+        }
     }
 
     /// Idle accounts hold on to old terms, so each change of quota moves some of them along.
@@ -222,7 +225,6 @@ impl<K, M: Scheme, T: Store<K, Cell = M::Cell>> Keys<K, M, T> {
         for budget in self.budgets.stretch(scatter()) {
             let _ = self.scheme.decide_shared(&budget.cell, Request::peek(0));
         }
-        guard.flush();
     }
 
     /// Now and then an admission does chores. A denial writes nothing, so it does none.

@@ -14,16 +14,16 @@ use keys::{Call, Keys};
 pub use overflow::Overflow;
 
 use super::algorithm::{Plan, Request};
+use super::issuer::Issuer;
 use super::ledger::{self, Ledger};
 use super::parts::Parts;
 use super::plain::Plain;
 use super::rate_limit::{Engine, Line};
-use super::receipt::{Issuer, Stamp, Stamps};
+use super::receipt::{Stamp, Stamps};
 use super::scheme::{Amendment, Outcome, Scheme};
 use super::wait::Queue;
 use super::{Algorithm, ChangeError, Decision, Quota, RateLimit};
 use crate::reclaim::{self, Guard};
-use crate::sync::{AtomicBool, Relaxed};
 use crate::table::{DefaultHashBuilder, Map, hash_of, inline};
 
 const RESET_COUNTERS: usize = if crate::sync::MODEL { 1 } else { 1024 };
@@ -52,7 +52,6 @@ struct Shared<K, S> {
     backend: Backend<K>,
     issuer: Issuer,
     queue: Option<Queue>,
-    has_had_key_quotas: AtomicBool,
 }
 
 type LedgerKeys<K> = Keys<K, Ledger, Map<(K, ledger::Cell)>>;
@@ -93,7 +92,6 @@ where
                 backend,
                 issuer: Issuer::new(RESET_COUNTERS),
                 queue,
-                has_had_key_quotas: AtomicBool::new(false),
             }),
         }
     }
@@ -125,7 +123,7 @@ where
     /// A shared overflow budget is never reset.
     pub fn reset<Q: AsKey<K> + ?Sized>(&self, key: &Q) {
         let hash = self.hash(key);
-        self.shared.issuer.reset(hash, || self.amend(key, hash, Amendment::Reset));
+        self.shared.issuer.reset(hash, |amendment| self.amend(key, hash, amendment));
     }
 
     /// Changes every key's quota, as [`Limiter::set_quota`](super::Limiter::set_quota) does.
@@ -160,12 +158,7 @@ where
         let plan = keys.scheme.plan_for(quota, None)?;
         let guard = &reclaim::pin();
         let call = self.call(key, self.hash(key), guard);
-        self.shared.has_had_key_quotas.store(true, Relaxed);
-        let assign = |cell: &ledger::Cell| {
-            // The key may return to the limiter's terms, and its old stamps must not revive then.
-            self.shared.issuer.reset(call.hash, || assign(keys, cell, call.hash, Some(plan)))
-        };
-        while keys.with_entry(&call, assign).is_none() {
+        while !self.assign(keys, &call, Some(plan)) {
             if !keys.make_entry(&call) {
                 return Err(ChangeError::Full);
             }
@@ -176,8 +169,7 @@ where
     /// Puts the key back on the limiter's quota, and carries its debt over.
     pub fn clear_key_quota<Q: AsKey<K> + ?Sized>(&self, key: &Q) {
         if let Ok(keys) = self.ledger_keys() {
-            let (hash, guard) = (self.hash(key), &reclaim::pin());
-            keys.with_entry(&self.call(key, hash, guard), |cell| assign(keys, cell, hash, None));
+            self.assign(keys, &self.call(key, self.hash(key), &reclaim::pin()), None);
         }
     }
 
@@ -192,7 +184,7 @@ where
     /// Entries above a lowered bound go as their debts drain.
     #[cfg(feature = "rules")]
     pub(crate) fn set_max_keys(&self, max_keys: usize) {
-        with_keys!(self, keys => keys.max_keys.store(max_keys, Relaxed));
+        with_keys!(self, keys => keys.max_keys.store(max_keys, crate::sync::Relaxed));
     }
 
     /// How many keys have an entry. Some of them may owe nothing.
@@ -245,6 +237,19 @@ where
         with_keys!(self, keys => keys.amend(&call, amendment));
     }
 
+    /// Returns false if the key has no entry.
+    fn assign<Q: AsKey<K> + ?Sized>(
+        &self,
+        keys: &LedgerKeys<K>,
+        call: &Call<'_, Q, S>,
+        plan: Option<Plan>,
+    ) -> bool {
+        let budget = || keys.bequeath(call.hash);
+        let note_return = || self.shared.issuer.note_return(call.hash);
+        let assign = |cell: &_| keys.scheme.assign(cell, plan, budget, note_return).then_some(());
+        keys.with_entry(call, assign).is_some()
+    }
+
     fn change(&self, quota: Quota, algorithm: Option<Algorithm>) -> Result<(), ChangeError> {
         let keys = self.ledger_keys()?;
         keys.scheme.change(quota, algorithm)?;
@@ -258,16 +263,6 @@ where
             Backend::Plain(_) => Err(ChangeError::NotAdjustable),
         }
     }
-}
-
-/// `None` if the entry has been reclaimed.
-fn assign<K: Eq>(
-    keys: &LedgerKeys<K>,
-    cell: &ledger::Cell,
-    hash: u64,
-    plan: Option<Plan>,
-) -> Option<()> {
-    keys.scheme.assign(cell, plan, || keys.bequeath(hash)).then_some(())
 }
 
 impl<K, S> KeyedLimiter<K, S> {
@@ -309,9 +304,8 @@ where
     }
 
     fn honours(&self, key: &Q, booking: &Stamp) -> bool {
-        let Shared { issuer, has_had_key_quotas, .. } = &*self.shared;
         self.decide(key, self.hash(key), Request::peek(0)).terms == booking.terms
-            && !(has_had_key_quotas.load(Relaxed) && issuer.was_reset(booking))
+            && !self.shared.issuer.has_returned(booking)
     }
 
     fn line(&self, key: &Q) -> Option<Line<'_>> {

@@ -138,7 +138,7 @@ impl Log {
             let total = (seen.total_before(len) + taken) & Word::MAX_STATE;
             if record.total.replace(Word::EMPTY, Word::live(total)).is_ok() {
                 let at = record.stamp(now);
-                self.complete.store(len + 1, Release);
+                self.complete.fetch_max(len + 1, Release);
                 if first != expired {
                     self.expired.store(first, Release);
                 }

@@ -112,6 +112,7 @@ impl Ledger {
                 terms.since(&self.time);
                 let recent = self.recent.load(guard);
                 self.recent.replace(recent, Arc::clone(self.latest(guard)), guard);
+                guard.flush();
                 return Ok(());
             }
         }
@@ -123,13 +124,15 @@ impl Ledger {
         cell: &Cell,
         plan: Option<Plan>,
         budget: impl Fn() -> Option<&'b Cell>,
+        before_return: impl Fn(),
     ) -> bool {
         let guard = &reclaim::pin();
         let assign = |mut draft: Draft| {
-            if plan.is_some() || draft.terms.is_personal {
-                let terms = plan
-                    .map_or_else(|| Arc::clone(self.latest(guard)), |plan| Terms::new(plan, true));
-                draft.change_terms(terms, self.time.now());
+            if let Some(plan) = plan {
+                draft.change_terms(Terms::new(plan, true), self.time.now());
+            } else if draft.terms.is_personal {
+                before_return();
+                draft.change_terms(Arc::clone(self.latest(guard)), self.time.now());
             }
             Some((draft.into(), ()))
         };
@@ -175,6 +178,9 @@ impl Ledger {
             if let Some((new, result)) = edit(draft)
                 && cell.swap(old, new, guard)
             {
+                if old.is_some() {
+                    self.after_retiring(guard);
+                }
                 return Some(result);
             }
         }
@@ -267,13 +273,22 @@ impl Scheme for Ledger {
                     draft.give_back(stamp, self.time.now());
                 }
                 Amendment::GiveBack(..) => {}
-                Amendment::Reset => draft = Draft::fresh(&draft.terms, false, self.time.now()),
+                Amendment::Reset { .. } => {
+                    draft = Draft::fresh(&draft.terms, false, self.time.now())
+                }
             }
             Some((draft.into(), ()))
         };
         // An unseeded cell has nothing to amend, and once seeded it never needs a seed again.
         cell.0.load(guard).is_none()
             || self.rewrite(cell, || self.fresh(false, guard), amend, guard).is_some()
+    }
+
+    /// Left with a thread that goes idle, an old account would keep all later terms alive.
+    fn after_retiring(&self, guard: &Guard) {
+        if self.is_adjustable {
+            guard.flush();
+        }
     }
 
     fn reclaim(&self, cell: &Cell, since: u64) -> bool {
