@@ -26,11 +26,16 @@ pub(crate) fn thread_number() -> usize {
     })
 }
 
-/// True for about one call in [`CALLS_PER_CHORE`]. A plain counter would always fall on the same
-/// one of two caches that a thread uses in turn.
+/// True for about one call in [`CALLS_PER_CHORE`].
 #[inline]
 pub(crate) fn chores_are_due() -> bool {
-    !MODEL && CALLS.with(step) < u32::MAX / CALLS_PER_CHORE
+    one_call_in(CALLS_PER_CHORE)
+}
+
+/// A plain counter would always fall on the same one of two caches that a thread uses in turn.
+#[inline(always)]
+pub(crate) fn one_call_in(calls: u32) -> bool {
+    !MODEL && CALLS.with(step) < u32::MAX / calls
 }
 
 /// Where to start a partial scan. Successive calls cover the range evenly, with no shared cursor.

@@ -11,7 +11,7 @@ mod zeroed;
 pub(crate) use boxes::{AtomicBox, OnceBox};
 pub(crate) use desk::{Desk, Owner};
 pub(crate) use home::{home, move_home};
-pub(crate) use local::{chores_are_due, parallelism, scatter, thread_number};
+pub(crate) use local::{chores_are_due, one_call_in, parallelism, scatter, thread_number};
 pub(crate) use primitives::*;
 pub(crate) use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 pub(crate) use tally::Tally;
@@ -92,7 +92,7 @@ pub(crate) struct Backoff {
 }
 
 impl Backoff {
-    const FIRST_SPINS: u32 = 16;
+    const FIRST_SPINS: u32 = 8;
     const MOST_DOUBLINGS: u32 = 3;
 
     #[inline]

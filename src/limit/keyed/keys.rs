@@ -14,12 +14,14 @@ use crate::limit::ledger::{self, Ledger};
 use crate::limit::plain::Plain;
 use crate::limit::scheme::{Amendment, Outcome, Scheme};
 use crate::reclaim::{self, Guard};
-use crate::sync::{AtomicU64, AtomicUsize, Relaxed, chores_are_due, scatter};
+use crate::sync::{AtomicU64, AtomicUsize, Relaxed, chores_are_due, one_call_in, scatter};
 use crate::table::{Cursor, Map, inline, top_half};
 
 /// While there is room, an entry is kept until it has been idle this long, in nanoseconds. A busy
 /// key on a generous quota is idle between any two requests.
 const LINGER: u64 = 1_000_000_000;
+/// Rare enough to stay out of the 99.9th percentile. Keys that are new or moving do chores sooner.
+const ADMISSIONS_AT_REST_PER_CHORE: u32 = 2048;
 
 pub(super) struct Keys<K, M: Scheme, T> {
     pub(super) scheme: M,
@@ -262,8 +264,8 @@ impl<K: Hash + Eq + Clone> Keys<K, Plain, inline::Table<K>> {
         let guard = &reclaim::pin();
         let word = self.store.find_at_rest(hash, |other| key.equivalent(other), guard)?;
         let decision = self.scheme.take_at_once(word, cost)?;
-        if decision.is_allowed() {
-            self.after_charge(hasher, guard);
+        if decision.is_allowed() && one_call_in(ADMISSIONS_AT_REST_PER_CHORE) {
+            self.do_chores(hasher, guard);
         }
         Some(decision)
     }
@@ -288,8 +290,8 @@ impl<K: Eq> Keys<K, Ledger, Map<(K, ledger::Cell)>> {
         let (_, cell) =
             self.store.find(top_half(hash), |(other, _)| key.equivalent(other), guard)?;
         let decision = self.scheme.take_at_once(cell, cost, guard)?;
-        if decision.is_allowed() {
-            self.after_charge(hasher, guard);
+        if decision.is_allowed() && one_call_in(ADMISSIONS_AT_REST_PER_CHORE) {
+            self.do_chores(hasher, guard);
         }
         Some(decision)
     }
