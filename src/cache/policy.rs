@@ -27,10 +27,10 @@ pub enum Policy {
 }
 
 impl Policy {
-    const LARGEST_EXACT_CAPACITY: usize = if crate::sync::MODEL { 0 } else { 256 };
+    const LEAST_LAZY_CAPACITY: usize = if crate::sync::MODEL { 1 } else { 257 };
 
     pub(super) fn is_exact(self, capacity: usize) -> bool {
-        self == Self::ExactLru || (self == Self::Lru && capacity <= Self::LARGEST_EXACT_CAPACITY)
+        self == Self::ExactLru || (self == Self::Lru && capacity < Self::LEAST_LAZY_CAPACITY)
     }
 }
 

@@ -39,7 +39,7 @@ struct Shared {
     queue: Option<Queue>,
 }
 
-#[expect(
+#[allow(
     clippy::large_enum_variant,
     reason = "there is one per limiter, and a box would cost every call a load"
 )]
