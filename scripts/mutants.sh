@@ -9,7 +9,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 case "${1:-}" in
-    arithmetic) subject=(--file 'src/limit/algorithm/*' -C --test=limit) ;;
+    arithmetic) subject=(--file 'src/limit/algorithm/*' --exclude '*/tests.rs' -C --lib -C --test=limit) ;;
     lists) subject=(--file src/cache/raw/list.rs --file src/cache/raw/recency.rs -C --lib -C --test=cache) ;;
     *) echo "usage: $0 arithmetic|lists [options of cargo-mutants]" >&2; exit 2 ;;
 esac
@@ -27,4 +27,4 @@ cp -R Cargo.lock src tests $copy
 } > $copy/Cargo.toml
 
 cd $copy
-CARGO_PROFILE_DEV_DEBUG=0 cargo mutants --in-place --features tokio --timeout 60 "${subject[@]}" "$@"
+CARGO_PROFILE_DEV_DEBUG=0 cargo mutants --in-place --features tokio --timeout 25 "${subject[@]}" "$@"

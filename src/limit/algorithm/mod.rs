@@ -12,6 +12,8 @@ mod reading;
 mod request;
 mod sliding_counter;
 mod sliding_log;
+#[cfg(all(test, not(millpond_loom)))]
+mod tests;
 mod two_windows;
 mod window_pair;
 mod windows;

@@ -107,30 +107,3 @@ fn gallop(start: usize, end: usize, reached: impl Fn(usize) -> bool) -> usize {
     }
     low
 }
-
-#[cfg(all(test, not(millpond_loom)))]
-mod tests {
-    use super::*;
-
-    /// The times of records that cost one each.
-    impl<const N: usize> Records for [u64; N] {
-        fn len(&self) -> usize {
-            N
-        }
-
-        fn time(&self, index: usize) -> u64 {
-            self[index]
-        }
-
-        fn total_before(&self, index: usize) -> u64 {
-            index as u64
-        }
-    }
-
-    #[test]
-    fn a_lagging_clock_that_sees_more_than_the_count_admits_nothing() {
-        let log = SlidingLog::new(1, 10).unwrap();
-        let (verdict, figures, taken) = log.step(&[0, 9], 0, 9, Request::take(1));
-        assert_eq!((verdict, figures.remaining, taken), (Verdict::Later, 0, 0));
-    }
-}

@@ -1,0 +1,90 @@
+//! Edges of the arithmetic that only a race or a long life reaches through the public API.
+
+use super::*;
+
+const SECOND: u64 = 1_000_000_000;
+
+fn meter(algorithm: Algorithm, quota: Quota) -> Meter {
+    match Plan::new(quota, algorithm, Duration::from_secs(7)).unwrap().own {
+        Rule::Word(meter) => meter,
+        Rule::Log(_) => unreachable!(),
+    }
+}
+
+fn charge(meter: &Meter, state: u64, at: u64, request: Request) -> Charge {
+    Charge { at, state: meter.step(state, at, request).next.unwrap() }
+}
+
+#[test]
+fn a_turn_is_given_back_until_the_moment_that_it_comes() {
+    let bucket = meter(Algorithm::TokenBucket, Quota::per_second(1).with_burst(3));
+    let drained = charge(&bucket, 0, 0, Request::take(3)).state;
+    let turn = charge(&bucket, drained, 0, Request::book(2, u64::MAX));
+    let cancel_at = |now| bucket.cancel(turn.state, now, turn, 2);
+    assert_eq!([0, 2 * SECOND - 1].map(cancel_at), [drained; 2]);
+    assert_eq!([2 * SECOND, 3 * SECOND, u64::MAX].map(cancel_at), [turn.state; 3]);
+}
+
+#[test]
+fn nothing_is_refunded_while_later_turns_are_booked() {
+    let bucket = meter(Algorithm::TokenBucket, Quota::per_second(1).with_burst(3));
+    let taken = charge(&bucket, 0, 0, Request::take(3));
+    let booked = charge(&bucket, taken.state, 0, Request::book(1, u64::MAX)).state;
+    assert_eq!(bucket.refund(booked, 0, taken, 3), booked);
+    assert_eq!(bucket.refund(taken.state, 0, taken, 3), 0);
+}
+
+#[test]
+fn a_state_shows_the_start_of_the_window_that_it_was_charged_in() {
+    for algorithm in [Algorithm::FixedWindow, Algorithm::SlidingCounter] {
+        let window = meter(algorithm, Quota::per_minute(5));
+        let state = charge(&window, 0, 130 * SECOND, Request::take(1)).state;
+        assert_eq!(window.seen(state), (120 - 7) * SECOND, "{algorithm}");
+    }
+}
+
+#[test]
+fn a_first_hit_window_with_a_coarse_tick_keeps_its_end_when_it_is_carried_over() {
+    let window = meter(Algorithm::FirstHitWindow, Quota::per_minute(1_000_000));
+    let state = charge(&window, 0, 100 * SECOND, Request::take(9)).state;
+    assert_eq!(window.owing(window.debt(state, 130 * SECOND), 130 * SECOND), state);
+}
+
+#[test]
+fn the_horizon_is_the_last_moment_of_the_last_window() {
+    let windows = Windows::new(NonZeroU64::new(60 * SECOND).unwrap(), Duration::from_secs(7));
+    let horizon = windows.horizon(3);
+    assert_eq!([horizon, horizon + 1].map(|now| windows.at(now, 0).number), [2, 3]);
+}
+
+/// The times of records that cost one each, and how often one has been looked at.
+struct Times(Vec<u64>, std::cell::Cell<u32>);
+
+impl Records for Times {
+    fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    fn time(&self, index: usize) -> u64 {
+        self.1.set(self.1.get() + 1);
+        self.0[index]
+    }
+
+    fn total_before(&self, index: usize) -> u64 {
+        index as u64
+    }
+}
+
+#[test]
+fn a_log_is_searched_in_logarithmic_time() {
+    let (log, times) = (SlidingLog::new(5000, 10).unwrap(), Times((0..5000).collect(), 0.into()));
+    assert_eq!(log.first_live(&times, 0, 4000), 3991);
+    assert!(times.1.get() <= 26, "{}", times.1.get());
+}
+
+#[test]
+fn a_lagging_clock_that_sees_more_than_the_count_admits_nothing() {
+    let (log, times) = (SlidingLog::new(1, 10).unwrap(), Times(vec![0, 9], 0.into()));
+    let (verdict, figures, taken) = log.step(&times, 0, 9, Request::take(1));
+    assert_eq!((verdict, figures.remaining, taken), (Verdict::Later, 0, 0));
+}
