@@ -26,9 +26,19 @@ const SECOND: Duration = Duration::from_secs(1);
 const MOST_KEPT: usize = 512;
 
 /// Grace periods are common to the process, so one test's calls would hold back another's garbage.
-fn alone() -> MutexGuard<'static, ()> {
-    static TURN: Mutex<()> = Mutex::new(());
-    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+///
+/// The turn lasts until the thread has ended, as a thread pins the collector once more on its way
+/// out. It starts once the collector has caught up with what earlier tests left.
+fn alone() {
+    static TURNS: Mutex<()> = Mutex::new(());
+    thread_local!(static TURN: MutexGuard<'static, ()> = TURNS.lock().unwrap_or_else(PoisonError::into_inner));
+    TURN.with(|_| ());
+    let (cache, value) = (Cache::new(1), Arc::new(()));
+    cache.insert(0, Arc::clone(&value));
+    cache.clear();
+    while Arc::strong_count(&value) > 1 {
+        cache.run_pending();
+    }
 }
 
 /// The allocations of the second of two rounds. The first finishes any growth that is under way.
@@ -71,7 +81,8 @@ fn the_allocator_counts() {
 
 #[test]
 fn hits_and_misses_allocate_nothing() {
-    let (_alone, names) = (alone(), names());
+    alone();
+    let names = names();
     for policy in POLICIES {
         let builder = || Cache::builder(1000).policy(policy).clock(ManualClock::new());
         let measured = builder().weigher(|_, _| 2).time_to_live(SECOND).time_to_idle(SECOND);
@@ -89,7 +100,8 @@ fn hits_and_misses_allocate_nothing() {
 
 #[test]
 fn a_loading_call_that_hits_allocates_nothing() {
-    let (_alone, cache) = (alone(), Cache::new(1000));
+    alone();
+    let cache = Cache::new(1000);
     let allocations = allocations_of(|index| {
         cache.get_or_insert_with(index % 500, || 1);
         let hit = std::pin::pin!(cache.get_or_insert_with_async(index % 500, async { 2 }));
@@ -100,7 +112,8 @@ fn a_loading_call_that_hits_allocates_nothing() {
 
 #[test]
 fn admissions_and_denials_allocate_nothing() {
-    let (_alone, names) = (alone(), names());
+    alone();
+    let names = names();
     for algorithm in ONE_WORD_ALGORITHMS {
         let clock = ManualClock::new();
         let single = limiter(algorithm, &clock).build().unwrap();
@@ -121,7 +134,7 @@ fn admissions_and_denials_allocate_nothing() {
 
 #[test]
 fn a_denial_by_the_sliding_log_allocates_nothing() {
-    let _alone = alone();
+    alone();
     let keyed =
         limiter(Algorithm::SlidingLog, &ManualClock::new()).build_keyed::<String>(10).unwrap();
     assert!(keyed.try_acquire("alice").is_allowed());
@@ -130,7 +143,7 @@ fn a_denial_by_the_sliding_log_allocates_nothing() {
 
 #[test]
 fn the_largest_capacity_takes_little_memory() {
-    let _alone = alone();
+    alone();
     let shards = (4 * thread::available_parallelism().unwrap().get().next_power_of_two()).min(256);
     for policy in POLICIES {
         let before = heap::usage().bytes;
@@ -144,7 +157,7 @@ fn the_largest_capacity_takes_little_memory() {
 
 #[test]
 fn the_largest_max_keys_takes_little_memory() {
-    let _alone = alone();
+    alone();
     for algorithm in TABLES {
         let before = heap::usage().bytes;
         let keyed = limiter(algorithm, &ManualClock::new()).build_keyed::<u64>(usize::MAX).unwrap();
@@ -157,7 +170,7 @@ fn the_largest_max_keys_takes_little_memory() {
 
 #[test]
 fn a_cache_stays_flat_under_a_key_flood() {
-    let _alone = alone();
+    alone();
     for policy in POLICIES {
         let cache = Cache::builder(1000).policy(policy).build();
         assert_flat(&format!("{policy:?}"), 40_000, |key| _ = cache.insert(key, key));
@@ -174,7 +187,7 @@ fn a_cache_stays_flat_under_a_key_flood() {
 
 #[test]
 fn a_keyed_limiter_stays_flat_under_a_key_flood() {
-    let _alone = alone();
+    alone();
     for algorithm in TABLES {
         // The first overflows, and the second has only reclaiming to bound it.
         for (max_keys, keys_a_second) in [(200, 1000), (usize::MAX, 100)] {
@@ -199,7 +212,7 @@ fn garbage(cache: &Cache<u64, Arc<()>>, value: &Arc<()>) -> usize {
 
 #[test]
 fn an_idle_cache_keeps_few_removed_values() {
-    let _alone = alone();
+    alone();
     for (capacity, most_kept) in [(1, 32), (100, 32), (1000, 256), (10_000, MOST_KEPT)] {
         let (cache, value) = (Cache::new(capacity), Arc::new(()));
         let kept_after_each_call = (0..30_000).map(|key| {
@@ -216,7 +229,8 @@ fn an_idle_cache_keeps_few_removed_values() {
 
 #[test]
 fn removed_values_weigh_little_beside_the_capacity() {
-    let (_alone, value) = (alone(), Arc::new(()));
+    alone();
+    let value = Arc::new(());
     let cache = Cache::builder(2 << 20).weigher(|_, _| 1 << 20).build();
     for key in 0..1000 {
         cache.insert(key, Arc::clone(&value));
@@ -227,17 +241,19 @@ fn removed_values_weigh_little_beside_the_capacity() {
 #[test]
 fn a_stalled_reader_holds_back_what_is_removed_meanwhile_and_no_longer() {
     const REMOVALS: u64 = 20_000;
-    let (_alone, cache, value) = (alone(), Cache::new(1000), Arc::new(()));
+    alone();
+    let (cache, value) = (Cache::new(1000), Arc::new(()));
     let insert =
         |keys: std::ops::Range<u64>| keys.for_each(|key| _ = cache.insert(key, Arc::clone(&value)));
     insert(0..1000);
     let (pause, start) = (Barrier::new(2), heap::usage().bytes);
     let (held, held_bytes) = thread::scope(|scope| {
-        scope.spawn(|| cache.read(&0, |_| (pause.wait(), pause.wait())));
+        let reader = scope.spawn(|| cache.read(&0, |_| (pause.wait(), pause.wait())));
         pause.wait();
         insert(1000..1000 + REMOVALS);
         let held = (garbage(&cache, &value), heap::usage().bytes - start);
         pause.wait();
+        reader.join().unwrap();
         held
     });
     insert(REMOVALS * 2..REMOVALS * 4);
@@ -251,7 +267,8 @@ fn a_stalled_reader_holds_back_what_is_removed_meanwhile_and_no_longer() {
 #[test]
 fn the_table_grows_for_loads_in_progress() {
     const LOADS: u64 = 4000;
-    let (_alone, cache) = (alone(), Cache::<u64, u64>::new(usize::MAX));
+    alone();
+    let cache = Cache::<u64, u64>::new(usize::MAX);
     let start = |key| {
         let mut load = Box::pin(cache.get_or_insert_with_async(key, std::future::pending()));
         assert!(load.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
@@ -267,11 +284,12 @@ fn the_table_grows_for_loads_in_progress() {
 
 #[test]
 fn an_idle_thread_keeps_no_old_quotas_alive() {
-    let (_alone, pause) = (alone(), Barrier::new(2));
+    alone();
+    let pause = Barrier::new(2);
     let builder = limiter(Algorithm::TokenBucket, &ManualClock::new()).adjustable();
     let limiter = builder.build().unwrap();
     let growth = thread::scope(|scope| {
-        scope.spawn(|| {
+        let idler = scope.spawn(|| {
             limiter.refund(limiter.reserve(1).unwrap());
             limiter.set_quota(Quota::per_second(1)).unwrap();
             (pause.wait(), pause.wait())
@@ -281,6 +299,7 @@ fn an_idle_thread_keeps_no_old_quotas_alive() {
         (1..20_000).for_each(|count| limiter.set_quota(Quota::per_second(count)).unwrap());
         let growth = heap::usage().bytes - start;
         pause.wait();
+        idler.join().unwrap();
         growth
     });
     assert!(growth < 100_000, "{growth}");

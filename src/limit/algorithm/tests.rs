@@ -88,3 +88,9 @@ fn a_lagging_clock_that_sees_more_than_the_count_admits_nothing() {
     let (verdict, figures, taken) = log.step(&times, 0, 9, Request::take(1));
     assert_eq!((verdict, figures.remaining, taken), (Verdict::Later, 0, 0));
 }
+
+#[test]
+fn a_budget_with_no_previous_window_refills_when_this_one_has_faded() {
+    let plan = Plan::new(Quota::per_minute(5), Algorithm::SlidingLog, Duration::ZERO).unwrap();
+    assert_eq!(plan.shared.step(0, 0, Request::take(1)).reading.refill(), 120 * SECOND);
+}
