@@ -237,6 +237,19 @@ impl<K, M: Scheme, T: Store<K, Cell = M::Cell>> Keys<K, M, T> {
         }
     }
 
+    /// [`after_charge`](Self::after_charge) for a key that was found at once.
+    #[inline(always)]
+    fn after_decision_at_rest<S: BuildHasher>(
+        &self,
+        decision: &Decision,
+        hasher: &S,
+        guard: &Guard,
+    ) {
+        if decision.is_allowed() && one_call_in(ADMISSIONS_AT_REST_PER_CHORE) {
+            self.do_chores(hasher, guard);
+        }
+    }
+
     /// What keeps the table clean while no new keys come.
     #[cold]
     #[inline(never)]
@@ -264,9 +277,7 @@ impl<K: Hash + Eq + Clone> Keys<K, Plain, inline::Table<K>> {
         let guard = &reclaim::pin();
         let word = self.store.find_at_rest(hash, |other| key.equivalent(other), guard)?;
         let decision = self.scheme.take_at_once(word, cost)?;
-        if decision.is_allowed() && one_call_in(ADMISSIONS_AT_REST_PER_CHORE) {
-            self.do_chores(hasher, guard);
-        }
+        self.after_decision_at_rest(&decision, hasher, guard);
         Some(decision)
     }
 }
@@ -290,9 +301,7 @@ impl<K: Eq> Keys<K, Ledger, Map<(K, ledger::Cell)>> {
         let (_, cell) =
             self.store.find(top_half(hash), |(other, _)| key.equivalent(other), guard)?;
         let decision = self.scheme.take_at_once(cell, cost, guard)?;
-        if decision.is_allowed() && one_call_in(ADMISSIONS_AT_REST_PER_CHORE) {
-            self.do_chores(hasher, guard);
-        }
+        self.after_decision_at_rest(&decision, hasher, guard);
         Some(decision)
     }
 }

@@ -75,8 +75,9 @@ impl Account {
         match self.view()? {
             View::Word(word, meter) => take_at_once(word, meter, time, cost, algorithm, is_current),
             View::Log(log, rule) => {
-                let (verdict, figures, _) = match log.deny_one(rule, time) {
-                    Some(figures) if cost == 1 && is_current() => (Verdict::Later, figures, None),
+                let denial = if cost == 1 { log.deny_one(rule, time) } else { None };
+                let (verdict, figures, _) = match denial {
+                    Some(figures) if is_current() => (Verdict::Later, figures, None),
                     _ => log.decide(rule, time, Request::take(cost), is_current)?,
                 };
                 Some(Decision::new(algorithm, verdict, figures.into()))
