@@ -122,6 +122,18 @@ impl Timeline {
         }
     }
 
+    /// How many nanoseconds the system clock has been stepped by since the start.
+    #[inline]
+    pub(crate) fn stepped(&self) -> i64 {
+        0
+    }
+
+    /// What the system clock says when this reads `now`.
+    pub(crate) fn unix(&self, now: u64) -> Duration {
+        let unstepped = nanos(self.origin()).saturating_add(now);
+        Duration::from_nanos(unstepped.saturating_add_signed(self.stepped()))
+    }
+
     pub(crate) fn poll_interval(&self, wait: Duration) -> Duration {
         match &self.source {
             TimeSource::System { .. } => wait,

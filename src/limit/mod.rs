@@ -10,6 +10,7 @@
 pub(crate) mod algorithm;
 mod algorithm_name;
 mod builder;
+pub(crate) mod calendar;
 pub(crate) mod composite;
 mod concurrency;
 mod decision;
@@ -29,6 +30,7 @@ pub(crate) mod serde;
 mod single;
 #[cfg(feature = "serde")]
 mod snapshot;
+mod start;
 mod state;
 mod stats;
 mod striped;
@@ -38,6 +40,7 @@ pub(crate) mod wait;
 pub(crate) use engine::Engine;
 #[cfg(feature = "rules")]
 pub(crate) use quota::excerpt;
+pub(crate) use start::Start;
 
 pub use algorithm_name::{Algorithm, ParseAlgorithmError};
 pub use builder::LimiterBuilder;

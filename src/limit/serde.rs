@@ -33,7 +33,7 @@ impl<T, E: fmt::Display> Visitor<'_> for Text<T, E> {
     }
 }
 
-/// A string: `"100/min"`, or `"100/min with a burst of 20"`.
+/// The string that the quota shows as, such as `"100/min"` or `"9/month starting at 2027-01-31"`.
 impl Serialize for Quota {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)

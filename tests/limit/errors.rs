@@ -37,7 +37,7 @@ fn other_text_is_refused_with_its_cause() {
     let rows: [(&str, &[&str]); 4] = [
         ("a count and a period", &["", "100", "fast"]),
         ("a whole count", &["/s", "-1/s", "1.5/s", "1,000/h", "1k/s", "18446744073709551616/s"]),
-        ("a period such as", &["1/", "1/30", "1/1.5s", "1/month", "1/1h30m", "1/s/s", "1/-1s"]),
+        ("a period such as", &["1/", "1/30", "1/1.5s", "1/1h30m", "1/s/s", "1/-1s"]),
         ("a shorter period", &["1/18446744073709551616s", "1/18446744073709551615year"]),
     ];
     for (cause, texts) in rows {

@@ -18,6 +18,7 @@ mod operating;
 mod overflow;
 #[cfg(feature = "tokio")]
 mod pacing;
+mod quotas;
 mod races;
 mod refunds;
 #[cfg(feature = "serde")]

@@ -15,6 +15,7 @@ fn nanos_in(unit: &str) -> Option<u128> {
         "h" | "hr" | "hrs" | "hour" | "hours" => 3_600,
         "d" | "day" | "days" => 86_400,
         "w" | "week" | "weeks" => 604_800,
+        "mo" | "month" | "months" => 2_678_400,
         "y" | "yr" | "year" | "years" => 31_536_000,
         _ => return None,
     };
@@ -29,23 +30,33 @@ fn split_digits(text: &str) -> (&str, &str) {
 
 /// The count and the period in nanoseconds, read from left to right.
 fn read(text: &str) -> Option<(u64, u128)> {
-    let text = text.to_lowercase();
+    let text = Vec::from_iter(text.split_whitespace()).join(" ");
+    let (lower, spelled) = (text.to_ascii_lowercase(), text);
+    let text = lower.as_str();
     let text = match text.split_once(" with a burst of ") {
         Some((rate, burst)) => burst.trim().parse::<u64>().ok().and(Some(rate.trim()))?,
         None => text.trim(),
     };
+    let text = text.split_once(" starting at ").map_or(text, |(rate, _)| rate);
     let (count, rest) = split_digits(text.strip_prefix('+').unwrap_or(text));
     let period = rest.strip_prefix('/').or(rest.strip_prefix("per"))?;
     let (multiple, unit) = split_digits(period.trim_start());
     let multiple: u64 = if multiple.is_empty() { 1 } else { multiple.parse().ok()? };
-    let nanos = u128::from(multiple) * nanos_in(unit)?;
+    let unit = unit.to_lowercase();
+    let is_ambiguous = unit == "m" && spelled[..text.len()].ends_with('M');
+    if is_ambiguous || (unit.starts_with("mo") && multiple != 1) {
+        return None;
+    }
+    let nanos = u128::from(multiple) * nanos_in(&unit)?;
     (nanos / 1_000_000_000 < 1 << 64).then_some((count.parse().ok()?, nanos))
 }
 
 fuzz_target!(|text: &str| {
     let parsed = text.parse::<Quota>();
     let figures = parsed.as_ref().ok().map(|quota| (quota.count(), quota.period().as_nanos()));
-    assert_eq!(figures, read(text));
+    // The second reader skips a start, which is checked by showing it and reading it again.
+    let has_bad_start = parsed.is_err() && text.to_lowercase().contains("starting");
+    assert!(has_bad_start || figures == read(text));
     let Ok(quota) = parsed else { return };
     assert_eq!(quota.to_string().parse(), Ok(quota));
 
