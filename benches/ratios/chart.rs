@@ -1,4 +1,4 @@
-//! The README's chart: each main row's ratio to its peer, as bars that start at "the same speed".
+//! The README's chart: each configured row's ratio to its peer, as bars that start at "the same speed".
 
 use std::fmt::Write;
 
@@ -20,9 +20,9 @@ const COLOURS: [&str; 8] =
 
 pub fn draw(table: &[Measured]) -> Result<String> {
     let is_drawn =
-        |main: &&Measured| main.row.section == Section::Main && main.row.contenders.len() > 1;
+        |main: &&Measured| main.row.section == Section::Configured && main.row.contenders.len() > 1;
     let rows: Vec<&Measured> = table.iter().filter(is_drawn).collect();
-    ensure!(!rows.is_empty(), "the chart needs a main row and its peer");
+    ensure!(!rows.is_empty(), "the chart needs a configured row and its peer");
 
     // The scale is logarithmic, so that half as fast and twice as fast look the same size.
     let powers =

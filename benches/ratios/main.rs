@@ -51,7 +51,7 @@ struct Options {
     /// A folder of cache traces, with their capacities in lru-expected.tsv
     #[arg(long, value_name = "FOLDER")]
     traces: Option<PathBuf>,
-    /// Draw the main rows to docs/ratios.svg
+    /// Draw the configured rows to docs/ratios.svg
     #[arg(long)]
     chart: bool,
     /// List the rows and their contenders, and run nothing

@@ -5,8 +5,8 @@ use super::caches::{
 };
 use super::keys::Keys;
 use super::row::Section::{Main, More, Upkeep};
-use super::row::{Contender, Expect, Row};
-use super::{SIZES, idle, loading, references};
+use super::row::{Contender, Expect, Row, Section};
+use super::{SIZES, configured, idle, loading, references};
 
 const MILLION: u32 = 1_000_000;
 const HOT_KEYS: u32 = 16_384;
@@ -29,8 +29,9 @@ pub fn all() -> Vec<Row> {
     if cfg!(feature = "slow-peers") {
         rows.push(expiring_hits());
     }
+    rows.extend(configured::all());
     rows.extend(SIZES.map(sized));
-    idle::add_rows(&mut rows, &["cache-hits", "cache-churn"]);
+    idle::add_rows(&mut rows, &["cache-hits-plain", "cache-churn-plain"]);
     rows
 }
 
@@ -49,37 +50,48 @@ fn with_all_peers<const N: usize>(capacity: u32, judged: [Contender; N]) -> Vec<
     [numbers::<Ours<_>>(capacity)].into_iter().chain(judged).chain(others).collect()
 }
 
-fn hits() -> Row {
-    let contenders = with_all_peers(AMPLE, [numbers::<Quick<_>>(AMPLE).target([1.25, 2.0, 2.0])]);
-    Row::new(Main, "cache-hits", "cache hits: 16,384 keys, capacity 32,768", contenders)
+/// Makes a row from its section, the end of its name, its title, and its contenders at a capacity.
+pub type Workload = fn(Section, &str, &str, Sizer) -> Row;
+type Sizer<'a> = &'a dyn Fn(u32) -> Vec<Contender>;
+
+pub fn hits_row(section: Section, name: &str, title: &str, at: Sizer) -> Row {
+    Row::new(section, &format!("cache-hits-{name}"), title, at(AMPLE))
         .zipf(HOT_KEYS, 1.0)
         .expect(Expect::NEARLY_ALL)
 }
 
-fn mixed() -> Row {
-    let capacity = 100_000;
-    let judged = [
-        numbers::<Quick<_>>(capacity).target([1.2, 1.5, 1.5]),
-        numbers::<Scc<_>>(capacity).target(AGAINST_SCC),
-    ];
-    let title = "cache mixed: 1,000,000 keys, capacity 100,000";
-    Row::new(Main, "cache-mixed", title, with_all_peers(capacity, judged))
+pub fn mixed_row(section: Section, name: &str, title: &str, at: Sizer) -> Row {
+    Row::new(section, &format!("cache-mixed-{name}"), title, at(100_000))
         .zipf(MILLION, 1.0)
-        .preload(capacity)
+        .preload(100_000)
         .expect(MIXED_HITS)
 }
 
-fn churn() -> Row {
-    let capacity = 10_000;
-    let judged = [
-        numbers::<ManyLocks<_>>(capacity).target([1.2, 1.5, 1.2]).tail_target(2.0),
-        numbers::<Scc<_>>(capacity).target(AGAINST_SCC),
-    ];
-    let title = "cache churn: 1,000,000 keys, capacity 10,000";
-    Row::new(Main, "cache-churn", title, with_all_peers(capacity, judged))
+pub fn churn_row(section: Section, name: &str, title: &str, at: Sizer) -> Row {
+    Row::new(section, &format!("cache-churn-{name}"), title, at(10_000))
         .zipf(MILLION, 0.7)
-        .preload(capacity)
+        .preload(10_000)
         .expect(Expect::Share(0.11..=0.28))
+}
+
+fn hits() -> Row {
+    hits_row(Main, "plain", "cache hits: 16,384 keys, capacity 32,768", &|capacity| {
+        with_all_peers(capacity, [numbers::<Quick<_>>(capacity).target([1.25, 2.0, 2.0])])
+    })
+}
+
+fn mixed() -> Row {
+    mixed_row(Main, "plain", "cache mixed: 1,000,000 keys, capacity 100,000", &|capacity| {
+        let quick = numbers::<Quick<_>>(capacity).target([1.2, 1.5, 1.5]);
+        with_all_peers(capacity, [quick, numbers::<Scc<_>>(capacity).target(AGAINST_SCC)])
+    })
+}
+
+fn churn() -> Row {
+    churn_row(Main, "plain", "cache churn: 1,000,000 keys, capacity 10,000", &|capacity| {
+        let locked = numbers::<ManyLocks<_>>(capacity).target([1.2, 1.5, 1.2]).tail_target(2.0);
+        with_all_peers(capacity, [locked, numbers::<Scc<_>>(capacity).target(AGAINST_SCC)])
+    })
 }
 
 fn writes() -> Row {

@@ -4,6 +4,7 @@
 
 pub mod cache_rows;
 pub mod caches;
+pub mod configured;
 pub mod drive;
 pub mod idle;
 pub mod keys;

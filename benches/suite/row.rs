@@ -10,8 +10,12 @@ use super::keys::Keys;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 pub enum Section {
-    /// The nine headline workloads
+    /// Caches and limiters as servers configure them
+    Configured,
+    /// The same with no options
     Main,
+    /// What each of the cache's options costs
+    Options,
     /// String keys, adjustable limiters, the sliding log, and other uses of the cache
     More,
     /// Each one-word algorithm against the token bucket
@@ -109,7 +113,7 @@ impl Row {
 
     /// For most rows: 1, 2 and 8, each power of two up to the number of cores, and that number.
     pub fn thread_counts(&self) -> Vec<usize> {
-        if matches!(self.section, Section::Algorithms | Section::Scale) {
+        if matches!(self.section, Section::Algorithms | Section::Options | Section::Scale) {
             return vec![1];
         }
         let powers = (0..=cores().ilog2()).map(|power| 1 << power);
