@@ -7,7 +7,7 @@ use crate::model::Answer;
 use crate::support::*;
 
 const TEN: Quota = Quota::per_minute(10);
-const SAMPLE: &str = include_str!("snapshot-1.json");
+const SAMPLE: &str = include_str!("snapshots/1-mixed.json");
 
 fn through_json<K: serde::Serialize + serde::de::DeserializeOwned>(
     snapshot: LimiterSnapshot<K>,
