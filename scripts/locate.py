@@ -1,6 +1,6 @@
 """Finds an expression in the source, though it may have been reformatted, moved or renamed.
 
-    python3 -m doctest scripts/locate.py
+python3 -m doctest scripts/locate.py
 """
 
 import re
@@ -13,10 +13,11 @@ from orderings import ORDERING
 TOKEN = re.compile(r"""//.*|"(?:\\[\s\S]|[^"\\])*"|'\\?"'|\w+|\S""")
 NAME = re.compile(r"\b[A-Za-z_]\w*")
 # No refactoring renames these.
-FIXED = set(
+FIXED = re.findall(
+    r"\w+",
     "_ as break continue else false fn for if in let loop match move mut return self true unsafe "
     "while Err None Ok Some load store swap compare_exchange compare_exchange_weak fetch_add "
-    "fetch_and fetch_max fetch_or fetch_sub".split()
+    "fetch_and fetch_max fetch_or fetch_sub",
 )
 
 

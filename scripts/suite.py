@@ -1,4 +1,4 @@
-"""Builds the loom models or the freeze tests and runs them, each in a process of its own.
+"""Builds the loom models, freeze tests or random schedules, and runs each in its own process.
 
 A model that fails can take its process down, so they cannot share one.
 """
@@ -17,7 +17,8 @@ from pathlib import Path
 from typing import TypeVar
 
 ROOT = Path(__file__).resolve().parent.parent
-PROFILE = ["opt-level=1", "debug-assertions=true", "overflow-checks=true"]
+PROFILE = ["debug-assertions=true", "overflow-checks=true"]
+SEED = re.compile(r"seed \d+\n")
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -29,12 +30,15 @@ class Kind:
     module: str
     cfgs: list[str]
     unit: str
+    is_sanitized: bool = False
 
 
 # The last cfg shrinks the epoch's bags, so that memory is freed within a model.
 LOOM_CFGS = ["millpond_loom", "crossbeam_loom", "crossbeam_sanitize"]
 LOOM = Kind(ROOT / "target/loom", "models", LOOM_CFGS, "executions")
 FREEZE = Kind(ROOT / "target/freeze", "freeze", ["millpond_freeze"], "freeze points")
+SCHEDULE_CFGS = ["millpond_freeze", "millpond_schedules", "millpond_asan", "crossbeam_sanitize"]
+SCHEDULES = Kind(ROOT / "target/schedules", "freeze", SCHEDULE_CFGS, "schedules", is_sanitized=True)
 
 
 @dataclass(frozen=True)
@@ -46,9 +50,10 @@ class Result:
 
     @property
     def failure(self) -> str:
-        """The first panic's message."""
-        panic = re.search(r"panicked at (.*\n.*)", self.output)
-        return " ".join(panic[1].split()) if panic else "crashed"
+        """The first panic's or sanitizer's message, after the seed if there is one."""
+        seed = "".join(SEED.findall(self.output)).replace("\n", ": ")
+        error = re.search(r"(?:panicked at|ERROR:) (.*\n.*)", self.output)
+        return seed + (" ".join(error[1].split()) if error else "crashed")
 
 
 class Suite:
@@ -58,11 +63,20 @@ class Suite:
         self.kind = kind
         flags = " ".join(f"--cfg {name}" for name in kind.cfgs)
         command = ["cargo", "test", "-p", "millpond", "--release", "--lib", "--no-run"]
-        command += [f"--config=profile.release.package.millpond.{line}" for line in PROFILE]
+        # Schedules spend their time in switching threads, so optimising them would not pay.
+        profile = [*PROFILE, f"opt-level={0 if kind.is_sanitized else 1}"]
+        command += [f"--config=profile.release.package.millpond.{line}" for line in profile]
+        variables = {"RUSTFLAGS": flags, "CARGO_TARGET_DIR": str(kind.target)}
+        if kind.is_sanitized:
+            # Naming the target keeps the sanitizer out of build scripts.
+            host = subprocess.check_output(["rustc", "--print", "host-tuple"], text=True)
+            command += ["--target", host.strip()]
+            variables |= {"RUSTFLAGS": f"{flags} -Zsanitizer=address", "RUSTC_BOOTSTRAP": "1"}
         build = subprocess.run(
             [*command, "--message-format=json-render-diagnostics"],
+            check=False,
             cwd=folder,
-            env=os.environ | {"RUSTFLAGS": flags, "CARGO_TARGET_DIR": str(kind.target)},
+            env=os.environ | variables,
             stdout=subprocess.PIPE,
             text=True,
         )
@@ -79,13 +93,16 @@ class Suite:
         start = time.monotonic()
         process = subprocess.run(
             [self.binary, "--exact", f"{self.kind.module}::{test}", "--nocapture"],
+            check=False,
             env=os.environ | {"RUST_BACKTRACE": "0"} | variables,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
             errors="replace",
         )
-        return Result(test, process.returncode == 0, time.monotonic() - start, process.stdout)
+        # Of the seeds that a test has tried, only the last can have failed.
+        output = re.sub(r"(?:seed \d+\n)+(seed \d+\n)", r"\1", process.stdout)
+        return Result(test, process.returncode == 0, time.monotonic() - start, output)
 
     def run_and_report(self, filters: list[str], jobs: int, shows_output: bool = False) -> bool:
         tests, unit = selected(self.tests, filters), self.kind.unit

@@ -73,7 +73,8 @@ mod sync;
 mod table;
 
 #[cfg(millpond_freeze)]
-#[path = "../scripts/freeze-tests/mod.rs"]
+#[cfg_attr(not(millpond_schedules), path = "../scripts/freeze-tests/mod.rs")]
+#[cfg_attr(millpond_schedules, path = "../scripts/schedule-tests/mod.rs")]
 mod freeze;
 #[cfg(millpond_loom)]
 #[path = "../loom-tests/mod.rs"]

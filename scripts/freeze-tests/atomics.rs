@@ -1,10 +1,9 @@
-//! The freeze tests' side of the `sync` shim: real atomics, on which each access is a step.
+//! The `sync` shim for freeze tests and random schedules: real atomics whose accesses are steps.
 
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{self, Ordering};
 
-use super::harness::step;
-use super::lines;
+use super::before_access;
 
 #[derive(Default)]
 #[repr(transparent)]
@@ -12,8 +11,7 @@ pub(crate) struct Stepping<A>(A);
 
 impl<A> Stepping<A> {
     fn access(&self, is_write: bool) -> &A {
-        step();
-        lines::access(std::ptr::from_ref(self).addr(), is_write);
+        before_access(std::ptr::from_ref(self).addr(), is_write);
         &self.0
     }
 }

@@ -17,3 +17,9 @@ mod memory;
 mod table;
 mod waiting;
 mod writes;
+
+/// Comes before each atomic access.
+fn before_access(address: usize, is_write: bool) {
+    harness::step();
+    lines::access(address, is_write);
+}

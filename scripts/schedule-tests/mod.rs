@@ -12,6 +12,8 @@ pub(crate) mod thread;
 mod permits;
 
 /// Comes before each atomic access.
-fn before_access(_address: usize, _is_write: bool) {
-    scheduler::step();
+fn before_access(_address: usize, is_write: bool) {
+    if is_write || scheduler::load_is_a_step() {
+        scheduler::step();
+    }
 }

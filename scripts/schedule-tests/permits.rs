@@ -41,10 +41,12 @@ fn use_places(
 
 #[test]
 fn one_limit_holds_and_every_waiter_is_served() {
-    explore(200, |random| {
+    explore(600, |random| {
+        // Later calls make up for a lost wake-up, so most programs are short.
+        let calls = random.choice([1, 1, 2, 4]).unwrap();
         let (limiter, held) = (ConcurrencyLimiter::new(LIMIT), AtomicU64::new(0));
         race(random, |_, random| {
-            for _ in 0..4 {
+            for _ in 0..calls {
                 if random.u32(..6) == 0 {
                     limiter.set_limit(random.u64(1..=LIMIT));
                 }
@@ -60,7 +62,11 @@ fn one_limit_holds_and_every_waiter_is_served() {
 fn keys_that_come_and_go_keep_their_limits_and_leave_nothing() {
     explore(300, |random| {
         let (keys, max_keys) = (random.usize(1..=6), random.usize(1..=6));
-        let limiter = KeyedConcurrencyLimiter::<usize, _>::with_hasher(LIMIT, max_keys, FixedHashes::default());
+        let limiter = KeyedConcurrencyLimiter::<usize, _>::with_hasher(
+            LIMIT,
+            max_keys,
+            FixedHashes::default(),
+        );
         let held = [const { AtomicU64::new(0) }; 6];
         race(random, |_, random| {
             for _ in 0..5 {
@@ -70,7 +76,7 @@ fn keys_that_come_and_go_keep_their_limits_and_leave_nothing() {
                 let key = random.usize(..keys);
                 let acquire = |cost| limiter.acquire_n_async(&key, cost);
                 use_places(random, &held[key], |cost| limiter.try_acquire_n(&key, cost), acquire);
-                assert!(held.iter().filter(|held| held.load(Relaxed) > 0).count() <= max_keys);
+                assert!(limiter.len() <= max_keys);
             }
         });
         assert_eq!((limiter.len(), limiter.total_in_flight()), (0, 0));

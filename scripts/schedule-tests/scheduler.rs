@@ -15,7 +15,7 @@ use crate::sync::{AtomicU64, SeqCst, home, move_home};
 
 const MOST_THREADS: usize = 5;
 /// Threads that take this many steps in all are spinning.
-const MOST_STEPS: u64 = 1_000_000;
+const MOST_STEPS: u64 = 300_000;
 
 /// The same hashes in every run, so that a seed means one schedule.
 pub(super) type FixedHashes = foldhash::quality::FixedState;
@@ -76,6 +76,15 @@ pub(super) fn moment() -> u64 {
 thread_local! {
     static RUNNER: RefCell<Option<Runner>> = const { RefCell::new(None) };
     static STEPS_LEFT: Cell<Option<u64>> = const { Cell::new(None) };
+    static LOADS_ARE_STEPS: Cell<bool> = const { Cell::new(false) };
+    static LOADS: Cell<u32> = const { Cell::new(0) };
+}
+
+/// Most races are between a check and a write, but most accesses are loads. So half of the turns
+/// count only one load in 64, which is enough to end a spin.
+pub(super) fn load_is_a_step() -> bool {
+    LOADS.set(LOADS.get().wrapping_add(1));
+    LOADS_ARE_STEPS.get() || LOADS.get().is_multiple_of(64)
 }
 
 /// A point at which another thread may run.
@@ -121,7 +130,7 @@ struct Status {
 impl Scheduler {
     fn new(threads: usize, mut random: Rng) -> Arc<Self> {
         let state = State {
-            longest_turn: random.u32(4..=9),
+            longest_turn: random.u32(3..=8),
             random,
             threads: vec![Status::default(); threads],
             running: None,
@@ -212,6 +221,7 @@ impl Runner {
         let length = random.u64(1..=most);
         *steps += length;
         STEPS_LEFT.set(Some(length));
+        LOADS_ARE_STEPS.set(random.bool());
         state
     }
 }

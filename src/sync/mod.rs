@@ -8,6 +8,7 @@ mod home;
 mod local;
 mod stack;
 mod tally;
+mod waker;
 
 pub(crate) use aligned::{AlignedBox, LINE_BYTES};
 pub(crate) use boxes::{AtomicBox, OnceBox};
@@ -21,9 +22,11 @@ pub(crate) use primitives::*;
 pub(crate) use stack::Stack;
 pub(crate) use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 pub(crate) use tally::Tally;
+pub(crate) use waker::thread_waker;
 
-/// Whether loom is driving. Sizes shrink then, so that a model of a few calls reaches every path.
-pub(crate) const MODEL: bool = cfg!(millpond_loom);
+/// Whether loom or the random scheduler is driving. Sizes shrink then, so that a few calls reach
+/// every path.
+pub(crate) const MODEL: bool = cfg!(any(millpond_loom, millpond_schedules));
 
 #[cfg(not(millpond_loom))]
 mod primitives {
@@ -33,10 +36,13 @@ mod primitives {
     pub(crate) use std::sync::atomic::{
         AtomicBool, AtomicI64, AtomicPtr, AtomicU16, AtomicU32, AtomicU64, AtomicUsize,
     };
+    #[cfg(not(millpond_schedules))]
     pub(crate) use std::thread;
 
     #[cfg(millpond_freeze)]
     pub(crate) use crate::freeze::atomics::*;
+    #[cfg(millpond_schedules)]
+    pub(crate) use crate::freeze::thread;
 
     /// `std::cell::UnsafeCell` with loom's interface.
     #[derive(Default)]

@@ -28,7 +28,7 @@ use crate::sync::{
 
 const INDEX_BITS: u32 = 25;
 const INDEX: u32 = (1 << INDEX_BITS) - 1;
-const PAGES: usize = if MODEL { 4 } else { 1 << (Number::BITS - INDEX_BITS) };
+const PAGES: usize = if cfg!(millpond_loom) { 4 } else { 1 << (Number::BITS - INDEX_BITS) };
 const CHUNK_BYTES: usize = 8192;
 
 /// Free nodes, chained through their headers.

@@ -10,7 +10,7 @@ use super::handle::Handle;
 use super::permit::Permit;
 use crate::limit::WaitError;
 use crate::limit::queue::Ticket;
-use crate::limit::wait::this_thread;
+use crate::sync::thread_waker;
 
 /// The future of a concurrency limiter's `acquire_async`. It is `Send`, `Sync`, `Unpin` and
 /// `'static`, and runs on any runtime.
@@ -51,7 +51,7 @@ impl AcquirePermit {
         if let Poll::Ready(result) = self.advance(Waker::noop()) {
             return result;
         }
-        let (start, waker) = (Instant::now(), this_thread());
+        let (start, waker) = (Instant::now(), thread_waker());
         loop {
             if let Poll::Ready(result) = self.advance(&waker) {
                 return result;

@@ -1,13 +1,13 @@
 //! Waiting on the caller's own thread.
 
-use std::sync::Arc;
-use std::task::{Wake, Waker};
-use std::thread::{self, Thread};
+use std::task::Waker;
+use std::thread;
 use std::time::Duration;
 
 use super::WaitError;
 use super::waiter::Wait;
 use crate::limit::engine::Engine;
+use crate::sync::thread_waker;
 
 pub(crate) fn block<K: ?Sized>(
     limiter: &dyn Engine<K>,
@@ -18,23 +18,10 @@ pub(crate) fn block<K: ?Sized>(
     let mut waiter = Wait::new(cost, timeout);
     // A call that need not wait allocates no waker.
     if waiter.advance(limiter, key, Waker::noop())?.is_some() {
-        let waker = this_thread();
+        let waker = thread_waker();
         while let Some(pause) = waiter.advance(limiter, key, &waker)? {
             thread::park_timeout(pause);
         }
     }
     Ok(())
-}
-
-/// A waker that unparks the calling thread.
-pub(crate) fn this_thread() -> Waker {
-    struct ThreadWaker(Thread);
-
-    impl Wake for ThreadWaker {
-        fn wake(self: Arc<Self>) {
-            self.0.unpark();
-        }
-    }
-
-    Arc::new(ThreadWaker(thread::current())).into()
 }

@@ -42,7 +42,7 @@ mod future;
 mod timer;
 mod waiter;
 
-pub(crate) use blocking::{block, this_thread};
+pub(crate) use blocking::block;
 pub use error::WaitError;
 #[cfg(feature = "tokio")]
 pub use future::Acquire;
