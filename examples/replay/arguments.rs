@@ -40,9 +40,11 @@ fn cache_job() -> impl Parser<Job> {
         .fallback(1);
     let help = "Draw the hit ratio by capacity, a curve for each policy";
     let svg = value("svg", "FILE.svg", help).optional();
-    let options = construct!(cache::Options { capacity, policy, threads, svg });
-    let file =
-        positional("FILE").help("One key a line. It may be gzipped, or `-` for standard input");
+    let column = value("column", "NAME", "A table's column of keys, if not `key`").optional();
+    let options = construct!(cache::Options { capacity, policy, threads, svg, column });
+    let file = positional("FILE").help(
+        "One key a line, or a table with a header. It may be gzipped, or `-` for standard input",
+    );
     construct!(Job::Cache(options, file))
         .to_options()
         .descr("Count a cache's hits on a trace")
@@ -68,9 +70,10 @@ fn limit_job() -> impl Parser<Job> {
 
     let options = construct!(limit::Options { limits, top, reading });
     let file = positional("FILE").help(
-        "An access log (Common or Combined Log Format, JSON lines, W3C extended, an AWS load \
-         balancer's), or a table with the columns `unix_seconds` and `client`. It may be gzipped, \
-         or `-` for standard input",
+        "An access log (Common or Combined Log Format, JSON lines, W3C extended, HAProxy's, \
+         Envoy's, an AWS load balancer's), or a table with the columns `unix_seconds` \
+         and `client`. \
+         It may be gzipped, or `-` for standard input",
     );
     construct!(Job::Limit(options, file))
         .to_options()

@@ -1,11 +1,10 @@
 //! The `cache` job.
 
-use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use indicatif::ProgressBar;
 use millpond::{Cache, Policy};
 use serde_json::json;
@@ -13,6 +12,7 @@ use serde_json::json;
 use crate::curves;
 use crate::lines::{Lines, progress_bar};
 use crate::report::{Report, columns, percent, with_results};
+use crate::trace::Trace;
 
 pub const POLICIES: [NamedPolicy; 3] = [
     ("lru", Policy::Lru),
@@ -23,6 +23,9 @@ pub const POLICIES: [NamedPolicy; 3] = [
 /// Threads take this many requests at a time, which keeps them near the trace's order.
 const TURN: usize = 64;
 
+const UNNAMED_COLUMNS: &str = "the lines have several fields and no header, so each whole line is \
+                               a key. To choose a field, add a header that names it `key`";
+
 pub type NamedPolicy = (&'static str, Policy);
 
 pub struct Options {
@@ -30,6 +33,7 @@ pub struct Options {
     pub policy: Vec<NamedPolicy>,
     pub threads: u16,
     pub svg: Option<PathBuf>,
+    pub column: Option<String>,
 }
 
 pub struct Score {
@@ -39,15 +43,15 @@ pub struct Score {
 }
 
 pub fn run(lines: Lines, options: &Options) -> Result<Report> {
-    let (trace, distinct) = read_trace(lines)?;
-    let requests = trace.len() as u64;
+    let trace = Trace::read(lines, options.column.as_deref())?;
+    let (requests, distinct) = (trace.requests.len() as u64, trace.distinct());
     let runs = options.capacity.len() * options.policy.len();
     let progress = progress_bar("replaying", Some(requests * runs as u64));
     let mut scores = Vec::new();
     for &capacity in &options.capacity {
         for &(name, policy) in &options.policy {
             let cache = Cache::builder(capacity).policy(policy).build();
-            let hits = count_hits(&cache, &trace, options.threads, &progress);
+            let hits = count_hits(&cache, &trace.requests, options.threads, &progress);
             scores.push(Score { policy: name, capacity, hits });
         }
     }
@@ -64,27 +68,15 @@ pub fn run(lines: Lines, options: &Options) -> Result<Report> {
     let results = (scores.iter()).map(
         |score| json!({ "policy": score.policy, "capacity": score.capacity, "hits": score.hits }),
     );
+    let warnings = Vec::from_iter(trace.has_unnamed_columns.then_some(UNNAMED_COLUMNS));
+    warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
     Ok(Report {
         text: format!("{requests} requests for {distinct} distinct keys\n\n{table}"),
         json: with_results(
-            json!({ "requests": requests, "distinct": distinct }),
+            json!({ "requests": requests, "distinct": distinct, "warnings": warnings }),
             results.collect(),
         ),
     })
-}
-
-/// Numbers the keys, so that a request takes four bytes. Also gives how many there are.
-fn read_trace(mut lines: Lines) -> Result<(Vec<u32>, usize)> {
-    let (mut trace, mut numbers) = (Vec::new(), HashMap::<Box<[u8]>, u32>::new());
-    lines.for_each(|line| {
-        let key = line.trim_ascii();
-        let next = u32::try_from(numbers.len()).context("there are over 2^32 distinct keys")?;
-        let known = numbers.get(key).copied();
-        trace.push(known.unwrap_or_else(|| *numbers.entry(key.into()).or_insert(next)));
-        Ok(())
-    })?;
-    ensure!(!trace.is_empty(), "{} has no keys", lines.name());
-    Ok((trace, numbers.len()))
 }
 
 /// Gets each key, and inserts it on a miss.

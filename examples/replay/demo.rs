@@ -19,7 +19,8 @@ pub fn run() -> Result<Report> {
     let mut rng = Rng::with_seed(1);
     let (capacity, policy) = (vec![1000, 10_000], cache::POLICIES.to_vec());
     let trace = Lines::new("the generated trace", Cursor::new(trace(&mut rng)))?;
-    let cache = cache::run(trace, &cache::Options { capacity, policy, threads: 1, svg: None })?;
+    let options = cache::Options { capacity, policy, threads: 1, svg: None, column: None };
+    let cache = cache::run(trace, &options)?;
     let log = Lines::new("the generated log", Cursor::new(log(&mut rng)))?;
     let limits = Limits::One { quota: Quota::per_minute(20), algorithms: Algorithm::ALL.to_vec() };
     let limit = limit::run(log, &limit::Options { limits, top: 0, reading: Reading::default() })?;

@@ -26,6 +26,12 @@ pub fn without_port(socket: &str) -> Option<&str> {
     port.parse::<u16>().is_ok().then(|| address.trim_matches(['[', ']']))
 }
 
+/// Reads `200`, `200.0` or `200 OK`. Servers write `0`, `-1` or `-` if there was no response.
+pub fn status(field: &str) -> Option<u16> {
+    let number: f64 = field.split(' ').next()?.parse().ok()?;
+    ((100.0..1000.0).contains(&number) && number.fract() == 0.0).then_some(number as u16)
+}
+
 /// The method and the target in `GET /path HTTP/1.1`.
 pub fn method_and_target(request: &str) -> (&str, &str) {
     let mut words = request.split_ascii_whitespace();

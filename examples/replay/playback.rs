@@ -54,8 +54,6 @@ impl Reading {
 #[derive(Default)]
 pub struct Playback {
     pub requests: u64,
-    /// Those of `method` and `path` that the file lacks.
-    pub missing_columns: Vec<&'static str>,
     /// The earliest time so far, and the latest.
     span: Option<(Duration, Duration)>,
     /// Requests with an earlier time than one before them.
@@ -98,7 +96,6 @@ pub fn play<Judge>(
     {
         return Err(first.context("most lines are bad, and this is the first"));
     }
-    playback.missing_columns = format.missing_columns();
     Ok((state.ok_or_else(|| anyhow!("{} has no requests", lines.name()))?, playback))
 }
 

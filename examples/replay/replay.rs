@@ -9,6 +9,8 @@ mod entry;
 mod formats;
 mod limit;
 mod lines;
+#[cfg(feature = "rules")]
+mod missing;
 mod playback;
 mod reorder;
 mod report;
@@ -17,6 +19,7 @@ mod rules;
 #[cfg(test)]
 mod tests;
 mod time;
+mod trace;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

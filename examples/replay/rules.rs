@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use crate::entry::Entry;
 use crate::lines::Lines;
+use crate::missing::Missing;
 use crate::playback::{Reading, play};
 use crate::report::{Denials, Report, columns, percent};
 
@@ -24,8 +25,10 @@ pub fn run(lines: Lines, reading: Reading, path: &Path, top: usize) -> Result<Re
     // At once, as a long log takes a while.
     warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
     let (mut allowed, mut tallies) = (0, HashMap::<String, Tally>::new());
+    let mut missing = Missing::for_rules(&rules)?;
     let build = |clock| Ok(RuleLimiter::with_clock(rules.clone(), clock)?);
     let (limiter, playback) = play(lines, reading, build, |limiter, entry| {
+        missing.count(entry);
         let verdict = limiter.check(&request(entry))?;
         allowed += u64::from(verdict.is_allowed());
         for outcome in verdict.outcomes() {
@@ -46,10 +49,7 @@ pub fn run(lines: Lines, reading: Reading, path: &Path, top: usize) -> Result<Re
     let (requests, share) = (playback.requests, percent(allowed, playback.requests));
     let mut text =
         format!("{requests} requests, {allowed} allowed ({share:.2} %)\n{}", playback.note());
-    for column in &playback.missing_columns {
-        text +=
-            &format!("The file has no `{column}` column, so rules with a {column} cannot match\n");
-    }
+    text += &missing.note(requests);
     let rows = results.iter().map(|(Tally { matched, denials }, rule)| {
         let name = format!("{}{}", rule.name(), if rule.is_shadow() { " (shadow)" } else { "" });
         [name, matched.to_string(), denials.total().to_string(), denials.clients().to_string()]
@@ -66,7 +66,8 @@ pub fn run(lines: Lines, reading: Reading, path: &Path, top: usize) -> Result<Re
     });
     let mut json = playback.json();
     json["allowed"] = allowed.into();
-    json["missing_columns"] = playback.missing_columns.into();
+    json["missing_columns"] = missing.in_all(requests).into();
+    json["missing"] = missing.json();
     json["warnings"] = warnings.into();
     json["rules"] = each.collect::<Value>();
     Ok(Report { text, json })

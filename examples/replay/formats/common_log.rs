@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use crate::entry::{Entry, method_and_target, without_dash};
+use crate::entry::{Entry, method_and_target, status, without_dash};
 use crate::time;
 
 /// Reads `[host] client ident user [time] "request" status size`, and ignores what follows, such
@@ -16,10 +16,10 @@ pub fn parse(line: &str) -> Result<Entry<'_>, &'static str> {
         .ok_or("just a client, an identity and a user before the time, or a host and those")?;
     let time = time::common_log(time).ok_or(TIME)?;
     // Old servers leave a request's quotes as they are, so only the status shows where it ends.
-    let (end, status) = (tail.match_indices('"'))
+    let (end, code) = (tail.match_indices('"'))
         .find_map(|(at, _)| Some((at, status_before_size(&tail[at + 1..])?)))
         .ok_or("a closing quote, a status and a size after the request")?;
-    let ((method, target), status) = (method_and_target(&tail[..end]), status.parse().ok());
+    let ((method, target), status) = (method_and_target(&tail[..end]), status(code));
     Ok(Entry { time, client, user: without_dash(user), method, target, status, tier: "" })
 }
 

@@ -1,74 +1,80 @@
-//! One JSON object a line, as Caddy and Traefik write, or nginx with its variables as the names.
+//! One JSON object a line, as Caddy and Traefik write, or any server with the usual names.
 
-use anyhow::{Context, Result};
+use std::net::SocketAddr;
+
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use crate::entry::{Entry, method_and_target, without_dash, without_port};
+use crate::entry::{Entry, method_and_target, status, without_dash, without_port};
 use crate::report::excerpt;
 use crate::time;
 
-// JSON pointers, the best first. Traefik's `time` is when the line was written, to the second.
-const TIME: &[&str] =
-    &["/ts", "/StartUTC", "/StartLocal", "/msec", "/time_iso8601", "/time_local", "/time"];
-const CLIENT: &[&str] =
-    &["/request/client_ip", "/request/remote_ip", "/ClientHost", "/remote_addr"];
-const CLIENT_WITH_PORT: &[&str] = &["/request/remote_addr", "/ClientAddr"];
-const USER: &[&str] = &["/user_id", "/ClientUsername", "/remote_user"];
-const METHOD: &[&str] = &["/request/method", "/RequestMethod", "/request_method"];
-const TARGET: &[&str] = &["/request/uri", "/RequestPath", "/request_uri"];
-const STATUS: &[&str] = &["/status", "/DownstreamStatus"];
+// A field's names, the best first. Traefik's `time` is when the line was written, to the second.
+const TIME: &str = "ts StartUTC StartLocal msec time_iso8601 time_local start_time unix_seconds \
+                    unix_millis timestamp @timestamp time";
+const CLIENT: &str = "request.client_ip request.remote_ip ClientHost remote_addr client_ip \
+                      remote_ip client ip request.remote_addr ClientAddr \
+                      downstream_remote_address";
+const USER: &str = "user_id ClientUsername remote_user user username";
+const TIER: &str = "tier";
+const METHOD: &str = "request.method RequestMethod request_method http_method method";
+const TARGET: &str = "request.uri RequestPath request_uri uri path url";
+const QUERY: &str = "args query_string";
+const STATUS: &str = "DownstreamStatus status_code response_code status";
 
-/// Holds the last line, which its entry borrows from.
+/// Holds the last line's client, user, tier, method and target, which its entry borrows.
 #[derive(Default)]
-pub struct JsonLines(Value);
+pub struct JsonLines([String; 5]);
 
 impl JsonLines {
     /// `None` for one of the server's own messages.
     pub fn parse(&mut self, line: &str) -> Result<Option<Entry<'_>>> {
-        self.0 = serde_json::from_str(line)
+        let object: Value = serde_json::from_str(line)
             .with_context(|| format!("expected a JSON object, in {}", excerpt(line)))?;
-        let client = self.text(CLIENT).or_else(|| without_port(self.text(CLIENT_WITH_PORT)?));
+        let field = |names| first_field(&object, names).unwrap_or_default();
+        self.0 = [CLIENT, USER, TIER, METHOD, TARGET].map(field);
+        let [client, user, tier, method, target] = &mut self.0;
+
         // Caddy's other loggers repeat a request that failed.
-        let logger = self.text(&["/logger"]).filter(|_| self.0["request"].is_object());
+        let logger = object["logger"].as_str().filter(|_| object["request"].is_object());
         let is_repeat = logger.is_some_and(|name| !name.starts_with("http.log.access"));
-        let is_message = self.text(&["/msg"]).is_some() && self.text(METHOD).is_none();
-        if is_repeat || is_message && client.is_none() {
+        let is_message = !field("msg").is_empty() && method.is_empty() && client.is_empty();
+        if is_repeat || is_message {
             return Ok(None);
         }
-        let client = client.with_context(|| format!("it has no client: {}", expected(CLIENT)))?;
-        let time =
-            self.scalar(TIME).with_context(|| format!("it has no time: {}", expected(TIME)))?;
+        ensure!(!client.is_empty(), "it has no client: {}", expected(CLIENT));
+        let time = field(TIME);
+        ensure!(!time.is_empty(), "it has no time: {}", expected(TIME));
         let time = time::any(&time).with_context(|| {
             format!("its time is {}: expected a Unix time or ISO 8601", excerpt(&time))
         })?;
-        let (method, target) = method_and_target(self.text(&["/request"]).unwrap_or_default());
-        Ok(Some(Entry {
-            time,
-            client,
-            user: self.text(USER).unwrap_or_default(),
-            tier: "",
-            method: self.text(METHOD).unwrap_or(method),
-            target: self.text(TARGET).unwrap_or(target),
-            status: self.scalar(STATUS).and_then(|status| status.parse().ok()),
-        }))
-    }
 
-    fn values(&self, pointers: &[&str]) -> impl Iterator<Item = &Value> {
-        pointers.iter().filter_map(|pointer| self.0.pointer(pointer))
-    }
-
-    fn text(&self, pointers: &[&str]) -> Option<&str> {
-        self.values(pointers).filter_map(Value::as_str).find(|text| !without_dash(text).is_empty())
-    }
-
-    /// A string, or a number as text.
-    fn scalar(&self, pointers: &[&str]) -> Option<String> {
-        let value = self.values(pointers).next()?;
-        Some(value.as_str().map_or_else(|| value.to_string(), String::from))
+        // nginx's `request` is the line as it was sent, and its `uri` has no query.
+        let (request, query) = (field("request"), field(QUERY));
+        if let (verb, sent) = method_and_target(&request)
+            && sent.starts_with('/')
+        {
+            (*method, *target) = (verb.to_owned(), sent.to_owned());
+        } else if !query.is_empty() && !target.is_empty() && !target.contains('?') {
+            *target = format!("{target}?{query}");
+        }
+        let has_port = client.parse::<SocketAddr>().is_ok();
+        let client = without_port(client).filter(|_| has_port).unwrap_or(client);
+        Ok(Some(Entry { time, client, user, tier, method, target, status: status(&field(STATUS)) }))
     }
 }
 
-fn expected(pointers: &[&str]) -> String {
-    let names: Vec<_> = pointers.iter().map(|pointer| pointer[1..].replace('/', ".")).collect();
-    format!("expected one of the fields {}", names.join(", "))
+/// The first of these fields that holds a number, or some text.
+fn first_field(object: &Value, names: &str) -> Option<String> {
+    names.split(' ').find_map(|name| match name.split('.').fold(object, |outer, it| &outer[it]) {
+        Value::String(text) if !without_dash(text.trim()).is_empty() => {
+            Some(text.trim().to_owned())
+        }
+        Value::Number(number) => Some(number.to_string()),
+        _ => None,
+    })
+}
+
+fn expected(names: &str) -> String {
+    format!("expected one of the fields {}", names.replace(' ', ", "))
 }

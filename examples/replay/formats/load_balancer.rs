@@ -1,6 +1,6 @@
 //! The access logs of AWS's Application and Classic Load Balancers.
 
-use crate::entry::{Entry, method_and_target, without_port};
+use crate::entry::{Entry, method_and_target, status, without_port};
 use crate::time;
 
 /// Whether the line starts as one of theirs does.
@@ -19,7 +19,7 @@ pub fn parse(line: &str) -> Result<Entry<'_>, &'static str> {
     let fields: Vec<&str> = head.split_ascii_whitespace().collect();
     // The Classic Load Balancer writes no type.
     let without_type = &fields[usize::from(fields.len() == 12)..];
-    let [time, _, client, _, _, _, _, status, _, _, _] = *without_type else { return Err(LAYOUT) };
+    let [time, _, client, _, _, _, _, code, _, _, _] = *without_type else { return Err(LAYOUT) };
     let (method, url) = method_and_target(request);
     let after_scheme = url.split_once("://").map_or(url, |(_, rest)| rest);
     Ok(Entry {
@@ -27,7 +27,7 @@ pub fn parse(line: &str) -> Result<Entry<'_>, &'static str> {
         client: without_port(client).ok_or("the client's address and port")?,
         method,
         target: after_scheme.find('/').map_or("", |at| &after_scheme[at..]),
-        status: status.parse().ok(),
+        status: status(code),
         ..Entry::default()
     })
 }

@@ -1,6 +1,9 @@
 //! The formats of logs. A file's first line that is not a comment decides which one it has.
 
 pub mod common_log;
+mod envoy;
+pub mod fields;
+mod haproxy;
 mod json;
 mod load_balancer;
 mod table;
@@ -19,7 +22,9 @@ pub enum Format {
     #[default]
     Undecided,
     CommonLog,
-    Json(JsonLines),
+    Envoy,
+    Haproxy,
+    Json(Box<JsonLines>),
     LoadBalancer,
     Table(Box<Table>),
     W3c(W3c),
@@ -50,6 +55,8 @@ impl Format {
             _ if is_comment => Ok(None),
             Self::Undecided => Ok(None),
             Self::CommonLog => common_log::parse(line).map(Some).map_err(in_line),
+            Self::Envoy => envoy::parse(line).map_err(in_line),
+            Self::Haproxy => haproxy::parse(line).map_err(in_line),
             Self::Json(log) => log.parse(line),
             Self::LoadBalancer => load_balancer::parse(line).map(Some).map_err(in_line),
             Self::W3c(log) => log.parse(line).map(Some),
@@ -58,24 +65,19 @@ impl Format {
 
     fn of_request(line: &str) -> Result<Self> {
         match common_log::parse(line) {
-            _ if line.trim_start().starts_with('{') => Ok(Self::Json(JsonLines::default())),
+            _ if line.trim_start().starts_with('{') => Ok(Self::Json(Box::default())),
             Ok(_) => Ok(Self::CommonLog),
             Err(_) if load_balancer::is_recognised(line) => Ok(Self::LoadBalancer),
+            Err(_) if envoy::is_recognised(line) => Ok(Self::Envoy),
+            Err(_) if haproxy::is_recognised(line) || line.contains("Connect from ") => {
+                Ok(Self::Haproxy)
+            }
             Err(expected) => Err(anyhow!(
                 "{} is neither a header with the columns `unix_seconds` (or `unix_millis`, \
                  `timestamp` or `time`) and `client`, nor a line of an access log, which has \
                  {expected}",
                 excerpt(line)
             )),
-        }
-    }
-
-    /// Those of `method` and `path` that the file lacks.
-    pub fn missing_columns(&self) -> Vec<&'static str> {
-        match self {
-            Self::Table(table) => table.missing_columns(),
-            Self::W3c(log) => log.missing_columns(),
-            _ => Vec::new(),
         }
     }
 }

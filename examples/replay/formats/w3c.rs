@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use crate::entry::{Entry, without_dash};
+use crate::entry::{Entry, status, without_dash};
 use crate::report::excerpt;
 use crate::time;
 
@@ -39,12 +39,6 @@ impl W3c {
         Ok(Some(Self { width: names.len(), places, target: String::new() }))
     }
 
-    /// Those that rules match on.
-    pub fn missing_columns(&self) -> Vec<&'static str> {
-        let routing = ["method", "path"].into_iter().zip(&self.places[4..]);
-        routing.filter(|(_, place)| place.is_none()).map(|(name, _)| name).collect()
-    }
-
     pub fn parse<'a>(&'a mut self, line: &'a str) -> Result<Entry<'a>> {
         let line = line.trim_ascii();
         let cells: Vec<&str> = match line.contains('\t') {
@@ -53,7 +47,7 @@ impl W3c {
         };
         let (count, width) = (cells.len(), self.width);
         ensure!(count == width, "it has {count} fields, and `#Fields:` has {width}");
-        let [date, time, client, user, method, path, query, status] =
+        let [date, time, client, user, method, path, query, code] =
             self.places.map(|place| place.map_or("", |place| without_dash(cells[place])));
         let time = format!("{date} {time}");
         let time = time::iso_8601(&time).with_context(|| {
@@ -61,7 +55,7 @@ impl W3c {
         })?;
         ensure!(!client.is_empty(), "`c-ip` is empty");
         self.target = [path, if query.is_empty() { "" } else { "?" }, query].concat();
-        let (target, status) = (&self.target, status.parse().ok());
+        let (target, status) = (&self.target, status(code));
         Ok(Entry { time, client, user, method, target, status, tier: "" })
     }
 }

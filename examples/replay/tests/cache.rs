@@ -67,3 +67,60 @@ fn bad_input_names_its_cause() {
     assert_refused("cache --capacity 10,000", TRACE, "write 10000");
     assert_refused("cache --capacity 2 --policy lfu", TRACE, "scan_resistant");
 }
+
+/// [`TRACE`] as rows, in which `$n` is the row's number.
+fn table(header: &str, row: &str) -> String {
+    let rows = TRACE.lines().enumerate();
+    let rows = rows.map(|(n, key)| row.replace("$n", &n.to_string()).replace("$key", key) + "\n");
+    format!("{header}\n{}", rows.collect::<String>())
+}
+
+#[test]
+fn a_table_gives_its_column_of_keys() {
+    let expected = json("cache --capacity 2", TRACE);
+    for (option, header, row) in [
+        ("", "time,key,size", "$n,$key,5"),
+        ("", "Time\tKey", "$n\t$key"),
+        ("", "\"time\"; \"KEY\";", "$n;\"$key;x\";"),
+        ("", ",key", "$n,$key"),
+        ("", "key", "$key,x"),
+        ("", "# time key size", "$n   $key 5"),
+        ("", "Cache trace\n# exported\ntime,key\n,", "$n,$key"),
+        (" --column object_id", "time|Object ID|key", "$n|$key|$n"),
+        (" --column url", "url", "$key"),
+    ] {
+        for content in resaved(&table(header, row)) {
+            assert_eq!(json(&format!("cache --capacity 2{option}"), content), expected, "{header}");
+        }
+    }
+    assert_eq!(json("cache --capacity 9", table("n,key", "$n,$key").repeat(2))["requests"], 14);
+    assert_eq!(json("cache --capacity 9", b"n,key\n1,\xe9\n2,\xe8\n3,\xe9\n")["hits"], 1);
+}
+
+#[test]
+fn a_table_with_no_such_column_names_those_that_it_has() {
+    let (command, urls) = ("cache --capacity 2", table("time,url,size", "$n,$key,5"));
+    assert_refused(command, &urls, "\"time, url, size\": choose with --column");
+    assert_refused(command, format!("A title\n{urls}"), "time, url, size");
+    assert_refused("cache --capacity 2 --column id", &urls, "no column `id`");
+    assert_refused("cache --capacity 2 --column id", TRACE, "no header with a column `id`");
+    assert_refused(command, table("key,key", "$n,$key"), "2 columns named `key`");
+    assert_refused(command, "key,n\n\"a\nb\",1\n", "line 2: a quote is not closed");
+    assert_refused(command, "n,key\n1,a\n2,\n", "line 3: its key is empty");
+    assert_refused(command, "n,key\n1,a\n2,b,c\n", "line 3: it has 3 fields");
+}
+
+#[test]
+fn keys_that_only_look_like_rows_stay_whole() {
+    let expected = json("cache --capacity 2", TRACE);
+    for (row, warnings) in
+        [("user,$key", 1), ("$key|$key", 1), ("7;$key", 1), ("key $key", 0), ("/$key?a=1", 0)]
+    {
+        let report = json("cache --capacity 2", table("", row));
+        assert_eq!(
+            [&report["requests"], &report["hits"]],
+            [&expected["requests"], &expected["hits"]]
+        );
+        assert_eq!(report["warnings"].as_array().unwrap().len(), warnings, "{row}");
+    }
+}

@@ -20,7 +20,7 @@ const REQUESTS: [(u64, &str, &str, &str, &str, u16); 5] = [
 ];
 
 /// Each format's header, and its line with a `$name` for each part.
-const FORMATS: [(&str, &str); 17] = [
+const FORMATS: [(&str, &str); 25] = [
     ("", r#"$ip - - [01/Jan/2020:00:00:$ss +0000] "$method $target HTTP/1.1" $status 5"#),
     (
         "",
@@ -48,6 +48,40 @@ const FORMATS: [(&str, &str); 17] = [
     (
         "",
         r#"{"time_local":"01/Jan/2020:00:00:$ss +0000","remote_addr":"$ip","request":"$method $target HTTP/1.1","status":"$status"}"#,
+    ),
+    // Other programs' names, and numbers as a data frame writes them.
+    (
+        "",
+        r#"{"timestamp":"2020-01-01T00:00:$ssZ","ip":"$ip","method":"$method","uri":"$target","status":$status.0}"#,
+    ),
+    (
+        "",
+        r#"{"msec":null,"time":$unix,"remote_addr":"$ip","method":"$method","uri":"$path","args":"$query","status":"$status OK"}"#,
+    ),
+    ("time,client,method,path,status,user", "$unix.0,$ip,$method,$target,$status.0,-"),
+    // HAProxy: through syslog, among its messages, and on standard output.
+    (
+        "Jan  1 00:00:00 lb haproxy[14]: Proxy web started.\n\
+         Jan  1 00:00:00 lb haproxy[14]: [NOTICE]   (14) : New worker (15) forked\n\
+         Jan  1 00:00:00 lb haproxy[14]: 192.0.2.9:1 [01/Jan/2020:00:00:00.000] web/1: SSL handshake failure",
+        r#"Jan  1 00:09:00 lb haproxy[14]: $ip:5$ss [01/Jan/2020:00:00:$ss.000] web~ app/a 1/0/3/6/10 $status 27 - - ---- 1/1/1/1/0 0/0 {a [b] c} {} "$method $target HTTP/1.1""#,
+    ),
+    (
+        "[NOTICE]   (1) : Loading success.",
+        r#"$ip:5$ss [01/Jan/2020:00:00:$ss.000] web web/<NOSRV> -1/-1/-1/-1/+0 $status +0 - - PR-- 1/1/0/0/0 0/0 "$method $target HTTP/1.1""#,
+    ),
+    // Envoy, among its messages, and Istio with and without a forwarding header.
+    (
+        "[2020-01-01 00:00:00.000][1][info][main] [source/server/server.cc:9] starting",
+        r#"[2020-01-01T00:00:$ss.000Z] "$method $target HTTP/1.1" $status - 0 5 2 - "$ip" "a" 1 2 3 4 "b" "id" "a.example" "10.0.0.1:80""#,
+    ),
+    (
+        "",
+        r#"[2020-01-01T00:00:$ss.000Z] "$method $target HTTP/2" $status - via_upstream - "-" 0 5 2 1 "$ip" "a b" "id" "a.example" "10.0.0.1:80" inbound|80|| 10.0.0.2:1 10.0.0.1:80 10.0.0.3:1 - default"#,
+    ),
+    (
+        "",
+        r#"[2020-01-01T00:00:$ss.000Z] "$method $target HTTP/2" $status - via_upstream - "-" 0 5 2 1 "-" "a b" "id" "a.example" "10.0.0.1:80" inbound|80|| 10.0.0.2:1 10.0.0.1:80 $socket - default"#,
     ),
     // IIS, whose fields have changed, and CloudFront.
     (
@@ -135,6 +169,14 @@ fn a_log_whose_last_line_is_cut_off_is_refused_or_counted() {
 }
 
 #[test]
+fn a_request_that_haproxy_cut_short_still_counts() {
+    let head = "10.0.0.1:1 [01/Jan/2020:00:00:00.000] a a/a 0/0/0/0/0 200 1 - - ---- 1/1/1/1/0 0/0";
+    let line = format!("{head} \"GET /?{}", "a".repeat(1024));
+    assert_eq!(json(LIMIT, &line[..1024])["requests"], 1);
+    assert_refused(LIMIT, &line[..200], "a request in quotes");
+}
+
+#[test]
 fn the_user_chooses_from_a_list_of_addresses() {
     for list in ["$ip, 10.0.0.2, 10.0.0.1", "$ip,10.0.0.1", "\"$ip, 10.0.0.1\"", "$ip 10.0.0.1"] {
         let log = written(("", &FORMATS[0].1.replace("$ip", list)));
@@ -150,9 +192,18 @@ fn what_a_format_lacks_is_named() {
     for (content, cause) in [
         ("#Fields: date time cs-method\n", "line 1: `#Fields:` lacks `c-ip`"),
         ("#Fields: date time c-ip\n01/02/2020 00:00:00 a\n", "line 2: its time is"),
-        (r#"{"ts":1,"ip":"a"}"#, "it has no client: expected one of the fields request.client_ip"),
+        (r#"{"ts":1,"who":"a"}"#, "it has no client: expected one of the fields request.client_ip"),
         (r#"{"when":1,"ClientHost":"a"}"#, "it has no time"),
         (r#"{"ts":"noon","ClientHost":"a"}"#, "its time is \"noon\""),
+        (
+            r#"[2020-01-01T00:00:00Z] "GET / HTTP/2" 200 - 0 5 2 1 "-" "a" "b" "c" "10.0.0.1:80""#,
+            "use_remote_address",
+        ),
+        ("Jan 1 00:00:00 lb haproxy[1]: Connect from 10.0.0.1:1 to 10.0.0.2:80", "option httplog"),
+        (
+            "10.0.0.1:1 [01/Jan/2020:00:00:00.000] db db/a 0/0/5 212 -- 0/0/0/0/3 0/0",
+            "option httplog",
+        ),
         ("unix_seconds,client\n1577836800000,a\n", "name their column `unix_millis`"),
         ("time,client\n01/02/2020 10:00,a\n", "`time` is \"01/02/2020 10:00\""),
     ] {

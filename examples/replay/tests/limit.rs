@@ -149,7 +149,10 @@ fn rules_report_who_would_have_been_denied() {
     assert_eq!([&trial["matched"], &otp["matched"], &idle["matched"]], [4, 2, 0]);
     assert_eq!(trial["most_denied"][0]["client"], "192.0.2.1");
     assert_eq!(otp["most_denied"], serde_json::json!([{ "client": "ann", "denied": 1 }]));
-    assert_eq!(json(&command, TABLE)["missing_columns"], serde_json::json!(["method", "path"]));
+    assert_eq!(
+        json(&command, TABLE)["missing_columns"],
+        serde_json::json!(["method", "path", "user"])
+    );
 }
 
 #[cfg(feature = "rules")]
@@ -164,4 +167,26 @@ fn rules_see_the_logged_status_and_report_their_warnings() {
     assert_eq!(report["allowed"], 3);
     let [warning] = &report["warnings"].as_array().unwrap()[..] else { panic!("{report}") };
     assert!(warning.as_str().unwrap().contains("{id}"), "{warning}");
+}
+
+#[cfg(feature = "rules")]
+#[test]
+fn what_the_rules_read_and_the_log_lacks_is_named() {
+    let rules = saved(
+        "default_tier = 'free'\n\
+         [[rule]]\nname = 'a'\ntier = 'free'\nlimit = '1/h'\ncount_status = 401\n\
+         [[rule]]\nname = 'b'\nkey = 'user'\nwhen = 'header:x-key=hunter2'\nlimit = '1/h'\n",
+    );
+    let log = saved(
+        r#"{"ts":1,"ip":"a","method":" GET ","uri":"/","status":200.0,"user":7}
+           {"ts":2,"ip":"a","method":"\u0016","uri":"x","status":"fine"}"#,
+    );
+    let command = format!("limit --rules {}", rules.path().display());
+    let report = super::json_of_path(&command, log.path());
+    assert_eq!(report["allowed"], 2);
+    assert_eq!(report["missing_columns"], serde_json::json!(["tier", "header:x-key"]));
+    let counts = serde_json::json!({ "method": 1, "path": 1, "status": 1, "user": 1, "tier": 2 });
+    assert_eq!(report["missing"], counts);
+    let text = replay_path(&command, log.path()).unwrap();
+    assert!(text.contains("`status` is missing in 1 of 2 requests") && !text.contains("hunter2"));
 }
