@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # The example server's throughput with the layer, as a share of its throughput without.
 #
-#   cargo build --release --example server --all-features
-#   benches/wrk.sh [PAIRS [SERVER OPTIONS]]
+#   cargo build --release --example server --features axum
+#   benches/wrk.sh [PAIRS]
 #
 # Two servers on loopback take turns under wrk for a second each. They run on core 0 and wrk
 # on core 1, as sharing cores makes the figures swing. The default 15 pairs take about 35 seconds.
@@ -15,7 +15,7 @@ server=${SERVER:-${CARGO_TARGET_DIR:-$(dirname "$0")/../target}/release/examples
 fail() { echo "wrk.sh: $*" >&2; exit 1; }
 [[ $pairs =~ ^[1-9][0-9]*$ ]] || fail "PAIRS must be a whole number above 0"
 command -v wrk >/dev/null || fail "wrk is not installed"
-[[ -x $server ]] || fail "run first: cargo build --release --example server --all-features"
+[[ -x $server ]] || fail "run first: cargo build --release --example server --features axum"
 
 scratch=$(mktemp -d)
 servers=()
@@ -49,8 +49,9 @@ rate() {
         /^Requests\/sec/ { print $2 }'
 }
 
+bare='' limited=''
 start bare
-start limited --rules "$scratch/rules.toml" "${@:2}"
+start limited --rules "$scratch/rules.toml"
 
 echo "without with ratio"
 for ((pair = 0; pair < pairs; pair++)); do
