@@ -3,7 +3,7 @@
 use millpond::Algorithm::{FirstHitWindow, FixedWindow, SlidingCounter, SlidingLog, TokenBucket};
 use millpond::{Algorithm, Clock, Limiter, ManualClock, Quota};
 
-use crate::model::{Answer, Model};
+use crate::model::{Answer, Model, Terms};
 use crate::support::*;
 
 const TEN: Quota = Quota::per_minute(10);
@@ -105,7 +105,7 @@ fn what_was_admitted_ages_from_its_own_time_whatever_the_count_does() {
             if rng.u8(..3) == 0 {
                 let quota = Quota::per_minute(rng.u64(..20));
                 limiter.set_quota(quota).unwrap();
-                model.set_count(quota.count());
+                model.change(clock.now(), Terms::new(algorithm, quota));
             }
             let cost = rng.u64(1..5);
             let (answer, expected) = (limiter.try_acquire_n(cost), model.take(clock.now(), cost));

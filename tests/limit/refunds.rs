@@ -134,7 +134,7 @@ fn a_log_that_is_refunded_in_any_order_answers_as_the_model_does() {
             if open.len() > 20 && rng.bool() {
                 let (time, receipt) = open.remove(rng.usize(open.len() - 20..open.len()));
                 let actual = rng.u64(..receipt.cost());
-                model.refund(time, receipt.cost() - actual);
+                model.refund_at(clock.now(), time, 0, receipt.cost() - actual);
                 limiter.settle(KEY, receipt, actual);
             }
         }
