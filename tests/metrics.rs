@@ -111,8 +111,13 @@ fn rules_report_by_name_across_reloads() {
         r#"rule_denied_total{rules="edge",rule="old"} 2"#,
         r#"rule_fallbacks_total{rules="edge",rule="old"} 0"#,
         r#"rule_locked_out_total{rules="edge",rule="old"} 2"#,
+        r#"rule_missing_costs_total{rules="edge",rule="old"} 0"#,
+        r#"rule_missing_keys_total{rules="edge",rule="old"} 0"#,
         r#"rule_overflowed_total{rules="edge",rule="old"} 0"#,
+        r#"rule_proxy_keys_total{rules="edge",rule="old"} 0"#,
         r#"rule_shadow{rules="edge",rule="old"} 0"#,
+        r#"rule_unknown_tiers_total{rules="edge",rule="old"} 0"#,
+        r#"rule_unusable_quotas_total{rules="edge",rule="old"} 0"#,
     ];
     assert_eq!(scrape(&reporter, &recorder), expected);
 

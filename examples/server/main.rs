@@ -59,18 +59,16 @@ async fn main() -> ExitCode {
 }
 
 async fn serve(options: Options) -> anyhow::Result<()> {
-    let mut app = App::default();
+    let (mut app, mut memory) = (App::default(), None);
     if let Some(path) = &options.rules {
         let rules = RuleSet::from_file(path)?;
         watch::warn(&rules);
-        let limiter = enforce(rules.clone(), &options, &mut app).await?;
+        let limiter = enforce(rules.clone(), &options, &mut app, &mut memory).await?;
         watch::start(path.clone(), limiter.clone(), rules);
         app.limiter = Some(limiter);
     }
-    let state = match (options.state, &app.limiter) {
-        (Some(path), Some(AnyRuleLimiter::Memory(it))) => Some(StateFile::open(path, it.clone())?),
-        _ => None,
-    };
+    let state =
+        options.state.zip(memory).map(|(path, it)| StateFile::open(path, it)).transpose()?;
     let (router, stop) = (routes::router(&app)?, stop_signal()?);
 
     let listen = options.listen;
@@ -95,19 +93,20 @@ async fn enforce(
     rules: RuleSet,
     options: &Options,
     app: &mut App,
+    memory: &mut Option<RuleLimiter>,
 ) -> anyhow::Result<AnyRuleLimiter> {
     #[cfg(feature = "redis")]
     if let Some(store) = options.shared.connect().await? {
         app.store = Some(store.clone());
-        return Ok(millpond::rules::SharedRuleLimiter::new(rules, store)?.into());
+        return Ok(millpond::rules::SharedRuleLimiter::new(rules, store)?);
     }
-    Ok(RuleLimiter::new(rules)?.into())
+    Ok(memory.insert(RuleLimiter::new(rules)?).clone().into())
 }
 
 /// `X-User` and `X-Tier` stand in for authentication. A real server must not take the client's
 /// word for either.
 fn layer(limiter: AnyRuleLimiter) -> RateLimitLayer {
-    RateLimitLayer::from(limiter)
+    RateLimitLayer::new(limiter)
         .user(|request| request.headers().get("x-user").cloned())
         .tier(|request| request.headers().get("x-tier")?.to_str().ok())
 }

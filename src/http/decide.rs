@@ -8,7 +8,7 @@ use super::fields::Fields;
 use super::head::RequestHead;
 use super::response::{self, Refusal};
 use super::settings::{HttpRequest, LayerSettings};
-use crate::rules::{AnyRuleLimiter, CheckError, Mode, Outcome, Permits, Verdict};
+use crate::rules::{CheckError, Mode, Outcome, Permits, Verdict};
 
 pub(super) type LateVerdict = Pin<Box<dyn Future<Output = Result<Verdict, CheckError>> + Send>>;
 
@@ -35,9 +35,12 @@ pub(super) type Admitted = Option<Box<Admission>>;
 impl Admission {
     /// Gives what the response's body must hold. A request that gets no response stays charged.
     #[inline]
-    pub(super) fn finish<B>(self, response: &mut Response<B>) -> Option<Permits> {
+    pub(super) fn finish<B>(mut self, response: &mut Response<B>) -> Option<Permits> {
         if let Some(verdict) = self.open {
             verdict.finish(response.status().as_u16());
+            if let Some((fields, binding)) = self.fields.as_mut().zip(verdict.binding()) {
+                fields.update(&binding);
+            }
         }
         if let Some(fields) = self.fields {
             fields.add_to(response.status(), response.headers_mut());
@@ -54,16 +57,16 @@ pub(super) fn now(
 ) -> Result<Admitted, Box<SlowPath>> {
     // Found first, its cache misses overlap the atomic load of the rules.
     let request = HttpRequest { head, settings, peer: head.peer() };
-    match &settings.limiter {
+    match settings.limiter.in_memory() {
         _ if settings.skips_preflights && head.is_preflight() => Ok(None),
-        AnyRuleLimiter::Memory(limiter) if !settings.attaches_verdict && !settings.may_sleep() => {
+        Some(limiter) if !settings.attaches_verdict && !settings.may_sleep() => {
             let simple = |outcome: Outcome<'_>| {
                 if outcome.decision.is_allowed() && !settings.sends_fields {
                     return Ok(None);
                 }
                 act_on_one(settings, head, outcome)
             };
-            let general = |verdict| Err(Box::new(SlowPath::Decided(verdict)));
+            let general = |verdict| act_on_verdict(settings, head, verdict);
             limiter.check_with(&request, simple, general).unwrap_or(Ok(None))
         }
         _ => later(&request),
@@ -76,26 +79,46 @@ fn act_on_one(
     head: &RequestHead<'_>,
     outcome: Outcome<'_>,
 ) -> Result<Admitted, Box<SlowPath>> {
-    match act_on(settings, head, Some(outcome), [outcome]) {
-        Ok(fields) => Ok(Some(Box::new(Admission { fields, open: None, permits: None }))),
-        Err(refusal) => Err(Box::new(SlowPath::Refused(refusal))),
+    holding_nothing(act_on(settings, head, Some(outcome), [outcome]))
+}
+
+#[inline(never)]
+fn act_on_verdict(
+    settings: &LayerSettings,
+    head: &RequestHead<'_>,
+    verdict: Result<Verdict, CheckError>,
+) -> Result<Admitted, Box<SlowPath>> {
+    match &verdict {
+        Ok(verdict) if verdict.permits.is_none() && !verdict.has_open_charges() => {
+            holding_nothing(act_on(settings, head, verdict.binding(), verdict.outcomes()))
+        }
+        _ => Err(Box::new(SlowPath::Decided(verdict))),
     }
+}
+
+#[inline]
+fn holding_nothing(acted: Result<Option<Fields>, Box<Refusal>>) -> Result<Admitted, Box<SlowPath>> {
+    let fields = acted.map_err(SlowPath::Refused)?;
+    Ok(fields.is_some().then(|| Box::new(Admission { fields, open: None, permits: None })))
 }
 
 #[inline(never)]
 fn later(request: &HttpRequest<'_>) -> Result<Admitted, Box<SlowPath>> {
     let settings = request.settings;
-    let selection = settings.limiter.select(request).map_err(|it| SlowPath::Decided(Err(it)))?;
-    if selection.matches.is_empty() && !settings.attaches_verdict {
+    if let Some(limiter) = settings.limiter.in_memory().filter(|_| !settings.may_sleep()) {
+        return Err(Box::new(SlowPath::Decided(limiter.judge(request, Mode::Take))));
+    }
+    let undecided = settings.limiter.select(request, Mode::Take);
+    let undecided = undecided.map_err(|error| SlowPath::Decided(Err(error)))?;
+    if undecided.budgets().next().is_none() && !settings.attaches_verdict {
         return Ok(None);
     }
     #[cfg(feature = "tokio")]
     if let Some(waiting) = settings.waiting.clone() {
-        let verdict = Box::pin(async move { waiting.decide(&selection).await });
+        let verdict = Box::pin(async move { waiting.decide(undecided).await });
         return Err(Box::new(SlowPath::Undecided(verdict)));
     }
-    let verdict = Box::pin(async move { selection.decide(Mode::Take).await });
-    Err(Box::new(SlowPath::Undecided(verdict)))
+    Err(Box::new(SlowPath::Undecided(Box::pin(undecided.decide(Mode::Take)))))
 }
 
 /// Refuses the request, or readies it for the service.
@@ -107,10 +130,12 @@ pub(super) fn admit<B>(
     let head = RequestHead::of(request);
     let mut verdict = verdict.map_err(|error| response::failure(&head, &error))?;
     let fields = act_on(settings, &head, verdict.binding(), verdict.outcomes())?;
-    // The response's body holds these, however long the handler keeps the verdict.
-    let permits = verdict.permits.take();
+    // The response's body holds the places, however long the handler keeps the verdict. But an
+    // upgraded connection outlives its response, and there the handler's verdict holds them too.
+    let is_upgrade = verdict.permits.is_some() && head.asks_for_upgrade();
+    let permits = if is_upgrade { verdict.permits.clone() } else { verdict.permits.take() };
     let open = verdict.has_open_charges().then(|| Box::new(verdict.clone()));
-    if open.is_some() || settings.attaches_verdict {
+    if open.is_some() || is_upgrade || settings.attaches_verdict {
         request.extensions_mut().insert(verdict);
     }
     let holds_any = fields.is_some() || open.is_some() || permits.is_some();

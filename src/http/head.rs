@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::SocketAddr;
 
-use http::header::{ACCESS_CONTROL_REQUEST_METHOD, ORIGIN};
+use http::header::{ACCESS_CONTROL_REQUEST_METHOD, ORIGIN, UPGRADE};
 use http::{Extensions, HeaderMap, Method, Request, Uri, Version};
 
 use crate::rules::Address;
@@ -65,6 +65,11 @@ impl<'a> RequestHead<'a> {
         self.extensions
     }
 
+    /// Whether the connection, or the stream, may outlive the response, as a WebSocket does.
+    pub(super) fn asks_for_upgrade(&self) -> bool {
+        self.method == Method::CONNECT || self.headers.contains_key(UPGRADE)
+    }
+
     pub(super) fn is_preflight(&self) -> bool {
         self.method == Method::OPTIONS
             && self.headers.contains_key(ORIGIN)
@@ -93,12 +98,12 @@ impl<'a> RequestHead<'a> {
     }
 }
 
-// Headers hold secrets, so they stay out of logs.
+// Headers and queries hold secrets, so they stay out of logs.
 impl fmt::Debug for RequestHead<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("RequestHead")
             .field("method", self.method)
-            .field("uri", self.uri)
+            .field("path", &self.uri.path())
             .finish_non_exhaustive()
     }
 }

@@ -5,15 +5,18 @@ use std::sync::Arc;
 use http::HeaderValue;
 use tower_layer::Layer;
 
-use super::fields::{HeaderDraft, PLAIN_NAME};
+use super::HeaderDraft;
+use super::fields::PLAIN_NAME;
 use super::head::RequestHead;
+use super::id::{Callback, IdOf, Inferred, Lend, reading};
 use super::service::RateLimitService;
-use super::settings::{BodyCallback, KeyCallback, LayerSettings};
-use crate::rules::{AnyRuleLimiter, ClientKey, Key, Outcome, Rule, RuleLimiter, RuleSet};
+use super::settings::{BodyCallback, LayerSettings};
+use crate::rules::{AnyRuleLimiter, ClientKey, Key, Outcome, Rule, RuleLimiter, RuleSet, tier};
 use crate::{BuildError, Limiter, Quota};
 
 /// Puts rate limits in front of a service. Clones, and every service that they wrap, share their
-/// budgets. The inner service must be `Clone`.
+/// budgets. The inner service must be `Clone`. Closures that name a client give any
+/// [`Id`](super::Id): text or an integer, owned or borrowed from the request.
 ///
 /// ```
 /// use axum::{Router, routing::get};
@@ -21,7 +24,7 @@ use crate::{BuildError, Limiter, Quota};
 /// use millpond::http::RateLimitLayer;
 ///
 /// let layer = RateLimitLayer::keyed(Quota::per_minute(100), |request| {
-///     request.headers().get("x-api-key").cloned()
+///     request.headers().get("x-api-key")
 /// })?;
 /// let app: Router = Router::new().route("/", get("hello")).layer(layer);
 /// # Ok::<(), millpond::BuildError>(())
@@ -33,18 +36,19 @@ pub struct RateLimitLayer {
 }
 
 impl RateLimitLayer {
-    /// Enforces a limiter's rules. Keep a clone of the limiter to reload them and read their counts.
-    /// For an [`AnyRuleLimiter`], use [`from`](From::from).
-    pub fn new(limiter: RuleLimiter) -> Self {
-        AnyRuleLimiter::Memory(limiter).into()
+    /// Enforces a limiter's rules, in memory or on Redis. Keep a clone of the limiter to reload them
+    /// and read their counts.
+    ///
+    /// On Redis, a request waits for its verdict with a clone of the inner service. If its key holds
+    /// something else there, the answer is a 500 that names the key.
+    pub fn new(limiter: impl Into<AnyRuleLimiter>) -> Self {
+        Self { settings: Arc::new(LayerSettings::new(limiter.into())) }
     }
 
-    /// Enforces rules across every server on the same Redis. A request that a rule matches waits
-    /// for its verdict with a clone of the inner service. If its key holds something else in
-    /// Redis, the answer is a 500 that names the key.
+    /// The same as [`new`](Self::new).
     #[cfg(feature = "redis")]
     pub fn shared(limiter: crate::rules::SharedRuleLimiter) -> Self {
-        AnyRuleLimiter::Shared(limiter).into()
+        Self::new(limiter)
     }
 
     /// A token bucket for each peer address, with a `max_keys` of 100,000. Behind a proxy, use
@@ -61,15 +65,15 @@ impl RateLimitLayer {
     ///
     /// # Errors
     /// If the quota cannot work.
-    pub fn keyed<K: AsRef<[u8]>>(
+    pub fn keyed<K, D: for<'a> Lend<'a, K>>(
         quota: Quota,
-        key: impl Fn(&RequestHead<'_>) -> Option<K> + Send + Sync + 'static,
+        key: impl Inferred<D> + for<'a> Fn(&RequestHead<'a>) -> Option<IdOf<'a, K, D>>,
     ) -> Result<Self, BuildError> {
-        Self::plain(quota, Some(key_of(key, ClientKey::user)))
+        Self::plain(quota, Some(reading::<K, D, _>(key, ClientKey::user)))
     }
 
     /// One rule on every request, to which the key is the user.
-    fn plain(quota: Quota, key: Option<Arc<KeyCallback>>) -> Result<Self, BuildError> {
+    fn plain(quota: Quota, key: Option<Callback<ClientKey>>) -> Result<Self, BuildError> {
         Limiter::builder(quota).build()?;
         let rule =
             Rule::new(PLAIN_NAME, quota).key(if key.is_some() { Key::User } else { Key::Ip });
@@ -82,45 +86,79 @@ impl RateLimitLayer {
 
     /// Names a request's user, for rules with `key = "user"` and for exemptions. Read it from what
     /// your authentication, in an outer layer, left in the request's extensions.
-    pub fn user<K: AsRef<[u8]>>(
+    ///
+    /// A layer that was made from a quota limits each user, and goes by its key or the address
+    /// only for a request that has none.
+    pub fn user<K, D: for<'a> Lend<'a, K>>(
         self,
-        user: impl Fn(&RequestHead<'_>) -> Option<K> + Send + Sync + 'static,
+        user: impl Inferred<D> + for<'a> Fn(&RequestHead<'a>) -> Option<IdOf<'a, K, D>>,
     ) -> Self {
-        if self.settings.plain.is_some() {
-            return self;
-        }
-        self.set(|settings| settings.user = Some(key_of(user, ClientKey::user)))
+        let user: Callback<_> = match self.settings.plain_limiter() {
+            None => reading::<K, D, _>(user, ClientKey::user),
+            Some(limiter) => {
+                limiter.change_only_rule(|rule| rule.key(Key::User));
+                // A client may choose its key, so a user's budget is of a kind that no key can name.
+                let (user, key) =
+                    (reading::<K, D, _>(user, ClientKey::app), self.settings.user.clone());
+                Arc::new(move |head| user(head).or_else(|| key.as_ref()?(head)))
+            }
+        };
+        self.set(|settings| settings.user = Some(user))
     }
 
     /// Names a request's tier, for rules that have one.
-    pub fn tier(
+    ///
+    /// # Panics
+    /// If the layer was made from a quota, as that has no tiers. Use [`quota`](Self::quota).
+    pub fn tier<K, D: for<'a> Lend<'a, K>>(
         self,
-        tier: impl for<'a> Fn(&RequestHead<'a>) -> Option<&'a str> + Send + Sync + 'static,
+        name: impl Inferred<D> + for<'a> Fn(&RequestHead<'a>) -> Option<IdOf<'a, K, D>>,
     ) -> Self {
-        self.set(|settings| settings.tier = Some(Arc::new(tier)))
+        assert!(self.settings.plain.is_none(), "a layer from a quota has no tiers: use rules");
+        self.set(|settings| settings.tier = Some(reading::<K, D, _>(name, tier)))
     }
 
     /// Supplies the value that rules know as `app:NAME`.
-    pub fn value<K: AsRef<[u8]>>(
+    ///
+    /// # Panics
+    /// If the layer was made from a quota, as that reads no values.
+    pub fn value<K, D: for<'a> Lend<'a, K>>(
         self,
         name: &str,
-        value: impl Fn(&RequestHead<'_>) -> Option<K> + Send + Sync + 'static,
+        value: impl Inferred<D> + for<'a> Fn(&RequestHead<'a>) -> Option<IdOf<'a, K, D>>,
     ) -> Self {
-        let value = (name.trim().to_ascii_lowercase(), key_of(value, ClientKey::app));
+        assert!(self.settings.plain.is_none(), "a layer from a quota reads no values: use rules");
+        let value = (name.trim().to_ascii_lowercase(), reading::<K, D, _>(value, ClientKey::app));
         self.set(|settings| settings.values.push(value))
     }
 
-    /// Supplies a request's cost, for rules with `cost = "app"`; `None` is 1. The handler finds the
+    /// Supplies a client's own quota under the named rule, as
+    /// [`Request::quota`](crate::rules::Request::quota) does. `None` is the rule's `limit`. The one
+    /// rule of a layer that was made from a quota is named `default`.
+    pub fn quota(
+        self,
+        rule: &str,
+        quota: impl Fn(&RequestHead<'_>) -> Option<Quota> + Send + Sync + 'static,
+    ) -> Self {
+        self.set(|settings| settings.quotas.push((rule.to_owned(), Arc::new(quota))))
+    }
+
+    /// Supplies a request's cost, for rules with `cost = "app"` or a layer that was made from a
+    /// quota; `None` is 1. The handler finds the
     /// [`Verdict`](crate::rules::Verdict) in the request's extensions, and can settle the cost there.
     pub fn cost(
         self,
         cost: impl Fn(&RequestHead<'_>) -> Option<u64> + Send + Sync + 'static,
     ) -> Self {
+        if let Some(limiter) = self.settings.plain_limiter() {
+            limiter.change_only_rule(Rule::app_cost);
+        }
         self.attach_verdict(true).set(|settings| settings.cost = Some(Arc::new(cost)))
     }
 
     /// With `true`, puts the [`Verdict`](crate::rules::Verdict) in every admitted request's
-    /// extensions. Otherwise it is there only if a rule has `cost = "app"` or `count_status`.
+    /// extensions. Otherwise it is there only if a rule has `cost = "app"` or `count_status`, or
+    /// if the request asks for an upgrade and holds a place in flight.
     pub fn attach_verdict(self, attach: bool) -> Self {
         self.set(|settings| settings.attaches_verdict = attach)
     }
@@ -141,7 +179,7 @@ impl RateLimitLayer {
     /// use std::time::Duration;
     ///
     /// let per_host = RateLimitLayer::keyed(Quota::per_second(5), |request| {
-    ///     request.uri().host().map(str::to_owned)
+    ///     request.uri().host()
     /// })?
     /// .wait_up_to(Duration::from_secs(30), 1000);
     /// # Ok::<(), millpond::BuildError>(())
@@ -196,19 +234,6 @@ impl RateLimitLayer {
     fn set(mut self, change: impl FnOnce(&mut LayerSettings)) -> Self {
         change(Arc::make_mut(&mut self.settings));
         self
-    }
-}
-
-fn key_of<K: AsRef<[u8]>>(
-    name: impl Fn(&RequestHead<'_>) -> Option<K> + Send + Sync + 'static,
-    kind: fn(&[u8]) -> Option<ClientKey>,
-) -> Arc<KeyCallback> {
-    Arc::new(move |head| kind(name(head)?.as_ref()))
-}
-
-impl From<AnyRuleLimiter> for RateLimitLayer {
-    fn from(limiter: AnyRuleLimiter) -> Self {
-        Self { settings: Arc::new(LayerSettings::new(limiter)) }
     }
 }
 

@@ -28,6 +28,7 @@ mod body;
 mod decide;
 mod fields;
 mod head;
+mod id;
 mod layer;
 mod response;
 mod service;
@@ -36,7 +37,9 @@ mod settings;
 mod waiting;
 
 pub use body::ResponseBody;
-pub use fields::HeaderDraft;
 pub use head::RequestHead;
+pub use id::Id;
 pub use layer::RateLimitLayer;
 pub use service::{RateLimitService, ResponseFuture};
+
+pub use crate::rules::enforce::HeaderDraft;

@@ -1,9 +1,8 @@
 //! The answers that the layer gives in place of the service's.
 
-use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderName, HeaderValue, Method, Response, StatusCode, Version};
 
-use super::fields::retry_after;
 use super::head::RequestHead;
 use super::settings::LayerSettings;
 use crate::rules::{CheckError, Outcome};
@@ -34,10 +33,12 @@ pub(super) fn denial(
             response.headers_mut().insert(GRPC_PUSHBACK, pushback(outcome).into());
             response
         }
-        (None, Some((content_type, body))) => plain(STATUS, content_type.clone(), body(outcome)),
-        (None, None) => plain(STATUS, PLAIN_TEXT, [MESSAGE, "\n"].concat().into()),
+        (None, Some((content_type, body))) => {
+            plain(head, STATUS, content_type.clone(), body(outcome))
+        }
+        (None, None) => plain(head, STATUS, PLAIN_TEXT, [MESSAGE, "\n"].concat().into()),
     };
-    response.headers_mut().insert(RETRY_AFTER, retry_after(outcome).into());
+    response.headers_mut().insert(RETRY_AFTER, outcome.retry_after_seconds().into());
     if let Some(fields) = settings.fields(outcome) {
         fields.add_to(STATUS, response.headers_mut());
     }
@@ -60,11 +61,21 @@ pub(super) fn failure(head: &RequestHead<'_>, error: &CheckError) -> Box<Refusal
     let message = message.replace(|letter| !matches!(letter, ' '..='~'), "?");
     let response = grpc(head, INTERNAL, &message.replace('%', "%25"));
     let status = StatusCode::INTERNAL_SERVER_ERROR;
-    Box::new(response.unwrap_or_else(|| plain(status, PLAIN_TEXT, message.into())))
+    Box::new(response.unwrap_or_else(|| plain(head, status, PLAIN_TEXT, message.into())))
 }
 
-fn plain(status: StatusCode, content_type: HeaderValue, body: Vec<u8>) -> Refusal {
+fn plain(
+    head: &RequestHead<'_>,
+    status: StatusCode,
+    content_type: HeaderValue,
+    body: Vec<u8>,
+) -> Refusal {
     let mut response = Response::new(body);
+    // Over HTTP/2 a server sends whatever body it is given, and one for `HEAD` breaks the stream.
+    if head.method() == Method::HEAD {
+        let length = std::mem::take(response.body_mut()).len();
+        response.headers_mut().insert(CONTENT_LENGTH, length.into());
+    }
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, content_type);
     response
@@ -74,7 +85,7 @@ fn plain(status: StatusCode, content_type: HeaderValue, body: Vec<u8>) -> Refusa
 fn grpc(head: &RequestHead<'_>, status: HeaderValue, message: &str) -> Option<Refusal> {
     let content_type = head.headers().get(CONTENT_TYPE)?;
     is_grpc(head, content_type.to_str().ok()?).then(|| {
-        let mut response = plain(StatusCode::OK, content_type.clone(), Vec::new());
+        let mut response = plain(head, StatusCode::OK, content_type.clone(), Vec::new());
         let message = message.try_into().expect("the message is printable ASCII");
         response.headers_mut().extend([(GRPC_STATUS, status), (GRPC_MESSAGE, message)]);
         response

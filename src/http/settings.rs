@@ -5,14 +5,16 @@ use std::sync::Arc;
 
 use http::HeaderValue;
 
-use super::fields::{Fields, HeaderDraft, PlainName};
+use super::HeaderDraft;
+use super::fields::{Fields, PlainName};
 use super::head::RequestHead;
-use crate::rules::{Address, AnyRuleLimiter, ClientKey, Outcome, Peer, RequestView};
+use super::id::Callback;
+use crate::Quota;
+use crate::rules::{
+    Address, AnyRuleLimiter, ClientKey, Outcome, Peer, RequestView, RuleLimiter, Tier,
+};
 
-pub(super) type KeyCallback = dyn Fn(&RequestHead<'_>) -> Option<ClientKey> + Send + Sync;
 pub(super) type BodyCallback = dyn Fn(&Outcome<'_>) -> Vec<u8> + Send + Sync;
-type TierCallback = dyn for<'a> Fn(&RequestHead<'a>) -> Option<&'a str> + Send + Sync;
-type CostCallback = dyn Fn(&RequestHead<'_>) -> Option<u64> + Send + Sync;
 type DenialCallback = dyn Fn(&RequestHead<'_>, &Outcome<'_>) + Send + Sync;
 
 #[derive(Clone)]
@@ -20,10 +22,11 @@ pub(super) struct LayerSettings {
     pub(super) limiter: AnyRuleLimiter,
     /// For a layer that was made from a quota.
     pub(super) plain: Option<Arc<PlainName>>,
-    pub(super) user: Option<Arc<KeyCallback>>,
-    pub(super) tier: Option<Arc<TierCallback>>,
-    pub(super) cost: Option<Arc<CostCallback>>,
-    pub(super) values: Vec<(String, Arc<KeyCallback>)>,
+    pub(super) user: Option<Callback<ClientKey>>,
+    pub(super) tier: Option<Callback<Tier>>,
+    pub(super) cost: Option<Callback<u64>>,
+    pub(super) values: Vec<(String, Callback<ClientKey>)>,
+    pub(super) quotas: Vec<(String, Callback<Quota>)>,
     pub(super) denial_body: Option<(HeaderValue, Arc<BodyCallback>)>,
     pub(super) on_denial: Option<Arc<DenialCallback>>,
     #[cfg(feature = "tokio")]
@@ -43,6 +46,7 @@ impl LayerSettings {
             tier: None,
             cost: None,
             values: Vec::new(),
+            quotas: Vec::new(),
             denial_body: None,
             on_denial: None,
             #[cfg(feature = "tokio")]
@@ -52,6 +56,11 @@ impl LayerSettings {
             attaches_verdict: false,
             skips_preflights: false,
         }
+    }
+
+    /// The limiter, if the layer made it from a quota.
+    pub(super) fn plain_limiter(&self) -> Option<&RuleLimiter> {
+        self.plain.as_ref().and(self.limiter.in_memory())
     }
 
     #[inline]
@@ -92,6 +101,10 @@ impl RequestView for HttpRequest<'_> {
         self.head.uri().path()
     }
 
+    fn authority(&self) -> Option<&str> {
+        Some(self.head.uri().authority()?.as_str())
+    }
+
     fn query(&self) -> &str {
         self.head.uri().query().unwrap_or_default()
     }
@@ -105,7 +118,7 @@ impl RequestView for HttpRequest<'_> {
         self.settings.user.as_ref()?(self.head)
     }
 
-    fn tier(&self) -> Option<&str> {
+    fn tier(&self) -> Option<Tier> {
         self.settings.tier.as_ref()?(self.head)
     }
 
@@ -115,6 +128,19 @@ impl RequestView for HttpRequest<'_> {
 
     fn cost(&self) -> Option<u64> {
         self.settings.cost.as_ref()?(self.head)
+    }
+
+    #[inline]
+    fn has_quotas(&self) -> bool {
+        !self.settings.quotas.is_empty()
+    }
+
+    fn quota(&self, rule: &str) -> Option<Quota> {
+        self.settings.quotas.iter().rfind(|(known, _)| known == rule)?.1(self.head)
+    }
+
+    fn header_names(&self) -> impl Iterator<Item = &str> {
+        self.head.headers().keys().map(http::HeaderName::as_str)
     }
 
     fn header(&self, name: &str) -> impl DoubleEndedIterator<Item = &[u8]> {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::rules::{CheckError, ClientKey, Match, Mode, Selection, Verdict};
+use crate::rules::{CheckError, ClientKey, Mode, Verdict};
 use crate::{KeyedConcurrencyLimiter, Permit};
 
 /// For a denial that gives no time: no place in flight, or a lost race.
@@ -36,17 +36,17 @@ impl Waiting {
         Self { max_wait, members: each(max_waiters as u64), fronts: each(1) }
     }
 
-    pub(super) async fn decide(&self, selection: &Selection) -> Result<Verdict, CheckError> {
+    pub(super) async fn decide(&self, undecided: Verdict) -> Result<Verdict, CheckError> {
         let start = Instant::now();
         let mut front: Option<(BudgetId, [Permit; 2])> = None;
         loop {
-            let peeked = selection.decide(Mode::Peek).await?;
+            let peeked = undecided.clone().decide(Mode::Peek).await?;
             let left = self.max_wait.saturating_sub(start.elapsed());
             // Room is first for those who have waited for it.
-            let behind = || Some((self.queue_ahead(selection)?, Duration::ZERO));
+            let behind = || Some((self.queue_ahead(&undecided)?, Duration::ZERO));
             let obstacle = denial(&peeked).or_else(|| behind().filter(|_| front.is_none()));
             let Some((queue, wait)) = obstacle else {
-                let verdict = selection.decide(Mode::Take).await?;
+                let verdict = undecided.clone().decide(Mode::Take).await?;
                 if verdict.is_allowed() || left.is_zero() {
                     return Ok(verdict);
                 }
@@ -65,21 +65,18 @@ impl Waiting {
             let Some(permits) = self.reach_front(&queue, left).await else { break };
             front = Some((queue, permits));
         }
-        selection.decide(Mode::Take).await
+        undecided.decide(Mode::Take).await
     }
 
-    fn queue_ahead(&self, selection: &Selection) -> Option<BudgetId> {
-        selection.matches.iter().map(queue_of).find(|queue| self.members.in_flight(queue) > 0)
+    fn queue_ahead(&self, undecided: &Verdict) -> Option<BudgetId> {
+        let mut queues = undecided.budgets().map(|found| (found.rule, found.key));
+        queues.find(|queue| self.members.in_flight(queue) > 0)
     }
 
     async fn reach_front(&self, queue: &BudgetId, within: Duration) -> Option<[Permit; 2]> {
         let member = self.members.try_acquire(queue)?;
         Some([member, timeout(within, self.fronts.acquire_async(queue)).await.ok()?.ok()?])
     }
-}
-
-fn queue_of(found: &Match) -> BudgetId {
-    (found.rule, found.key)
 }
 
 /// The budget that denies, and how long to wait for it.
@@ -89,5 +86,5 @@ fn denial(verdict: &Verdict) -> Option<(BudgetId, Duration)> {
         Some(_) if denial.is_in_flight => SHORTEST_SLEEP,
         wait => wait.unwrap_or(Duration::MAX),
     };
-    Some((queue_of(denial.found), wait))
+    Some(((denial.found.rule, denial.found.key), wait))
 }

@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 
 use metrics::Label;
 
-use super::samples::{CounterHistory, Samples};
+use super::samples::Samples;
 use super::sources::{self, ReportedLimiter};
 use crate::Cache;
 
@@ -28,8 +28,8 @@ type Sampler = Box<dyn Fn(&mut Samples) + Send + Sync>;
 #[must_use = "nothing is reported until `report` is called"]
 pub struct Reporter {
     samplers: Vec<(Label, Sampler)>,
-    /// Only reports lock it, so that they reach the recorder in order.
-    history: Mutex<CounterHistory>,
+    /// What was last reported. Only reports lock it, so that they reach the recorder in order.
+    last: Mutex<Samples>,
 }
 
 impl Reporter {
@@ -69,15 +69,15 @@ impl Reporter {
         self.with("store", name.into(), store.clone(), sources::redis)
     }
 
-    /// Sets every counter and gauge to its present value. It delays no request.
+    /// Adds to each counter what it has grown by since the last report, and sets each gauge. It delays no request.
     pub fn report(&self) {
-        let mut history = self.history.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
         let mut samples = Samples::default();
         for (label, sample) in &self.samplers {
             samples.labels = vec![label.clone()];
             sample(&mut samples);
         }
-        samples.record(&mut history);
+        samples.record(&mut last);
     }
 
     fn with<T: Send + Sync + 'static>(

@@ -1,6 +1,7 @@
 //! The values of one report, on their way to the recorder.
 
 use std::collections::BTreeMap;
+use std::mem;
 
 use metrics::Label;
 
@@ -32,41 +33,21 @@ impl Samples {
         *self.gauges.entry(series).or_default() += value as f64;
     }
 
-    pub(super) fn record(self, history: &mut CounterHistory) {
+    /// Exporters differ in what they make of a counter's absolute value, but all add increments up.
+    pub(super) fn record(self, last: &mut Samples) {
         for (series, value) in self.counters {
-            let total = history.total(&series, value);
             metrics::describe_counter!(series.name, series.help);
-            metrics::counter!(series.name, series.labels).absolute(total);
+            let counter = metrics::counter!(series.name, series.labels.clone());
+            let before = last.counters.insert(series, value).unwrap_or(0);
+            // A rule that is removed and comes back can start again from zero.
+            counter.increment(value.checked_sub(before).unwrap_or(value));
         }
-        for (series, value) in self.gauges {
+        let mut gone = mem::replace(&mut last.gauges, self.gauges);
+        gone.retain(|series, _| !last.gauges.contains_key(series));
+        let zeros = gone.keys().map(|series| (series, &0.0));
+        for (series, value) in last.gauges.iter().chain(zeros) {
             metrics::describe_gauge!(series.name, series.help);
-            metrics::gauge!(series.name, series.labels).set(value);
+            metrics::gauge!(series.name, series.labels.clone()).set(*value);
         }
-    }
-}
-
-/// Each counter's last value and its total. A rule that is removed and comes back can start again
-/// from zero, and a recorder ignores a counter that falls.
-#[derive(Default)]
-pub(super) struct CounterHistory(BTreeMap<Series, (u64, u64)>);
-
-impl CounterHistory {
-    fn total(&mut self, series: &Series, value: u64) -> u64 {
-        let (last, total) = self.0.entry(series.clone()).or_default();
-        *total += value.checked_sub(*last).unwrap_or(value);
-        *last = value;
-        *total
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_counter_that_starts_again_goes_on_growing() {
-        let series = Series { name: "a", help: "", labels: Vec::new() };
-        let mut history = CounterHistory::default();
-        assert_eq!([5, 5, 9, 2, 3].map(|value| history.total(&series, value)), [5, 5, 9, 11, 12]);
     }
 }

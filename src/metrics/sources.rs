@@ -99,6 +99,35 @@ pub(super) fn rules(limiter: &crate::rules::AnyRuleLimiter, samples: &mut Sample
             "Denials in a lockout",
         );
         samples.counter("millpond_rule_fallbacks_total", rule.fallbacks(), FALLBACKS);
+        for (name, count, help) in [
+            (
+                "millpond_rule_missing_keys_total",
+                rule.missing_keys(),
+                "Requests that lacked the key",
+            ),
+            (
+                "millpond_rule_missing_costs_total",
+                rule.missing_costs(),
+                "Requests that lacked a cost",
+            ),
+            (
+                "millpond_rule_proxy_keys_total",
+                rule.proxy_keys(),
+                "Requests under a proxy's address",
+            ),
+            (
+                "millpond_rule_unknown_tiers_total",
+                rule.unknown_tiers(),
+                "Requests of no known tier",
+            ),
+            (
+                "millpond_rule_unusable_quotas_total",
+                rule.unusable_quotas(),
+                "Quotas that cannot work",
+            ),
+        ] {
+            samples.counter(name, count, help);
+        }
         samples.labels.pop();
     }
 }

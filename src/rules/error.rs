@@ -92,7 +92,7 @@ impl fmt::Display for RulesError {
 
 impl std::error::Error for RulesError {}
 
-/// Why a request could not be judged. Nothing was charged.
+/// Why a request could not be judged, or a client reset. Nothing was charged.
 ///
 /// ```
 /// use millpond::Quota;
@@ -112,6 +112,8 @@ pub enum CheckError {
         /// The rule's name.
         rule: String,
     },
+    /// The text that was given to `reset_client` names no client.
+    UnknownClient,
     /// The request's key holds something else in Redis.
     #[cfg(feature = "redis")]
     Key(crate::redis::KeyError),
@@ -126,6 +128,11 @@ impl fmt::Display for CheckError {
             Self::NoPeerAddress { rule } => {
                 write!(f, "rule {rule:?} limits by address, but the request has no peer address")
             }
+            // The text is left out, as it may be a secret.
+            Self::UnknownClient => f.write_str(
+                "expected a client: an address, a network, \"user:NAME\", \"header:NAME=VALUE\", \
+                 or one that `throttled` lists",
+            ),
             #[cfg(feature = "redis")]
             Self::Key(error) => error.fmt(f),
             #[cfg(feature = "redis")]

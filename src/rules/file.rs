@@ -12,6 +12,8 @@ use super::error::Location;
 use super::matching::Matcher;
 use super::{RuleSet, RulesError};
 
+const ONE_TABLE: &str = "expected `[[rule]]`, with two pairs of brackets, above each rule";
+
 impl RuleSet {
     /// The largest rules file, in bytes.
     pub const MAX_FILE_BYTES: usize = 1 << 20;
@@ -34,15 +36,11 @@ impl RuleSet {
     /// Reads and checks the text of a rules file.
     ///
     /// # Errors
-    /// If the text is blank, too long or not TOML, a field is unknown, a name is repeated, or a
+    /// If the text has only comments, is too long or not TOML, a field is unknown, a name is repeated, or a
     /// value cannot work.
     pub fn from_toml(text: &str) -> Result<Self, RulesError> {
         check_size(text.len())?;
         let text = text.trim_start_matches('\u{feff}');
-        // A file is blank for a moment while it is saved. Loading that would lift every limit.
-        if text.trim().is_empty() {
-            return Err(RulesError::new("the file is empty: for no rules, write `rule = []`"));
-        }
         let lines = LineEnds::of(text.as_bytes());
         let at = |mut error: RulesError, offset: Option<usize>| {
             error.location.line = offset.map(|offset| lines.line_at(offset));
@@ -51,10 +49,21 @@ impl RuleSet {
         let start = |error: &toml::de::Error| error.span().map(|span| span.start);
 
         let document = DeTable::parse(text).map_err(|error| {
-            let mut located = at(RulesError::new(error.message()), start(&error));
-            located.location.field = located.line().and_then(|line| field_on_line(text, line));
+            let line = start(&error).and_then(|at| text.lines().nth(lines.line_at(at) - 1));
+            let is_table = line.is_some_and(|line| line.trim() == "[rule]");
+            let message = if is_table { ONE_TABLE } else { error.message() };
+            let mut located = at(RulesError::new(message), start(&error));
+            located.location.field = line.and_then(field_on_line);
             located
         })?;
+        // A file says nothing for a moment while it is saved. Loading that would lift every limit.
+        if document.get_ref().is_empty() {
+            return Err(RulesError::new("the file is empty: for no rules, write `rule = []`"));
+        }
+        if let Some(rule) = document.get_ref().get("rule").filter(|rule| rule.get_ref().is_table())
+        {
+            return Err(at(RulesError::new(ONE_TABLE).in_field("rule"), Some(rule.span().start)));
+        }
         let mut rules =
             Self::deserialize(Deserializer::from(document.clone())).map_err(|error| {
                 let mut located = at(RulesError::new(error.message()), start(&error));
@@ -110,8 +119,8 @@ impl LineEnds {
 }
 
 /// For a syntax error, where there is no document to look in.
-fn field_on_line(text: &str, line: usize) -> Option<String> {
-    let field = text.lines().nth(line - 1)?.split_once('=')?.0.trim();
+fn field_on_line(line: &str) -> Option<String> {
+    let field = line.split_once('=')?.0.trim();
     let is_word = field.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
     (is_word && !field.is_empty()).then(|| field.to_owned())
 }

@@ -20,23 +20,23 @@
 //! ```
 
 mod config;
-mod enforce;
+pub(crate) mod enforce;
 mod error;
 mod file;
 mod matching;
 mod warnings;
 
-pub use config::{Key, Rule, RuleSet};
+pub use config::{Key, OneOrMany, Rule, RuleSet};
 #[cfg(feature = "redis")]
 pub use enforce::SharedRuleLimiter;
-pub use enforce::{AnyRuleLimiter, Outcome, RuleLimiter, RuleStats, RulesSnapshot, Verdict};
+pub use enforce::{
+    AnyRuleLimiter, Outcome, RuleLimiter, RuleStats, RulesSnapshot, Throttled, Verdict,
+};
 pub use error::{CheckError, RulesError};
 pub use matching::Request;
 pub use warnings::RulesWarning;
-#[cfg(all(feature = "tower", feature = "tokio"))]
-pub(crate) use {enforce::Selection, matching::Match};
 #[cfg(feature = "tower")]
 pub(crate) use {
     enforce::{Mode, Permits},
-    matching::{Address, ClientKey, Peer, RequestView},
+    matching::{Address, ClientKey, Peer, RequestView, Tier, tier},
 };

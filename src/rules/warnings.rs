@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use super::config::{Cost, OneOrMany};
+use super::config::{Cost, OneOrMany, Redacted};
 use super::error::Location;
-use super::matching::{Pattern, parse_network};
+use super::matching::{FORWARDING_HEADERS, Pattern, parse_network};
 use super::{Key, Rule, RuleSet, RulesError};
 use crate::Algorithm;
 
@@ -60,8 +60,25 @@ impl RuleSet {
             warning.location.file = warning.location.line.and(self.source.file.clone());
             RulesWarning(warning)
         };
-        about_proxies(self).into_iter().chain(in_rules).map(locate).collect()
+        let above_rules = [about_proxies(self), about_items("exempt", &self.exempt, about_exempt)];
+        let all = above_rules.into_iter().flatten().chain(in_rules).chain(about_default_tier(self));
+        all.map(locate).collect()
     }
+}
+
+fn about_default_tier(rules: &RuleSet) -> Option<RulesError> {
+    let first_tier = |(index, rule): (usize, &Rule)| {
+        Some((
+            index,
+            rule.tier.as_ref()?.first().filter(|tier| about_tier(tier).is_none())?.clone(),
+        ))
+    };
+    let (index, tier) = rules.rules.iter().enumerate().find_map(first_tier)?;
+    let message = format!(
+        "a request with no tier, or an unknown one, skips every rule that has a tier: write \
+         `default_tier = {tier:?}` at the top"
+    );
+    rules.default_tier.is_none().then(|| RulesError::new(message).in_field("tier").in_rule(index))
 }
 
 fn about_proxies(rules: &RuleSet) -> Vec<RulesError> {
@@ -90,6 +107,11 @@ fn about_rule(rule: &Rule) -> Vec<RulesError> {
     warnings.extend(about_items("method", items(&rule.method), |text| about_method(text)));
     warnings.extend(about_items("tier", items(&rule.tier), |text| about_tier(text)));
     warnings.extend(about_items("key", &rule.key, about_key));
+    warnings.extend(about_items("exempt", &rule.exempt, about_exempt));
+    let when_any = rule.when_any.as_deref().unwrap_or_default();
+    for (field, list) in [("when", &*rule.when), ("when_any", when_any), ("unless", &rule.unless)] {
+        warnings.extend(about_items(field, list, |text| about_condition(field, text)));
+    }
     warnings.extend(about_counter(rule));
     warnings
 }
@@ -113,7 +135,16 @@ fn about_path(text: &str) -> Option<String> {
     if parts.len() > 1 && parts.iter().all(|part| part.starts_with('/')) {
         return Some(format!("this is read as one path: for several, write {parts:?}"));
     }
-    let bare = path.trim_start_matches('^').trim_end_matches('$').replace("[^/]", "[_]");
+    let bare = path.trim_start_matches('^').trim_end_matches('$');
+    if let Some((before, rest)) = bare.split_once('(')
+        && let Some((choices, after)) = rest.split_once(')').filter(|(it, _)| it.contains('|'))
+    {
+        let method = method.map(|method| format!("{method} ")).unwrap_or_default();
+        let choices = choices.trim_start_matches("?:").split('|');
+        let paths: Vec<_> = choices.map(|it| format!("{method}{before}{it}{after}")).collect();
+        return Some(format!("this is read as plain text, not as a pattern: write {paths:?}"));
+    }
+    let bare = bare.replace("[^/]", "[_]");
     let mut segments: Vec<_> = bare.trim_end_matches("/?").split('/').map(str::to_owned).collect();
     let (last, mut has_wildcard) =
         (segments.len() - 1, path.starts_with('^') || path.ends_with('$'));
@@ -167,10 +198,53 @@ fn about_tier(text: &str) -> Option<String> {
     (parts.len() > 1).then(|| format!("this is read as one tier: for several, write {parts:?}"))
 }
 
+/// Conditions have no operators, wildcards or lists.
+fn about_condition(field: &str, condition: &Redacted) -> Option<String> {
+    const OPERATORS: [char; 7] = ['!', '<', '>', '~', '^', '$', '*'];
+    // A longer value may be a secret.
+    let shown =
+        |value: &str| if value.trim().len() <= 6 { value.trim() } else { "VALUE" }.to_owned();
+    let (source, value) = condition.0.split_once('=').unwrap_or((&condition.0, ""));
+    let (source, value) = (source.trim(), value.trim());
+    let name = source.split(OPERATORS).next().unwrap_or_default().trim();
+    let (values, equal) = (split_list(value), shown(value.trim_start_matches('=')));
+    let works = if source.ends_with('!') {
+        let opposite = if field == "unless" { "when" } else { "unless" };
+        format!("{opposite} = \"{name}={equal}\"")
+    } else if name != source
+        || value.starts_with('~')
+        || value.ends_with('*') && !value.contains('/')
+    {
+        format!("{field} = \"{name}\"")
+    } else if value.starts_with('=') {
+        format!("{field} = \"{name}={equal}\"")
+    } else if values.len() > 1 {
+        let each: Vec<_> = values.iter().map(|value| format!("{name}={}", shown(value))).collect();
+        format!("{} = {each:?}", if field == "unless" { field } else { "when_any" })
+    } else {
+        return None;
+    };
+    Some(format!("a condition has no operators, wildcards or lists: write `{works}`"))
+}
+
+fn about_exempt(client: &Redacted) -> Option<String> {
+    let (kind, names) = client.0.split_once(':').filter(|_| !client.0.contains('='))?;
+    let name = |name: &&str| format!("{kind}:{}", name.rsplit(':').next().unwrap_or_default());
+    match &split_list(names)[..] {
+        [only] if only.ends_with('*') => {
+            Some("this is read as one name, with no wildcard".to_owned())
+        }
+        [_] => None,
+        names => {
+            let each: Vec<_> = names.iter().map(name).collect();
+            Some(format!("this is read as one client: for several, write {each:?}"))
+        }
+    }
+}
+
 fn about_key(key: &Key) -> Option<String> {
-    const FORWARDING: [&str; 3] = ["x-forwarded-for", "forwarded", "x-real-ip"];
     let Key::Header(name) = key else { return None };
-    FORWARDING.iter().any(|header| header.eq_ignore_ascii_case(name)).then(|| {
+    FORWARDING_HEADERS.iter().any(|header| header.eq_ignore_ascii_case(name)).then(|| {
         "a client can forge this header for a new budget: write \"ip\", with `trusted_proxies`"
             .to_owned()
     })

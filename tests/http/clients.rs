@@ -89,7 +89,7 @@ fn a_request_without_the_header_or_user_is_limited_by_its_address() {
         assert_eq!(admitted(&limiter, &plain, 2), 1);
         assert_eq!(admitted(&limiter, &plain.clone().header("x-key", " ").user(""), 1), 0);
         assert_eq!(admitted(&limiter, &named, 2), 1, "text never takes an address's budget");
-        assert_eq!(client(&limiter, &named), "192.0.2.7");
+        assert_eq!(limiter.stats()[0].missing_keys(), 3);
     }
 }
 
@@ -103,13 +103,14 @@ fn a_value_of_any_length_or_bytes_is_its_own_client() {
             assert_eq!(admitted(&limiter, &request("GET", "/").header("x-key", &value), 2), 1);
         }
     }
-    assert_eq!(client(&limiter, &request("GET", "/").header("x-key", b"a\n\xff")), "a\\n\\xff");
+    let by_value = request("GET", "/").value("key", b"a\n\xff");
+    assert_eq!(client(&one_rule("", "app:key"), &by_value), "a\\n\\xff");
 }
 
 #[test]
 fn a_long_value_becomes_its_blake3_digest() {
     let value = "k".repeat(39);
-    let shown = client(&one_rule("", "header:k"), &request("GET", "/").header("k", &value));
+    let shown = client(&one_rule("", "user"), &request("GET", "/").user(&value));
     assert_eq!(shown, format!("blake3:{}", &blake3::hash(value.as_bytes()).to_hex()[..32]));
 }
 

@@ -167,9 +167,11 @@ fn too_many_rules_and_deep_nesting_are_refused() {
 
 #[test]
 fn an_exempt_secret_stays_out_of_logs_and_errors() {
-    let rules = RuleSet::new().exempt("header:bad name=s3cret");
-    let shown = format!("{rules:?} {}", RuleLimiter::new(rules.clone()).unwrap_err());
-    assert!(shown.contains("bad name") && !shown.contains("s3cret"), "{shown}");
+    for text in ["header:x-key name=s3cret", "header:x-key: s3cret", "Cookie:x-key s3cret=="] {
+        let rules = RuleSet::new().exempt(text);
+        let shown = format!("{rules:?} {}", RuleLimiter::new(rules.clone()).unwrap_err());
+        assert!(shown.contains("x-key") && !shown.contains("s3cret"), "{shown}");
+    }
 }
 
 #[test]

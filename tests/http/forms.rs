@@ -59,10 +59,10 @@ fn a_compound_key_has_a_budget_for_each_combination() {
 #[test]
 fn the_new_forms_are_the_same_in_a_file_in_code_and_through_serde() {
     let writes = Rule::new("writes", Quota::per_minute(3))
-        .methods(["POST", "PUT"])
-        .paths(["/users/{id}/posts", "/media/*"])
+        .method(["POST", "PUT"])
+        .path(["/users/{id}/posts", "/media/*"])
         .except("/media/health")
-        .keys([Key::User, Key::Path("id".into())]);
+        .key([Key::User, Key::Path("id".into())]);
     let rules = RuleSet::new().rule(writes);
     assert_eq!(RuleSet::from_toml(WRITES).unwrap(), rules);
 

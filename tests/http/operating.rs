@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use millpond::rules::{AnyRuleLimiter, RuleLimiter, RuleSet};
+use millpond::rules::{AnyRuleLimiter, RuleSet};
 
 use crate::{admitted, counts, limiter, request};
 
@@ -10,20 +10,6 @@ const RULES: &str = "rule = [
     { name = 'user', key = 'user', limit = '2/min', lockout = '1h' },
     { name = 'all', key = 'global', limit = '10/min' },
 ]";
-
-fn debtors(limiter: &RuleLimiter) -> Vec<String> {
-    let mut lines = Vec::new();
-    limiter.for_each_debtor(|debtor| {
-        let (rule, client, decision) = (debtor.rule(), debtor.client(), debtor.decision());
-        lines.push(format!(
-            "{rule} {client} {} {}",
-            decision.remaining(),
-            decision.is_locked_out()
-        ));
-    });
-    lines.sort();
-    lines
-}
 
 #[test]
 fn a_peek_takes_nothing_counts_nothing_and_starts_no_lockout() {
@@ -34,31 +20,6 @@ fn a_peek_takes_nothing_counts_nothing_and_starts_no_lockout() {
     assert_eq!(peek().retry_after(), Some(Duration::from_secs(30)));
     clock.advance(Duration::from_secs(30));
     assert_eq!((admitted(&limiter, &alice, 1), counts(&limiter)), (1, vec![(3, 0); 2]));
-}
-
-#[test]
-fn debtors_are_listed_until_they_are_forgiven_or_have_paid() {
-    let (limiter, clock) = limiter(RULES);
-    let from = |user| request("GET", "/").user(user);
-    assert_eq!(
-        [("alice", 3), ("bob", 1), ("carol", 3)].map(|it| admitted(&limiter, &from(it.0), it.1)),
-        [2, 1, 2]
-    );
-    assert_eq!(limiter.stats()[0].locked_out(), 2);
-
-    limiter.reset(&from("carol")).unwrap();
-    assert_eq!(
-        debtors(&limiter),
-        ["all everybody 5 false", "user alice 0 true", "user bob 1 false"]
-    );
-    limiter.for_each_debtor(|debtor| {
-        if debtor.rule() == "all" {
-            limiter.forgive(&debtor);
-        }
-    });
-    assert_eq!(debtors(&limiter), ["user alice 0 true", "user bob 1 false"]);
-    clock.advance(Duration::from_secs(60));
-    assert_eq!(debtors(&limiter), ["user alice 0 true"]);
 }
 
 #[test]

@@ -90,7 +90,7 @@ fn a_bad_snapshot_says_why_and_changes_nothing() {
         let read = serde_json::from_str::<RulesSnapshot>(&text).map_err(|error| error.to_string());
         let error = read.and_then(|it| limiter.restore(it).map_err(|error| error.to_string()));
         assert!(error.as_ref().is_err_and(|error| error.contains(cause)), "{cause}: {error:?}");
-        limiter.for_each_debtor(|debtor| panic!("{cause}: {debtor:?}"));
+        assert_eq!(clients().map(|it| admitted(&limiter, &it.0, 20)), [4, 4, 3, 3, 5, 6]);
     }
 }
 

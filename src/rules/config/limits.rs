@@ -45,6 +45,10 @@ impl Rule {
                 .map(|config| config.capacity())
                 .map_err(|error| RulesError::new(error).in_field(field))
         };
+        if limit.needs_fixed_window() && self.algorithm != Algorithm::FixedWindow {
+            let message = "a month or a `starting_at` is a fixed window: expected no other";
+            return refuse("algorithm", message);
+        }
         if limit.has_burst() && self.burst.is_some() {
             return refuse("burst", "`limit` sets a burst too: expected only one");
         }

@@ -8,10 +8,48 @@ use serde::de::value::SeqAccessDeserializer;
 use serde::de::{Error, IntoDeserializer, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::rules::RulesError;
+use crate::rules::{Key, RulesError};
 
+/// One value or a list, as in a rules file. A [`Rule`](crate::rules::Rule)'s setters make it from
+/// a value, an array or a vector.
+///
+/// ```
+/// use millpond::{Quota, rules::Rule};
+///
+/// let writes = Rule::new("writes", Quota::per_minute(30)).path("/posts").method(["POST", "PUT"]);
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct OneOrMany<T>(pub(super) Vec<T>);
+pub struct OneOrMany<T>(pub(super) Vec<T>);
+
+impl<T, U: Into<T>, const N: usize> From<[U; N]> for OneOrMany<T> {
+    fn from(items: [U; N]) -> Self {
+        Self::of(items)
+    }
+}
+
+impl<T, U: Into<T>> From<Vec<U>> for OneOrMany<T> {
+    fn from(items: Vec<U>) -> Self {
+        Self::of(items)
+    }
+}
+
+macro_rules! from_one {
+    ($($one:ty => $item:ty),*) => {$(
+        impl From<$one> for OneOrMany<$item> {
+            fn from(only: $one) -> Self {
+                Self::of([only])
+            }
+        }
+    )*};
+}
+from_one!(&str => String, &String => String, String => String, Key => Key);
+
+/// Reads a list that may be written as one value, for `#[serde(deserialize_with)]`.
+pub(super) fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    from: D,
+) -> Result<Vec<T>, D::Error> {
+    OneOrMany::deserialize(from).map(|list| list.0)
+}
 
 impl<T> OneOrMany<T> {
     pub(super) fn of(items: impl IntoIterator<Item = impl Into<T>>) -> Self {

@@ -9,6 +9,7 @@ use super::duration;
 use super::key::Key;
 use super::one_or_many::OneOrMany;
 use super::redacted::Redacted;
+use super::written::WrittenRule;
 use crate::{Algorithm, Quota};
 
 /// A limit, and the requests that it applies to. It is plain data, checked when it is loaded.
@@ -26,36 +27,27 @@ use crate::{Algorithm, Quota};
 ///     .lockout(Duration::from_secs(1800));
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a rule: a table under `[[rule]]`")]
+#[serde(try_from = "WrittenRule")]
 #[must_use]
 pub struct Rule {
     pub(crate) name: String,
     pub(crate) path: Option<OneOrMany<String>>,
     pub(crate) method: Option<OneOrMany<String>>,
     pub(crate) tier: Option<OneOrMany<String>>,
-    #[serde(default = "default_key")]
     pub(crate) key: OneOrMany<Key>,
-    pub(super) limit: Option<Quota>,
-    pub(super) burst: Option<u64>,
-    #[serde(default)]
+    pub(crate) limit: Option<Quota>,
+    pub(crate) burst: Option<u64>,
     pub(crate) algorithm: Algorithm,
-    #[serde(default, with = "duration")]
+    #[serde(serialize_with = "duration::serialize")]
     pub(crate) lockout: Duration,
-    #[serde(default)]
     pub(crate) cost: Cost,
-    #[serde(default = "default_max_keys")]
     pub(crate) max_keys: usize,
-    #[serde(default)]
     pub(crate) shadow: bool,
-    #[serde(default)]
     pub(crate) exempt: Vec<Redacted>,
     pub(crate) lease: Option<LeaseConfig>,
-    #[serde(default)]
     pub(crate) except: OneOrMany<String>,
-    #[serde(default)]
     pub(crate) when: OneOrMany<Redacted>,
     pub(crate) when_any: Option<OneOrMany<Redacted>>,
-    #[serde(default)]
     pub(crate) unless: OneOrMany<Redacted>,
     pub(crate) count_status: Option<OneOrMany<u16>>,
     pub(crate) in_flight: Option<u64>,
@@ -69,23 +61,30 @@ pub(crate) struct LeaseConfig {
     pub(crate) lifetime: Duration,
 }
 
-fn default_key() -> OneOrMany<Key> {
+pub(super) fn default_key() -> OneOrMany<Key> {
     OneOrMany::of([Key::Ip])
 }
 
-fn default_max_keys() -> usize {
+pub(super) fn default_max_keys() -> usize {
     100_000
 }
 
+pub(super) fn default_algorithm(limit: Option<Quota>) -> Algorithm {
+    let is_aligned = limit.is_some_and(|limit| limit.needs_fixed_window());
+    if is_aligned { Algorithm::FixedWindow } else { Algorithm::default() }
+}
+
 impl Rule {
-    /// A token bucket for each address, on every request. The name has up to 64 ASCII letters,
-    /// digits, spaces and `-_.:/`.
+    /// A limit for each address, on every request. The name has up to 64 ASCII letters, digits,
+    /// spaces and `-_.:/`.
     pub fn new(name: impl Into<String>, quota: Quota) -> Self {
-        Self {
-            limit: Some(Quota::new(quota.count(), quota.period())),
-            burst: quota.has_burst().then(|| quota.burst()),
-            ..Self::named(name.into())
-        }
+        let (limit, burst) = if quota.has_burst() && !quota.needs_fixed_window() {
+            (Quota::new(quota.count(), quota.period()), Some(quota.burst()))
+        } else {
+            (quota, None)
+        };
+        let algorithm = default_algorithm(Some(quota));
+        Self { limit: Some(limit), burst, algorithm, ..Self::named(name.into()) }
     }
 
     /// A rule with no rate, only a limit on the requests [in flight](Self::in_flight).
@@ -118,15 +117,10 @@ impl Rule {
         }
     }
 
-    /// Applies only to one path, such as `/otp` or `/users/{id}`, or to a prefix and all below it,
-    /// such as `/api/*`. A method may go first: `POST /otp`.
-    pub fn path(self, path: impl Into<String>) -> Self {
-        self.paths([path])
-    }
-
-    /// Applies only to these [paths](Self::path), under one budget.
-    pub fn paths(self, paths: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { path: Some(OneOrMany::of(paths)), ..self }
+    /// Applies only to a path, such as `/otp` or `/users/{id}`, or to a prefix and all below it,
+    /// such as `/api/*`. A method may go first: `POST /otp`. A list of them shares one budget.
+    pub fn path(self, path: impl Into<OneOrMany<String>>) -> Self {
+        Self { path: Some(path.into()), ..self }
     }
 
     /// Skips a [path](Self::path), when it is spelled just as it is here.
@@ -135,24 +129,14 @@ impl Rule {
         self
     }
 
-    /// Applies only to this method, in any letter case. `GET` covers `HEAD`.
-    pub fn method(self, method: impl Into<String>) -> Self {
-        self.methods([method])
+    /// Applies only to this method or these, in any letter case. `GET` covers `HEAD`.
+    pub fn method(self, method: impl Into<OneOrMany<String>>) -> Self {
+        Self { method: Some(method.into()), ..self }
     }
 
-    /// Applies only to these [methods](Self::method), under one budget.
-    pub fn methods(self, methods: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { method: Some(OneOrMany::of(methods)), ..self }
-    }
-
-    /// Applies only to requests that the application puts in this tier, in any letter case.
-    pub fn tier(self, tier: impl Into<String>) -> Self {
-        self.tiers([tier])
-    }
-
-    /// Applies only to these [tiers](Self::tier), under one budget.
-    pub fn tiers(self, tiers: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { tier: Some(OneOrMany::of(tiers)), ..self }
+    /// Applies only to requests that the application puts in this tier or these, in any letter case.
+    pub fn tier(self, tier: impl Into<OneOrMany<String>>) -> Self {
+        Self { tier: Some(tier.into()), ..self }
     }
 
     /// Adds a condition that must hold: `user`, `header:NAME`, `query:NAME`, `cookie:NAME` or
@@ -174,17 +158,12 @@ impl Rule {
         self
     }
 
-    /// Who shares a budget. The default is [`Key::Ip`].
-    pub fn key(self, key: Key) -> Self {
-        self.keys([key])
+    /// Who shares a budget. The default is [`Key::Ip`]. A list has a budget for each combination.
+    pub fn key(self, key: impl Into<OneOrMany<Key>>) -> Self {
+        Self { key: key.into(), ..self }
     }
 
-    /// One budget for each combination of these keys' values.
-    pub fn keys(self, keys: impl IntoIterator<Item = Key>) -> Self {
-        Self { key: OneOrMany::of(keys), ..self }
-    }
-
-    /// The default is the token bucket.
+    /// The default is the token bucket, or the fixed window for a month or a quota with a start.
     pub fn algorithm(self, algorithm: Algorithm) -> Self {
         Self { algorithm, ..self }
     }
@@ -242,6 +221,17 @@ impl Rule {
     #[inline]
     pub(crate) fn quota(&self) -> Option<Quota> {
         self.limit.map(|limit| self.burst.map_or(limit, |burst| limit.with_burst(burst)))
+    }
+
+    /// Whether the lockout is only for those whose responses were counted. A denial cannot tell
+    /// that by itself, as requests are charged before their status is known.
+    pub(crate) fn locks_out_by_status(&self) -> bool {
+        self.count_status.is_some() && !self.lockout.is_zero()
+    }
+
+    /// The lockout that the rule's limiter starts by itself, on any denial.
+    pub(crate) fn lockout_on_denial(&self) -> Duration {
+        if self.locks_out_by_status() { Duration::ZERO } else { self.lockout }
     }
 
     /// Whether what a request is charged may change once it has been served.

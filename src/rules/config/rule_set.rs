@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::one_or_many::list;
 use super::redacted::Redacted;
 use super::rule::Rule;
 use crate::rules::error::Location;
@@ -31,10 +32,12 @@ use crate::rules::error::Location;
 #[serde(default, deny_unknown_fields)]
 #[must_use]
 pub struct RuleSet {
+    #[serde(deserialize_with = "list")]
     pub(crate) trusted_proxies: Vec<String>,
     pub(crate) forwarding_header: String,
     pub(crate) ipv6_prefix: u8,
     pub(crate) default_tier: Option<String>,
+    #[serde(deserialize_with = "list")]
     pub(crate) exempt: Vec<Redacted>,
     #[serde(rename = "rule")]
     pub(crate) rules: Vec<Rule>,
@@ -103,12 +106,12 @@ impl RuleSet {
         Self { ipv6_prefix: bits, ..self }
     }
 
-    /// The tier of a request for which the application names none. Some rule must have it.
+    /// The tier of a request that has none, or one that no rule names. Some rule must name it.
     pub fn default_tier(self, tier: impl Into<String>) -> Self {
         Self { default_tier: Some(tier.into()), ..self }
     }
 
-    /// Exempts a client from every rule: an address, a network, `user:NAME` or
+    /// Exempts a client from every rule: an address, a network, `user:NAME`, `tier:NAME` or
     /// `header:NAME=VALUE`.
     pub fn exempt(mut self, client: impl Into<String>) -> Self {
         self.exempt.push(Redacted(client.into()));

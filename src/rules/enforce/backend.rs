@@ -1,15 +1,14 @@
 //! What the enforcer needs from the place where state is kept.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::acquired::Acquired;
+use super::active::Limits;
 use super::outcome::Answer;
-use super::stats::RuleCounters;
-use crate::Quota;
-use crate::rules::config::Cost;
-use crate::rules::matching::ClientKey;
+use crate::limit::algorithm::{Availability, Figures};
+use crate::rules::matching::{ClientKey, Match};
 use crate::rules::{CheckError, Rule, RulesError};
+use crate::{Algorithm, Clock, Decision, Quota};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Mode {
@@ -20,13 +19,15 @@ pub(crate) enum Mode {
     Peek,
 }
 
-pub(crate) trait Backend: Sized + Send + Sync + 'static {
+/// Its clock gives the Unix time by which its limiters go.
+pub(crate) trait Backend: Clock + Clone {
     /// Enforces `limit`.
-    type Rate: Clone + Send + Sync;
+    type Rate: Rate;
     /// Enforces `in_flight`.
     type Cap: Clone + Send + Sync;
 
-    fn now(&self) -> Duration;
+    /// Turns a request's key into the one that its state is kept under.
+    fn store_as(key: &mut ClientKey);
 
     fn rate(&self, rule: &Rule, quota: Quota) -> Result<Self::Rate, RulesError>;
 
@@ -40,74 +41,41 @@ pub(crate) trait Backend: Sized + Send + Sync + 'static {
     /// Fills in `answers`, all or nothing. If one is a denial, others may stay undecided, and
     /// `acquired` gains nothing.
     fn decide(
-        active_rules: &[Arc<ActiveRule<Self>>],
+        limits: &Limits<'_, Self>,
         answers: &mut [Answer],
         mode: Mode,
         acquired: &mut Acquired,
     ) -> impl Future<Output = Result<(), CheckError>> + Send;
-
-    fn reset(
-        rate: &Self::Rate,
-        key: &ClientKey,
-    ) -> impl Future<Output = Result<(), CheckError>> + Send;
 }
 
-/// A rule in force, with its state. A reload passes that on to the rule of the same name.
-pub(crate) struct ActiveRule<B: Backend> {
-    pub(super) rule: Rule,
-    pub(super) counters: RuleCounters,
-    /// Whether it is a rate and no more: one call decides, and nothing is held.
-    is_simple: bool,
-    // Each stays while the rule lacks its field, in case that comes back.
-    rate: Option<B::Rate>,
-    cap: Option<B::Cap>,
+/// A rate limiter by client. Clones share their state.
+pub(crate) trait Rate: Clone + Send + Sync + 'static {
+    /// A handle on the same state whose calls bring this quota, if that can work.
+    fn with_plan(&self, quota: Quota) -> Option<Self>;
+
+    /// What the request would be told, if that can be found out.
+    fn ask(&self, found: &Match) -> impl Future<Output = Option<Decision>> + Send;
+
+    /// Takes a cost, whether it is there or not, before this process's next decision.
+    fn record(&self, key: &ClientKey, cost: u64);
+
+    fn lock_out(&self, key: &ClientKey, time: Duration) -> impl Future<Output = ()> + Send;
+
+    /// Whether the key owed anything or was locked out.
+    fn forgive(&self, key: &ClientKey) -> impl Future<Output = Result<bool, CheckError>> + Send;
+
+    /// Hears the last word on each request, for a backend that cannot list its keys.
+    fn decided(&self, _key: &ClientKey, _decision: &Decision) {}
+
+    /// The keys that are known to owe, each with what a request of this cost would be told.
+    fn owing(&self, cost: u64) -> Vec<(ClientKey, Decision)>;
 }
 
-impl<B: Backend> ActiveRule<B> {
-    pub(super) fn new(rule: &Rule, backend: &B) -> Result<Self, RulesError> {
-        Ok(Self {
-            rule: rule.clone(),
-            counters: RuleCounters::new(),
-            is_simple: rule.in_flight.is_none() && !rule.is_settled_later() && !rule.shadow,
-            rate: rule.quota().map(|quota| backend.rate(rule, quota)).transpose()?,
-            cap: rule.in_flight.map(|limit| backend.cap(rule, limit)).transpose()?,
-        })
-    }
-
-    /// Goes on from the state of `old`, which may see the new limits at once.
-    pub(super) fn carried_from(self, old: &Self) -> Self {
-        fn carry<T: Clone>(
-            new: Option<T>,
-            old: &Option<T>,
-            both: impl Fn(T, &T) -> T,
-        ) -> Option<T> {
-            match (new, old) {
-                (Some(new), Some(old)) => Some(both(new, old)),
-                (new, old) => new.or_else(|| old.clone()),
-            }
-        }
-        Self {
-            rate: carry(self.rate, &old.rate, |new, old| B::carry_rate(new, old, &self.rule)),
-            cap: carry(self.cap, &old.cap, |new, old| B::carry_cap(new, old, &self.rule)),
-            counters: old.counters.clone(),
-            ..self
-        }
-    }
-
-    /// The rate and a request's cost, if the rule is no more than that.
-    #[inline(always)]
-    pub(super) fn simple(&self) -> Option<(&B::Rate, u64)> {
-        match (&self.rate, self.rule.cost) {
-            (Some(rate), Cost::Fixed(cost)) if self.is_simple => Some((rate, cost)),
-            _ => None,
-        }
-    }
-
-    pub(super) fn rate(&self) -> Option<&B::Rate> {
-        self.rate.as_ref().filter(|_| self.rule.quota().is_some())
-    }
-
-    pub(super) fn cap(&self) -> Option<&B::Cap> {
-        self.cap.as_ref().filter(|_| self.rule.in_flight.is_some())
-    }
+/// A decision that depends on requests in flight. Nobody knows when they will end, so a denial says
+/// to retry in a second.
+pub(super) fn while_in_flight(algorithm: Algorithm, is_allowed: bool, remaining: u64) -> Decision {
+    const SECOND: u64 = 1_000_000_000;
+    let availability = if is_allowed { Availability::Allowed } else { Availability::Later };
+    let figures = Figures { remaining, wait: SECOND, refill: SECOND, reset: SECOND };
+    Decision::new(algorithm, availability, figures.into())
 }

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use arc_swap::{ArcSwap, Guard};
 
-use super::backend::{ActiveRule, Backend};
+use super::active::ActiveRule;
+use super::backend::Backend;
 use super::version::Version;
 use crate::rules::matching::Matcher;
 use crate::rules::{RuleSet, RulesError};
@@ -20,7 +21,6 @@ pub(super) type Current<B> = Guard<Arc<Version<B>>>;
 
 pub(super) struct Enforcer<B: Backend> {
     current: ArcSwap<Version<B>>,
-    backend: B,
     /// Oldest first. No request takes the lock. Two reloads at once could leave one's paths with the
     /// other's quotas.
     dropped: Mutex<VecDeque<Dropped<B>>>,
@@ -35,12 +35,17 @@ struct Dropped<B: Backend> {
 impl<B: Backend> Enforcer<B> {
     pub(super) fn new(rules: &RuleSet, backend: B) -> Result<Arc<Self>, RulesError> {
         let current = ArcSwap::from_pointee(build(rules, &backend, &HashMap::new())?);
-        Ok(Arc::new(Self { current, backend, dropped: Mutex::default() }))
+        Ok(Arc::new(Self { current, dropped: Mutex::default() }))
     }
 
     #[inline]
     pub(super) fn current(&self) -> Current<B> {
         self.current.load()
+    }
+
+    /// The rules in force, for a caller that keeps them for long.
+    pub(super) fn held(&self) -> Arc<Version<B>> {
+        self.current.load_full()
     }
 
     /// The rules in force, and those that may come back.
@@ -52,11 +57,12 @@ impl<B: Backend> Enforcer<B> {
 
     pub(super) fn reload(&self, rules: &RuleSet) -> Result<(), RulesError> {
         let mut dropped = self.dropped.lock().unwrap_or_else(PoisonError::into_inner);
-        let (now, previous) = (self.backend.now(), self.current.load_full());
+        let previous = self.held();
+        let now = previous.backend.now();
         dropped.retain(|reload| now.saturating_sub(reload.at) <= KEPT_FOR);
         let known =
             dropped.iter().flat_map(|reload| &reload.active_rules).chain(&previous.active_rules);
-        let next = build(rules, &self.backend, &by_name(known))?;
+        let next = build(rules, &previous.backend, &by_name(known))?;
 
         dropped.push_back(Dropped { at: now, active_rules: previous.active_rules.clone() });
         let in_force = by_name(next.active_rules.iter());
@@ -94,5 +100,6 @@ fn build<B: Backend>(
         Some(old) => Arc::new(fresh.carried_from(old)),
         None => Arc::new(fresh),
     };
-    Ok(Version { matcher, active_rules: fresh.into_iter().map(carry).collect() })
+    let active_rules = fresh.into_iter().map(carry).collect();
+    Ok(Version { matcher, active_rules, backend: backend.clone() })
 }

@@ -7,12 +7,12 @@ use super::acquired::Acquired;
 use super::backend::Mode;
 use super::enforcer::{Current, Enforcer};
 use super::memory::{Memory, at_once};
-use super::outcome::{Answer, Answers, Outcome};
-use super::selection::Selection;
+use super::operating::Throttled;
+use super::outcome::Answers;
 use super::snapshot::RulesSnapshot;
 use super::stats::RuleStats;
 use super::verdict::{AnyVersion, Verdict};
-use crate::rules::matching::{Match, RequestView, RuleIndexes};
+use crate::rules::matching::{RequestView, RuleIndexes};
 use crate::rules::{CheckError, Request, RuleSet, RulesError};
 use crate::{Clock, RestoreError};
 
@@ -61,11 +61,11 @@ impl RuleLimiter {
     /// If a matching rule needs the request's address, and it has none.
     pub fn check(&self, request: &Request<'_>) -> Result<Verdict, CheckError> {
         let (version, mut rules) = (self.enforcer.current(), RuleIndexes::new());
-        version.matcher.find_rules(request, &mut rules);
-        let mut answers = Answers::new();
-        match version.take_simple(request, &rules, |outcome| answers.push(outcome.into())) {
-            Some(()) => Ok(Verdict::new(AnyVersion::Memory(version), answers, Acquired::default())),
-            None => take_general(version, request, &rules),
+        version.find_rules(request, Mode::Take, &mut rules);
+        let mut answers = Answers::default();
+        match version.take_simple(request, &rules, |outcome| answers.list.push(outcome.into())) {
+            Some(()) => Ok(Verdict::new(AnyVersion::Memory(version), answers)),
+            None => decide(version, request, &rules, Mode::Take),
         }
     }
 
@@ -77,15 +77,15 @@ impl RuleLimiter {
     pub(crate) fn check_with<R>(
         &self,
         request: &impl RequestView,
-        simple: impl FnOnce(Outcome<'_>) -> R,
+        simple: impl FnOnce(super::Outcome<'_>) -> R,
         general: impl FnOnce(Result<Verdict, CheckError>) -> R,
     ) -> Option<R> {
         let (version, mut rules) = (self.enforcer.current(), RuleIndexes::new());
-        version.matcher.find_rules(request, &mut rules);
+        version.find_rules(request, Mode::Take, &mut rules);
         match version.take_simple(request, &rules, simple) {
             Some(answer) => Some(answer),
             None if rules.is_empty() => None,
-            None => Some(general(take_general(version, request, &rules))),
+            None => Some(general(decide(version, request, &rules, Mode::Take))),
         }
     }
 
@@ -94,37 +94,46 @@ impl RuleLimiter {
     /// # Errors
     /// As for `check`.
     pub fn peek(&self, request: &Request<'_>) -> Result<Verdict, CheckError> {
-        at_once(Selection::in_memory(&self.enforcer, request)?.decide(Mode::Peek))
+        self.judge(request, Mode::Peek)
     }
 
-    /// Forgives the debts and ends the lockouts of this request's client, under every rule that
-    /// matches the request. A `global` budget is not the client's, and stays as it is.
+    /// The verdict on any type of request.
+    pub(crate) fn judge(
+        &self,
+        request: &impl RequestView,
+        mode: Mode,
+    ) -> Result<Verdict, CheckError> {
+        let (version, mut rules) = (self.enforcer.current(), RuleIndexes::new());
+        version.find_rules(request, mode, &mut rules);
+        decide(version, request, &rules, mode)
+    }
+
+    /// The clients whose next request a rule's `limit` or `lockout` would deny, longest wait first.
+    /// It walks every key, and requests do not wait for it.
+    pub fn throttled(&self) -> Vec<Throttled> {
+        self.enforcer.held().throttled()
+    }
+
+    /// Forgives one client's debts and ends its lockouts under every rule, whatever the path or
+    /// tier. Gives the names of the rules under which it owed.
+    ///
+    /// The client is written as in `exempt`, or as [`throttled`](Self::throttled) lists it. `global`
+    /// is everybody's shared budget. A user is not found by name in a key of several parts that has
+    /// become one digest, and a key that did not fit in `max_keys` has no budget of its own to reset.
+    ///
+    /// # Errors
+    /// If the text names no client.
+    pub fn reset_client(&self, client: &str) -> Result<Vec<String>, CheckError> {
+        at_once(self.enforcer.held().reset_client(client))
+    }
+
+    /// Forgives this request's client under the rules that match the request, but for `global`
+    /// ones. Gives the names of those under which it owed.
     ///
     /// # Errors
     /// As for [`check`](Self::check).
-    pub fn reset(&self, request: &Request<'_>) -> Result<(), CheckError> {
+    pub fn reset(&self, request: &Request<'_>) -> Result<Vec<String>, CheckError> {
         at_once(self.enforcer.current().reset(request))
-    }
-
-    /// Visits each client that is in debt or locked out, under each rule, with what a request of
-    /// cost 1 would be told. Requests do not wait for it.
-    pub fn for_each_debtor(&self, mut visit: impl FnMut(Outcome<'_>)) {
-        let version = Arc::clone(&self.enforcer.current());
-        for (index, active) in version.active_rules.iter().enumerate() {
-            for (key, ref decision) in active.rate().into_iter().flat_map(|rate| rate.debtors()) {
-                let found = &Match { rule: index, key, cost: 1 };
-                visit(Outcome { rule: &active.rule, found, decision, is_in_flight: false });
-            }
-        }
-    }
-
-    /// Resets the one budget that an outcome is about, even a `global` one.
-    pub fn forgive(&self, outcome: &Outcome<'_>) {
-        let version = self.enforcer.current();
-        let active = version.active_rules.iter().find(|active| active.rule.name == outcome.rule());
-        if let Some(rate) = active.and_then(|active| active.rate()) {
-            rate.reset(&outcome.found.key);
-        }
     }
 
     /// Every rule's debts and lockouts. Requests do not wait for it.
@@ -145,7 +154,8 @@ impl RuleLimiter {
     /// its counts, whatever else about it changes. So does one that comes back within an hour.
     ///
     /// Requests never wait for a reload. One that overlaps it matches the old rules or the new,
-    /// and meets each rule's old quota or its new one. Reloads wait for each other.
+    /// and meets each rule's old quota or its new one. Reloads wait for each other. A changed
+    /// limit takes time in proportion to its keys, so on an async runtime use `spawn_blocking`.
     ///
     /// # Errors
     /// As for [`new`](Self::new). Nothing has changed then.
@@ -157,19 +167,31 @@ impl RuleLimiter {
     pub fn stats(&self) -> Vec<RuleStats> {
         self.enforcer.current().stats()
     }
+
+    /// Changes the rule of a limiter that has one rule and no other setting.
+    #[cfg(feature = "tower")]
+    pub(crate) fn change_only_rule(
+        &self,
+        change: impl FnOnce(crate::rules::Rule) -> crate::rules::Rule,
+    ) {
+        let rule = change(self.enforcer.current().rule(0).clone());
+        self.reload(RuleSet::new().rule(rule)).expect("its quota is the same");
+    }
 }
 
 #[inline(never)]
-fn take_general(
+fn decide(
     version: Current<Memory>,
     request: &impl RequestView,
     rules: &[usize],
+    mode: Mode,
 ) -> Result<Verdict, CheckError> {
-    let mut answers: Answers =
-        version.find_keys(request, rules)?.iter().map(Answer::undecided).collect();
-    let mut acquired = Acquired::default();
-    at_once(version.decide(&mut answers, Mode::Take, &mut acquired))?;
-    Ok(Verdict::new(AnyVersion::Memory(version), answers, acquired))
+    let (mut answers, mut acquired) = (Answers::default(), Acquired::default());
+    version.find_budgets(request, rules, mode, &mut answers)?;
+    at_once(version.decide(&mut answers, mode, &mut acquired))?;
+    let mut verdict = Verdict::new(AnyVersion::Memory(version), answers);
+    verdict.hold(acquired);
+    Ok(verdict)
 }
 
 impl fmt::Debug for RuleLimiter {

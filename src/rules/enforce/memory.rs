@@ -9,12 +9,12 @@ use std::time::{Duration, UNIX_EPOCH};
 use smallvec::SmallVec;
 
 use super::acquired::Acquired;
-use super::backend::{ActiveRule, Backend, Mode};
+use super::active::Limits;
+use super::backend::{Backend, Mode, Rate, while_in_flight};
 use super::outcome::Answer;
 use crate::limit::Engine;
-use crate::limit::algorithm::{Attempt, Availability, Figures};
+use crate::limit::algorithm::Attempt;
 use crate::limit::composite::all_or_nothing;
-use crate::rules::config::Cost;
 use crate::rules::matching::{ClientKey, Match};
 use crate::rules::{CheckError, Rule, RulesError};
 use crate::{
@@ -22,9 +22,7 @@ use crate::{
     Receipt,
 };
 
-/// Nobody knows when a place will be free, so a denial says to retry in this many nanoseconds.
-const RETRY_IN_FLIGHT: u64 = 1_000_000_000;
-
+#[derive(Clone)]
 pub(crate) struct Memory {
     pub(super) clock: Option<Arc<dyn Clock>>,
 }
@@ -33,12 +31,21 @@ pub(crate) struct Memory {
 type KeyedRate = KeyedLimiter<ClientKey, RandomState>;
 type KeyedCap = KeyedConcurrencyLimiter<ClientKey, RandomState>;
 
+impl Clock for Memory {
+    fn now(&self) -> Duration {
+        self.clock.as_ref().map_or_else(|| UNIX_EPOCH.elapsed().unwrap_or_default(), Clock::now)
+    }
+}
+
 impl Backend for Memory {
     type Rate = KeyedRate;
     type Cap = KeyedCap;
 
-    fn now(&self) -> Duration {
-        self.clock.as_ref().map_or_else(|| UNIX_EPOCH.elapsed().unwrap_or_default(), Clock::now)
+    #[inline]
+    fn store_as(key: &mut ClientKey) {
+        if key.may_be_secret() {
+            *key = key.concealed();
+        }
     }
 
     fn rate(&self, rule: &Rule, quota: Quota) -> Result<KeyedRate, RulesError> {
@@ -46,11 +53,9 @@ impl Backend for Memory {
         if let Some(clock) = &self.clock {
             builder = builder.clock(Arc::clone(clock));
         }
-        if rule.cost == Cost::App {
-            builder = builder.settle_exactly();
-        }
         builder
-            .lockout(rule.lockout)
+            .lockout(rule.lockout_on_denial())
+            .settle_exactly()
             .adjustable()
             .build_keyed_with_hasher(rule.max_keys, RandomState::new())
             .map_err(RulesError::new)
@@ -62,10 +67,9 @@ impl Backend for Memory {
 
     fn carry_rate(new: KeyedRate, old: &KeyedRate, rule: &Rule) -> KeyedRate {
         old.set_algorithm(new.algorithm(), new.quota())
-            .expect("the limiter is adjustable, and another was just built with this quota");
-        old.set_lockout(rule.lockout);
+            .expect("another limiter was just built with this quota");
+        old.set_lockout(rule.lockout_on_denial());
         old.set_max_keys(rule.max_keys);
-        old.set_settle_exactly(rule.cost == Cost::App);
         old.clone()
     }
 
@@ -75,19 +79,44 @@ impl Backend for Memory {
         old.clone()
     }
 
+    #[inline]
     async fn decide(
-        active_rules: &[Arc<ActiveRule<Self>>],
+        limits: &Limits<'_, Self>,
         answers: &mut [Answer],
         mode: Mode,
         acquired: &mut Acquired,
     ) -> Result<(), CheckError> {
-        decide(active_rules, answers, mode, acquired);
+        decide(limits, answers, mode, acquired);
         Ok(())
     }
+}
 
-    async fn reset(rate: &KeyedRate, key: &ClientKey) -> Result<(), CheckError> {
-        rate.reset(key);
-        Ok(())
+impl Rate for KeyedRate {
+    fn with_plan(&self, quota: Quota) -> Option<Self> {
+        self.with_quota(quota).ok()
+    }
+
+    async fn ask(&self, found: &Match) -> Option<Decision> {
+        Some(self.peek_n(&found.key, found.cost))
+    }
+
+    fn record(&self, key: &ClientKey, cost: u64) {
+        self.charge(key, cost);
+    }
+
+    async fn lock_out(&self, key: &ClientKey, time: Duration) {
+        // It fails only for a key with no entry, which has no debt of its own.
+        let _ = self.pause(key, time);
+    }
+
+    async fn forgive(&self, key: &ClientKey) -> Result<bool, CheckError> {
+        let owed = !self.peek(key).reset_after().is_zero();
+        self.reset(key);
+        Ok(owed)
+    }
+
+    fn owing(&self, _cost: u64) -> Vec<(ClientKey, Decision)> {
+        self.debtors()
     }
 }
 
@@ -106,18 +135,14 @@ enum RuleLimit<'a> {
     Rate(&'a KeyedRate),
 }
 
-fn decide(
-    active_rules: &[Arc<ActiveRule<Memory>>],
-    answers: &mut [Answer],
-    mode: Mode,
-    acquired: &mut Acquired,
-) {
-    let each = || answers.iter().map(|answer| &active_rules[answer.found.rule]).enumerate();
+fn decide(all: &Limits<'_, Memory>, answers: &mut [Answer], mode: Mode, acquired: &mut Acquired) {
+    let each = || answers.iter().map(|answer| answer.found.rule).enumerate();
     // Places go first, as dropping a permit undoes it exactly, and a refund may not.
-    let caps = each().filter_map(|(at, active)| Some((at, RuleLimit::Cap(active.cap()?))));
-    let rates = each().filter_map(|(at, active)| Some((at, RuleLimit::Rate(active.rate()?))));
+    let caps = each().filter_map(|(at, rule)| Some((at, RuleLimit::Cap(all.rules[rule].cap()?))));
+    let rates = each().filter_map(|(at, rule)| Some((at, RuleLimit::Rate(all.rate(rule)?))));
     let limits: SmallVec<[_; 4]> = caps.chain(rates).collect();
 
+    let in_flight = |is_allowed, free| while_in_flight(Algorithm::default(), is_allowed, free);
     let mut permits = SmallVec::<[Permit; 2]>::new();
     let mut receipts = SmallVec::<[(usize, &KeyedRate, Receipt); 2]>::new();
     let ask = |index: usize, is_dry_run| {
@@ -153,21 +178,17 @@ fn decide(
     let lost_a_race = all_or_nothing(limits.len(), ask, mode == Mode::Take).is_err();
 
     for (at, rate, receipt) in receipts {
-        let Match { rule, key, .. } = answers[at].found;
+        let found @ Match { rule, key, .. } = answers[at].found;
         if lost_a_race {
             rate.refund(&key, receipt);
-        } else if active_rules[rule].rule.is_settled_later() {
+        } else if all.rules[rule].rule.is_settled_later() {
             let rate = rate.clone();
-            acquired.add_charge(rule, move |cost| _ = rate.settle(&key, receipt, cost));
+            acquired
+                .charges
+                .push((found, Box::new(move |cost| _ = rate.settle(&key, receipt, cost))));
         }
     }
     if !lost_a_race {
-        permits.into_iter().for_each(|permit| acquired.add_permit(permit));
+        acquired.permits.extend(permits.into_iter().map(|permit| Box::new(permit) as _));
     }
-}
-
-fn in_flight(is_allowed: bool, remaining: u64) -> Decision {
-    let availability = if is_allowed { Availability::Allowed } else { Availability::Later };
-    let figures = Figures { remaining, wait: RETRY_IN_FLIGHT, ..Figures::default() };
-    Decision::new(Algorithm::default(), availability, figures.into())
 }

@@ -2,32 +2,34 @@
 //!
 //! [`version`] decides on a request, and [`enforcer`] replaces one version with the next. Both are
 //! written once, over a [`backend`]: [`memory`] or `redis`. The deciding is async for Redis's sake,
-//! and in memory it is over in one poll. The rest are the public types.
+//! and in memory it is over in one poll. [`operating`] lists and resets clients. The rest are the
+//! public types.
 
 mod acquired;
+mod active;
 mod any;
 mod backend;
 mod enforcer;
+mod fields;
 mod limiter;
 mod memory;
+mod operating;
 mod outcome;
 #[cfg(feature = "redis")]
 mod redis;
-mod selection;
-#[cfg(feature = "redis")]
-mod shared;
 mod snapshot;
 mod stats;
 mod verdict;
 mod version;
 
 pub use any::AnyRuleLimiter;
-pub use limiter::RuleLimiter;
-pub use outcome::Outcome;
-#[cfg(all(feature = "tower", feature = "tokio"))]
-pub(crate) use selection::Selection;
 #[cfg(feature = "redis")]
-pub use shared::SharedRuleLimiter;
+pub use any::SharedRuleLimiter;
+#[cfg(feature = "tower")]
+pub use fields::HeaderDraft;
+pub use limiter::RuleLimiter;
+pub use operating::Throttled;
+pub use outcome::Outcome;
 pub use snapshot::RulesSnapshot;
 pub use stats::RuleStats;
 pub use verdict::Verdict;

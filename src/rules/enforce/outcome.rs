@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use crate::rules::Rule;
 use crate::rules::matching::Match;
-use crate::{Decision, Quota};
+use crate::{Clock, Decision, Quota};
 
 /// A match, and what has been decided about it.
 #[derive(Clone, Copy)]
@@ -19,12 +19,24 @@ pub(crate) struct Answer {
     pub(super) is_in_flight: bool,
 }
 
-pub(super) type Answers = SmallVec<[Answer; 2]>;
+#[derive(Clone, Default)]
+pub(super) struct Answers {
+    /// In the order of the set, but with shadow rules last. A rule has one for each of its keys.
+    pub(super) list: SmallVec<[Answer; 4]>,
+    /// The rules under which the client has a quota of its own.
+    pub(super) plans: SmallVec<[(usize, Quota); 1]>,
+}
+
+impl Answers {
+    pub(super) fn plan(&self, rule: usize) -> Option<&Quota> {
+        self.plans.iter().find(|plan| plan.0 == rule).map(|plan| &plan.1)
+    }
+}
 
 impl Answer {
     #[inline]
-    pub(super) fn undecided(found: &Match) -> Self {
-        Self { found: *found, decision: None, is_in_flight: false }
+    pub(super) fn undecided(found: Match) -> Self {
+        Self { found, decision: None, is_in_flight: false }
     }
 
     /// Of a rule's two limits, the one that denies speaks for it, or else its rate.
@@ -40,12 +52,6 @@ impl Answer {
     #[inline]
     pub(super) fn is_denied(&self) -> bool {
         self.decision.is_some_and(|decision| !decision.is_allowed())
-    }
-
-    #[inline]
-    pub(super) fn outcome<'a>(&'a self, rule: &'a Rule) -> Option<Outcome<'a>> {
-        let Self { found, decision, is_in_flight } = self;
-        Some(Outcome { rule, found, decision: decision.as_ref()?, is_in_flight: *is_in_flight })
     }
 }
 
@@ -76,6 +82,11 @@ pub struct Outcome<'a> {
     pub(crate) found: &'a Match,
     pub(crate) decision: &'a Decision,
     pub(crate) is_in_flight: bool,
+    /// The client's own quota.
+    pub(super) plan: Option<&'a Quota>,
+    /// What the request costs by now, as it may have been settled or refunded.
+    pub(super) cost: u64,
+    pub(super) clock: &'a dyn Clock,
 }
 
 impl<'a> Outcome<'a> {
@@ -85,11 +96,12 @@ impl<'a> Outcome<'a> {
         &self.rule.name
     }
 
-    /// The rule's quota. For [`in_flight`](Self::is_in_flight), that count over a period of zero.
+    /// The client's own quota, or else the rule's. For [`in_flight`](Self::is_in_flight), that count over a period of zero.
     #[inline]
     pub fn quota(&self) -> Quota {
         let in_flight = || Quota::new(self.rule.in_flight.unwrap_or(0), Duration::ZERO);
-        self.rule.quota().filter(|_| !self.is_in_flight).unwrap_or_else(in_flight)
+        let rate = self.plan.copied().or_else(|| self.rule.quota());
+        rate.filter(|_| !self.is_in_flight).unwrap_or_else(in_flight)
     }
 
     /// Whether the rule only counts and reports.
@@ -109,10 +121,21 @@ impl<'a> Outcome<'a> {
         *self.decision
     }
 
+    /// What is left, now that the request costs what it does.
+    #[inline]
+    pub(super) fn remaining(&self) -> u64 {
+        let remaining = self.decision.remaining();
+        match self.found.cost.checked_sub(self.cost) {
+            Some(refund) => remaining.saturating_add(refund),
+            None => remaining.saturating_sub(self.cost - self.found.cost),
+        }
+    }
+
     /// Whose budget it was, as one line of printable ASCII: an address, an IPv6 network, a user,
-    /// a value (which may be a secret), several of these, the digest of a long one, or `everybody`.
+    /// a value, several of these, or `everybody`. A value from a header, a query or a cookie, and
+    /// any long one, is shown as its digest.
     pub fn client(&self) -> impl fmt::Display + Copy + Eq + Hash + use<> {
-        self.found.key
+        self.found.key.concealed()
     }
 }
 

@@ -1,49 +1,71 @@
 //! Rules' state on Redis.
 
-use std::sync::Arc;
+use std::hash::RandomState;
 use std::time::{Duration, UNIX_EPOCH};
 
 use super::acquired::Acquired;
-use super::backend::{ActiveRule, Backend, Mode};
+use super::active::Limits;
+use super::backend::{Backend, Mode, Rate};
 use super::outcome::Answer;
-use crate::Quota;
+use crate::clock::nanos;
+use crate::limit::algorithm::{Availability, Figures};
 use crate::redis::{
     SharedConcurrencyLimiter, SharedLimiter, Store, StoreError, decide_each, peek_each,
 };
-use crate::rules::config::Cost;
-use crate::rules::matching::ClientKey;
+use crate::rules::matching::{ClientKey, Match};
 use crate::rules::{CheckError, Rule, RulesError};
+use crate::{Cache, Clock, Decision, Quota};
 
-impl Backend for Store {
-    type Rate = SharedLimiter;
-    type Cap = SharedConcurrencyLimiter;
+#[derive(Clone)]
+pub(crate) struct Redis(pub(super) Store);
 
+#[derive(Clone)]
+pub(crate) struct RedisRate {
+    limiter: SharedLimiter,
+    redis: Redis,
+    /// Redis knows only digests, so these are the only clients that can be listed: those that this
+    /// process denied last, each with the time of that.
+    denied: Cache<ClientKey, (Decision, Duration), RandomState>,
+}
+
+impl Clock for Redis {
     fn now(&self) -> Duration {
         UNIX_EPOCH.elapsed().unwrap_or_default()
     }
+}
 
-    fn rate(&self, rule: &Rule, quota: Quota) -> Result<SharedLimiter, RulesError> {
-        let mut builder = self.limiter(&rule.name, quota).algorithm(rule.algorithm);
+impl Backend for Redis {
+    type Rate = RedisRate;
+    type Cap = SharedConcurrencyLimiter;
+
+    /// The store takes a digest of every key, so a secret needs none here.
+    fn store_as(_: &mut ClientKey) {}
+
+    fn rate(&self, rule: &Rule, quota: Quota) -> Result<RedisRate, RulesError> {
+        let mut builder = self.0.limiter(&rule.name, quota).algorithm(rule.algorithm);
         if let Some(lease) = rule.lease {
             builder = builder.lease(lease.batch, lease.lifetime);
         }
-        if rule.cost == Cost::App {
-            builder = builder.settle_exactly();
-        }
-        let builder = builder.max_keys(rule.max_keys);
+        let builder = builder.settle_exactly().max_keys(rule.max_keys);
+        // A lockout that the limiter does not start by itself must still be one that Redis can hold.
         builder.clone().lockout(rule.lockout).build().map_err(|error| {
-            let field = if builder.build().is_ok() { "lockout" } else { "limit" };
+            let field = if builder.clone().build().is_ok() { "lockout" } else { "limit" };
             RulesError::new(error).in_field(field)
+        })?;
+        Ok(RedisRate {
+            limiter: builder.lockout(rule.lockout_on_denial()).build().map_err(RulesError::new)?,
+            redis: self.clone(),
+            denied: Cache::builder(rule.max_keys).hasher(RandomState::new()).build(),
         })
     }
 
     fn cap(&self, rule: &Rule, limit: u64) -> Result<Self::Cap, RulesError> {
-        let builder = self.concurrency_limiter(&rule.name, limit).max_keys(rule.max_keys);
+        let builder = self.0.concurrency_limiter(&rule.name, limit).max_keys(rule.max_keys);
         builder.build().map_err(|error| RulesError::new(error).in_field("in_flight"))
     }
 
-    fn carry_rate(new: SharedLimiter, old: &SharedLimiter, rule: &Rule) -> SharedLimiter {
-        new.carried_from(old, rule.max_keys)
+    fn carry_rate(new: RedisRate, old: &RedisRate, rule: &Rule) -> RedisRate {
+        RedisRate { limiter: new.limiter.carried_from(&old.limiter, rule.max_keys), ..old.clone() }
     }
 
     fn carry_cap(new: Self::Cap, old: &Self::Cap, rule: &Rule) -> Self::Cap {
@@ -51,7 +73,7 @@ impl Backend for Store {
     }
 
     async fn decide(
-        active_rules: &[Arc<ActiveRule<Self>>],
+        limits: &Limits<'_, Self>,
         answers: &mut [Answer],
         mode: Mode,
         acquired: &mut Acquired,
@@ -64,9 +86,9 @@ impl Backend for Store {
         let (mut claims, mut origins) = (Vec::new(), Vec::new());
         for (at, answer) in answers.iter().enumerate() {
             let (found, key) = (&answer.found, answer.found.key.to_bytes());
-            let active = &active_rules[found.rule];
-            if let Some(rate) = active.rate() {
-                let claim = rate.claim(&key).cost(found.cost);
+            let active = &limits.rules[found.rule];
+            if let Some(rate) = limits.rate(found.rule) {
+                let claim = rate.limiter.claim(&key).cost(found.cost);
                 claims.push(if active.rule.is_settled_later() {
                     claim.with_receipt()
                 } else {
@@ -88,20 +110,76 @@ impl Backend for Store {
                 answers[at].record(decision, is_in_flight);
             }
             if let Some(receipt) = result.receipt {
-                acquired
-                    .add_charge(answers[at].found.rule, |cost| receipt.settle_in_background(cost));
+                let settle = |cost| {
+                    if cost != receipt.cost() {
+                        receipt.settle_in_background(cost);
+                    }
+                };
+                acquired.charges.push((answers[at].found, Box::new(settle)));
             }
-            if let Some(permit) = result.permit {
-                acquired.add_permit(permit);
-            }
+            acquired.permits.extend(result.permit.map(|permit| Box::new(permit) as _));
         }
         Ok(())
     }
+}
 
-    async fn reset(rate: &SharedLimiter, key: &ClientKey) -> Result<(), CheckError> {
-        rate.reset(key.to_bytes()).await.map_err(|error| match error {
+impl Rate for RedisRate {
+    fn with_plan(&self, quota: Quota) -> Option<Self> {
+        Some(Self { limiter: self.limiter.with_quota(quota).ok()?, ..self.clone() })
+    }
+
+    async fn ask(&self, found: &Match) -> Option<Decision> {
+        self.limiter.peek_n(found.key.to_bytes(), found.cost).await.ok()
+    }
+
+    fn record(&self, key: &ClientKey, cost: u64) {
+        let (limiter, key) = (self.limiter.clone(), key.to_bytes());
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            runtime.spawn(async move { limiter.charge(key, cost).await });
+        }
+    }
+
+    async fn lock_out(&self, key: &ClientKey, time: Duration) {
+        // During an outage the fallback takes the lockout, and the request is denied either way.
+        let _ = self.limiter.pause(key.to_bytes(), time).await;
+    }
+
+    async fn forgive(&self, key: &ClientKey) -> Result<bool, CheckError> {
+        let owed =
+            self.limiter.peek(key.to_bytes()).await.is_ok_and(|it| !it.reset_after().is_zero());
+        self.limiter.reset(key.to_bytes()).await.map_err(|error| match error {
             StoreError::Key(error) => CheckError::Key(error),
             _ => CheckError::Outage,
-        })
+        })?;
+        self.denied.invalidate(key);
+        Ok(owed)
+    }
+
+    fn decided(&self, key: &ClientKey, decision: &Decision) {
+        // A cost that can never pass says nothing about the client's next request.
+        if decision.retry_after().is_some() {
+            self.denied.insert(*key, (*decision, self.redis.now()));
+        } else if decision.is_allowed() && self.denied.contains_key(key) {
+            self.denied.invalidate(key);
+        }
+    }
+
+    fn owing(&self, _: u64) -> Vec<(ClientKey, Decision)> {
+        let now = self.redis.now();
+        let by_now = |(key, (denial, at)): (ClientKey, (Decision, Duration))| {
+            let wait = nanos((at + denial.retry_after()?).saturating_sub(now));
+            let availability = if wait > 0 { Availability::Later } else { Availability::Allowed };
+            let figures = Figures { wait, ..Figures::default() };
+            let decision = Decision::new(denial.algorithm(), availability, figures.into());
+            Some((
+                key,
+                if denial.is_locked_out() && wait > 0 {
+                    decision.locked_for(wait, 1)
+                } else {
+                    decision
+                },
+            ))
+        };
+        self.denied.iter().filter_map(by_now).collect()
     }
 }

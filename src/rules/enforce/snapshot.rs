@@ -13,8 +13,8 @@ use crate::{LimiterSnapshot, RestoreError};
 
 const FORMAT: u32 = 1;
 
-/// Every rule's debts and lockouts, in Unix time, for any serde format. It holds clients' keys,
-/// which may be secrets.
+/// Every rule's debts and lockouts, in Unix time, for any serde format. It holds addresses and
+/// users, but only digests of the keys from headers, queries and cookies.
 ///
 /// ```
 /// use millpond::Quota;
@@ -59,6 +59,8 @@ impl RulesSnapshot {
         }
         for active in enforcer.known() {
             if let Some((rate, saved)) = active.rate().zip(self.rules.remove(&active.rule.name)) {
+                // A request that was in flight got no response, so all that was saved has counted.
+                active.counted().map(|counted| counted.restore(saved.clone())).transpose()?;
                 rate.restore(saved)?;
             }
         }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::Decision;
 use crate::rules::Rule;
+use crate::rules::matching::Guess;
 use crate::sync::Tally;
 
 const MOST_STRIPES: usize = 16;
@@ -28,11 +29,16 @@ const MOST_STRIPES: usize = 16;
 pub struct RuleStats {
     name: String,
     is_shadow: bool,
-    allowed: u64,
     denied: u64,
+    allowed: u64,
     overflowed: u64,
     locked_out: u64,
     fallbacks: u64,
+    missing_keys: u64,
+    missing_costs: u64,
+    proxy_keys: u64,
+    unknown_tiers: u64,
+    unusable_quotas: u64,
 }
 
 impl RuleStats {
@@ -70,11 +76,38 @@ impl RuleStats {
     pub fn fallbacks(&self) -> u64 {
         self.fallbacks
     }
+
+    /// The requests that lacked the rule's user, header or other key, and went by their address.
+    pub fn missing_keys(&self) -> u64 {
+        self.missing_keys
+    }
+
+    /// The requests that brought no cost to a rule with `cost = "app"`, and were charged 1.
+    pub fn missing_costs(&self) -> u64 {
+        self.missing_costs
+    }
+
+    /// The requests that went by what seems to be a proxy's address: a private peer that sent a
+    /// forwarding header but is not in `trusted_proxies`, or a trusted one that named no client.
+    pub fn proxy_keys(&self) -> u64 {
+        self.proxy_keys
+    }
+
+    /// The requests whose tier no rule names, and which met this rule as the default tier's. With
+    /// no `default_tier`, those that skipped this rule for want of a known tier.
+    pub fn unknown_tiers(&self) -> u64 {
+        self.unknown_tiers
+    }
+
+    /// The requests that brought a quota which cannot work here, and went by the rule's own.
+    pub fn unusable_quotas(&self) -> u64 {
+        self.unusable_quotas
+    }
 }
 
-/// The denied and the allowed, and then those that overflowed, were locked out and fell back.
+/// The counts in the order of [`RuleStats`]: five of decisions, and then one for each [`Guess`].
 #[derive(Clone)]
-pub(super) struct RuleCounters(Arc<Tally<5>>);
+pub(super) struct RuleCounters(Arc<Tally<10>>);
 
 impl RuleCounters {
     pub(super) fn new() -> Self {
@@ -95,9 +128,27 @@ impl RuleCounters {
         (2..).zip(flags).filter(|(_, is_set)| *is_set).for_each(|(at, _)| self.0.add_one(at));
     }
 
+    #[cold]
+    pub(super) fn count_guess(&self, guess: Guess) {
+        self.0.add_one(5 + guess as usize);
+    }
+
     pub(super) fn read(&self, rule: &Rule) -> RuleStats {
-        let [denied, allowed, overflowed, locked_out, fallbacks] = self.0.sums();
-        let (name, is_shadow) = (rule.name.clone(), rule.shadow);
-        RuleStats { name, is_shadow, allowed, denied, overflowed, locked_out, fallbacks }
+        let [denied, allowed, overflowed, locked_out, fallbacks, guesses @ ..] = self.0.sums();
+        let [missing_keys, missing_costs, proxy_keys, unknown_tiers, unusable_quotas] = guesses;
+        RuleStats {
+            name: rule.name.clone(),
+            is_shadow: rule.shadow,
+            denied,
+            allowed,
+            overflowed,
+            locked_out,
+            fallbacks,
+            missing_keys,
+            missing_costs,
+            proxy_keys,
+            unknown_tiers,
+            unusable_quotas,
+        }
     }
 }

@@ -1,23 +1,30 @@
 //! What the rules made of one request.
 
+use std::cmp::Reverse;
 use std::fmt;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arc_swap::Guard;
 
 use super::acquired::{Acquired, OpenCharge, Permits};
+use super::backend::Mode;
+use super::enforcer::Current;
+use super::fields::HeaderDraft;
 use super::memory::Memory;
 use super::outcome::{Answer, Answers, Outcome};
-use super::version::Version;
-use crate::limit::composite::tighter;
-use crate::rules::Rule;
+#[cfg(feature = "redis")]
+use super::{redis::Redis, version::Version};
+use crate::Clock;
 use crate::rules::config::Cost;
+use crate::rules::{CheckError, Rule};
 
 /// A version of the rules, over either backend.
-pub(crate) enum AnyVersion {
-    Memory(Guard<Arc<Version<Memory>>>),
+pub(super) enum AnyVersion {
+    Memory(Current<Memory>),
     #[cfg(feature = "redis")]
-    Redis(Arc<Version<crate::redis::Store>>),
+    Redis(Arc<Version<Redis>>),
 }
 
 impl AnyVersion {
@@ -28,6 +35,27 @@ impl AnyVersion {
             #[cfg(feature = "redis")]
             Self::Redis(version) => version.rule(index),
         }
+    }
+
+    fn clock(&self) -> &dyn Clock {
+        match self {
+            Self::Memory(version) => &version.backend,
+            #[cfg(feature = "redis")]
+            Self::Redis(version) => &version.backend,
+        }
+    }
+}
+
+impl From<Current<Memory>> for AnyVersion {
+    fn from(version: Current<Memory>) -> Self {
+        Self::Memory(version)
+    }
+}
+
+#[cfg(feature = "redis")]
+impl From<Current<Redis>> for AnyVersion {
+    fn from(version: Current<Redis>) -> Self {
+        Self::Redis(Guard::into_inner(version))
     }
 }
 
@@ -65,47 +93,99 @@ pub struct Verdict {
     version: AnyVersion,
     answers: Answers,
     charges: Option<Arc<[OpenCharge]>>,
-    #[cfg_attr(not(feature = "tower"), expect(dead_code, reason = "they are held until dropped"))]
     pub(crate) permits: Option<Permits>,
 }
 
 impl Verdict {
     #[inline]
-    pub(super) fn new(version: AnyVersion, answers: Answers, mut acquired: Acquired) -> Self {
-        Self {
-            version,
-            answers,
-            charges: acquired.take_charges(),
-            permits: acquired.take_permits(),
+    pub(super) fn new(version: AnyVersion, answers: Answers) -> Self {
+        Self { version, answers, charges: None, permits: None }
+    }
+
+    /// Decides on budgets that have only been found so far.
+    pub(crate) async fn decide(mut self, mode: Mode) -> Result<Self, CheckError> {
+        let (answers, mut acquired) = (&mut self.answers, Acquired::default());
+        match &self.version {
+            AnyVersion::Memory(version) => version.decide(answers, mode, &mut acquired).await?,
+            #[cfg(feature = "redis")]
+            AnyVersion::Redis(version) => {
+                // Its type nests so deeply that proving a caller's future `Send` could overflow.
+                let deciding: std::pin::Pin<Box<dyn Future<Output = _> + Send>> =
+                    Box::pin(version.decide(answers, mode, &mut acquired));
+                deciding.await?;
+            }
         }
+        self.hold(acquired);
+        Ok(self)
+    }
+
+    #[inline]
+    pub(super) fn hold(&mut self, Acquired { permits, charges }: Acquired) {
+        if !permits.is_empty() {
+            self.permits = Some(Arc::new(AssertUnwindSafe(permits)));
+        }
+        if !charges.is_empty() {
+            self.charges = Some(charges.into_iter().map(OpenCharge::new).collect());
+        }
+    }
+
+    /// The budgets that the request must pass, decided or not.
+    #[cfg(feature = "tower")]
+    pub(crate) fn budgets(&self) -> impl Iterator<Item = &crate::rules::matching::Match> {
+        self.answers.list.iter().map(|answer| &answer.found)
     }
 
     /// Whether the request may go ahead. Shadow rules have no say in it.
     pub fn is_allowed(&self) -> bool {
-        !self.answers.iter().any(|answer| answer.is_denied() && self.is_enforced(answer))
+        !self.answers.list.iter().any(|answer| answer.is_denied() && self.is_enforced(answer))
     }
 
     /// The denial with the longest wait, or else the admission with the least left, where a rate
     /// goes before `in_flight`. It is never a shadow rule's, so it is `None` if no other rule applies.
     pub fn binding(&self) -> Option<Outcome<'_>> {
-        let tightest = |is_wanted: fn(&Answer) -> bool| {
-            let answers = self.answers.iter().enumerate();
-            let wanted = answers.filter(|(_, it)| self.is_enforced(it) && is_wanted(it));
-            wanted.filter_map(|(at, answer)| Some((at, answer.decision?))).reduce(tighter)
+        let slack = |it: &Outcome<'_>| match it.decision.is_allowed() {
+            true => (Reverse(None), it.is_in_flight, it.remaining()),
+            false => (Reverse(Some(it.decision.retry_after().unwrap_or(Duration::MAX))), false, 0),
         };
-        let (at, _) =
-            tightest(|it| !it.is_in_flight || it.is_denied()).or_else(|| tightest(|_| true))?;
-        self.outcome(&self.answers[at])
+        self.outcomes().filter(|outcome| !outcome.is_shadow()).min_by_key(slack)
+    }
+
+    /// The HTTP status for this verdict: 200 if the request may go ahead, and 429 if not.
+    pub fn status(&self) -> u16 {
+        if self.is_allowed() { 200 } else { 429 }
+    }
+
+    /// The header fields that go with [`status`](Self::status), with their names in lower case:
+    /// `retry-after` on a denial, then `ratelimit-policy` and `ratelimit` for the rule that
+    /// [binds](Self::binding). They allow for what has been settled or refunded by now.
+    ///
+    /// ```
+    /// use millpond::rules::{Key, Request, Rule, RuleLimiter, RuleSet};
+    /// use millpond::{ManualClock, Quota};
+    ///
+    /// let rules = RuleSet::new().rule(Rule::new("api", Quota::per_minute(6)).key(Key::Global));
+    /// let verdict = RuleLimiter::with_clock(rules, ManualClock::new())?.check(&Request::new("GET", "/"))?;
+    /// let lines: Vec<_> = verdict.headers().map(|(name, value)| format!("{name}: {value}")).collect();
+    /// assert_eq!(lines, [r#"ratelimit-policy: "api";q=6;w=60"#, r#"ratelimit: "api";r=5;t=10"#]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn headers(&self) -> impl Iterator<Item = (&'static str, String)> + use<> {
+        let binding = self.binding();
+        let denial = binding.filter(|outcome| !outcome.decision.is_allowed());
+        let retry_after = denial.map(|it| ("retry-after", it.retry_after_seconds().to_string()));
+        let fields =
+            binding.map(|outcome| outcome.fields(HeaderDraft::Draft11)).into_iter().flatten();
+        retry_after.into_iter().chain(["ratelimit-policy", "ratelimit"].into_iter().zip(fields))
     }
 
     /// Every rule that applies, in the order of the set, but with shadow rules last. A rule comes
     /// once for each of its keys, if the request names several.
     pub fn outcomes(&self) -> impl Iterator<Item = Outcome<'_>> {
-        self.answers.iter().filter_map(|answer| self.outcome(answer))
+        self.answers.list.iter().filter_map(|answer| self.outcome(answer))
     }
 
     /// Replaces the estimate that rules with `cost = "app"` were charged with the actual `cost`,
-    /// as [`settle_exactly`](crate::LimiterBuilder::settle_exactly) describes. Only the first call,
+    /// as [`settle`](crate::RateLimit::settle) describes. Only the first call,
     /// on any clone, counts. On Redis it is sent in the background.
     ///
     /// ```
@@ -120,15 +200,21 @@ impl Verdict {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn settle(&self, cost: u64) {
-        self.settle_where(|rule| rule.cost == Cost::App, cost);
+        for (charge, _) in self.charges().filter(|(_, rule)| rule.cost == Cost::App) {
+            charge.settle(cost);
+        }
     }
 
     /// Gives the response's status. Rules whose `count_status` lacks it refund the request, unless
     /// it has been settled. The layer calls this for you.
     pub fn finish(&self, status: u16) {
-        let is_uncounted =
-            |rule: &Rule| rule.count_status.as_ref().is_some_and(|list| !list.contains(&status));
-        self.settle_where(is_uncounted, 0);
+        for (charge, rule) in self.charges() {
+            match (&rule.count_status, rule.cost) {
+                (Some(counted), _) if !counted.contains(&status) => charge.settle(0),
+                (_, Cost::Fixed(cost)) => charge.settle(cost),
+                (_, Cost::App) => {}
+            }
+        }
     }
 
     /// Whether some rule waits for [`settle`](Self::settle) or [`finish`](Self::finish).
@@ -137,12 +223,9 @@ impl Verdict {
         self.charges.is_some()
     }
 
-    fn settle_where(&self, is_wanted: impl Fn(&Rule) -> bool, cost: u64) {
-        for charge in self.charges.as_deref().unwrap_or_default() {
-            if is_wanted(self.version.rule(charge.rule)) {
-                charge.settle(cost);
-            }
-        }
+    fn charges(&self) -> impl Iterator<Item = (&OpenCharge, &Rule)> {
+        let charges = self.charges.as_deref().unwrap_or_default();
+        charges.iter().map(|charge| (charge, self.version.rule(charge.rule)))
     }
 
     fn is_enforced(&self, answer: &Answer) -> bool {
@@ -150,7 +233,17 @@ impl Verdict {
     }
 
     fn outcome<'a>(&'a self, answer: &'a Answer) -> Option<Outcome<'a>> {
-        answer.outcome(self.version.rule(answer.found.rule))
+        let Answer { found, decision, is_in_flight } = answer;
+        let charge = self.charges().find(|(charge, _)| charge.rule == found.rule);
+        Some(Outcome {
+            rule: self.version.rule(found.rule),
+            found,
+            decision: decision.as_ref()?,
+            is_in_flight: *is_in_flight,
+            plan: self.answers.plan(found.rule),
+            cost: charge.map_or(found.cost, |(charge, _)| charge.cost()),
+            clock: self.version.clock(),
+        })
     }
 }
 

@@ -1,19 +1,24 @@
 //! One version of the rules, and the decision over them.
 
+use std::mem;
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use super::acquired::Acquired;
-use super::backend::{ActiveRule, Backend, Mode};
+use super::active::{ActiveRule, Limits};
+use super::backend::{Backend, Mode, Rate, while_in_flight};
 use super::memory::Memory;
-use super::outcome::{Answer, Outcome};
+use super::outcome::{Answer, Answers, Outcome};
 use super::stats::RuleStats;
-use crate::rules::matching::{ClientKey, Match, Matcher, RequestView, RuleIndexes, RuleMatches};
-use crate::rules::{CheckError, Request, Rule};
+use crate::rules::matching::{ClientKey, Guess, Match, Matcher, RequestView, RuleIndexes};
+use crate::rules::{CheckError, Rule};
 
 pub(crate) struct Version<B: Backend> {
     pub(super) matcher: Matcher,
     /// One for each rule.
     pub(super) active_rules: Vec<Arc<ActiveRule<B>>>,
+    pub(super) backend: B,
 }
 
 impl<B: Backend> Version<B> {
@@ -22,65 +27,173 @@ impl<B: Backend> Version<B> {
         &self.active_rules[index].rule
     }
 
-    pub(super) fn find(&self, request: &impl RequestView) -> Result<RuleMatches, CheckError> {
-        let mut rules = RuleIndexes::new();
-        self.matcher.find_rules(request, &mut rules);
-        self.find_keys(request, &rules)
-    }
-
-    pub(super) fn find_keys(
-        &self,
-        request: &impl RequestView,
-        rules: &[usize],
-    ) -> Result<RuleMatches, CheckError> {
-        let mut matches = RuleMatches::new();
-        match self.matcher.find_keys(request, rules, &mut matches) {
-            Ok(()) => Ok(matches),
-            Err(rule) => Err(CheckError::NoPeerAddress { rule: self.rule(rule).name.clone() }),
+    /// Counts what rules have to assume, unless the request is only looked at.
+    #[inline]
+    fn guessed(&self, mode: Mode) -> impl Fn(usize, Guess) {
+        move |rule, guess| {
+            if mode == Mode::Take {
+                self.active_rules[rule].counters.count_guess(guess);
+            }
         }
     }
 
+    #[inline]
+    pub(super) fn find_rules(
+        &self,
+        request: &impl RequestView,
+        mode: Mode,
+        rules: &mut RuleIndexes,
+    ) {
+        self.matcher.find_rules(request, rules, &self.guessed(mode));
+    }
+
+    /// Fills `answers` with the request's budgets under `rules`, all undecided.
+    #[inline]
+    pub(super) fn find_budgets(
+        &self,
+        request: &impl RequestView,
+        rules: &[usize],
+        mode: Mode,
+        answers: &mut Answers,
+    ) -> Result<(), CheckError> {
+        let list = &mut answers.list;
+        let found =
+            |rule, key: &_, cost| list.push(Answer::undecided(Match { rule, key: *key, cost }));
+        if let Err(rule) = self.matcher.find_keys(request, rules, found, &self.guessed(mode)) {
+            return Err(CheckError::NoPeerAddress { rule: self.rule(rule).name.clone() });
+        }
+        list.iter_mut().for_each(|answer| B::store_as(&mut answer.found.key));
+        if request.has_quotas() {
+            for rule in list.chunk_by(are_of_one_rule).map(|answers| answers[0].found.rule) {
+                answers
+                    .plans
+                    .extend(request.quota(&self.rule(rule).name).map(|quota| (rule, quota)));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn select(
+        &self,
+        request: &impl RequestView,
+        mode: Mode,
+    ) -> Result<Answers, CheckError> {
+        let (mut rules, mut answers) = (RuleIndexes::new(), Answers::default());
+        self.find_rules(request, mode, &mut rules);
+        self.find_budgets(request, &rules, mode, &mut answers)?;
+        Ok(answers)
+    }
+
     /// Decides on the enforced rules together, then on each shadow rule alone, and counts.
+    #[inline]
     pub(super) async fn decide(
         &self,
-        answers: &mut [Answer],
+        answers: &mut Answers,
         mode: Mode,
         acquired: &mut Acquired,
     ) -> Result<(), CheckError> {
-        let first_shadow = answers.partition_point(|it| !self.rule(it.found.rule).shadow);
-        let (enforced, shadows) = answers.split_at_mut(first_shadow);
-        B::decide(&self.active_rules, enforced, mode, acquired).await?;
+        let mut plans = SmallVec::<[_; 1]>::new();
+        answers.plans.retain(|&mut (rule, quota)| {
+            let handle = self.active_rules[rule].rate().and_then(|rate| rate.with_plan(quota));
+            let works = handle.is_some();
+            plans.extend(handle.map(|handle| (rule, handle)));
+            if !works {
+                self.guessed(mode)(rule, Guess::UnusableQuota);
+            }
+            works
+        });
+        let limits = &Limits { rules: &self.active_rules, plans: &plans };
+        let first_shadow = answers.list.iter().position(|it| self.rule(it.found.rule).shadow);
+        let first_shadow = first_shadow.unwrap_or(answers.list.len());
+        let (enforced, shadows) = answers.list.split_at_mut(first_shadow);
+        B::decide(limits, enforced, mode, acquired).await?;
         let passes = !enforced.iter().any(Answer::is_denied);
         // A shadow rule is charged just when it would be if it were enforced.
         let shadow_mode = if mode == Mode::Take && !passes { Mode::Check } else { mode };
         for shadow in shadows.chunk_by_mut(are_of_one_rule) {
             // Its failure, like its denial, is not the request's.
-            let _ = B::decide(&self.active_rules, shadow, shadow_mode, acquired).await;
+            let _ = B::decide(limits, shadow, shadow_mode, acquired).await;
         }
-        if mode == Mode::Take {
-            answers.chunk_by(are_of_one_rule).for_each(|answers| self.count(answers, passes));
+        if mode != Mode::Take {
+            return Ok(());
         }
-        Ok(())
-    }
-
-    /// Room that went unused because another rule denied is in neither count.
-    fn count(&self, answers: &[Answer], passes: bool) {
-        let denial = answers.iter().find(|answer| answer.is_denied());
-        if let Some(answer) = denial.or(answers.first().filter(|_| passes))
-            && let Some(decision) = &answer.decision
-        {
-            self.active_rules[answer.found.rule].counters.count(decision);
-        }
-    }
-
-    pub(super) async fn reset(&self, request: &Request<'_>) -> Result<(), CheckError> {
-        let matches = self.find(request)?;
-        for found in matches.iter().filter(|found| found.key != ClientKey::EVERYBODY) {
-            if let Some(rate) = self.active_rules[found.rule].rate() {
-                B::reset(rate, &found.key).await?;
+        for at in 0..answers.list.len() {
+            let answer = &answers.list[at];
+            if answer.is_denied()
+                && !answer.is_in_flight
+                && let Some(counted) = self.counted(answers, answer.found.rule)
+            {
+                let answer = &mut answers.list[at];
+                Box::pin(self.lock_out_if_counted(&counted, limits, answer)).await;
             }
         }
+        if !acquired.charges.is_empty() {
+            self.count_when_settled(answers, acquired);
+        }
+        answers.list.chunk_by(are_of_one_rule).for_each(|answers| self.count(answers, passes));
         Ok(())
+    }
+
+    /// The rule's [second limiter](ActiveRule::counted), under the request's own quota.
+    fn counted(&self, answers: &Answers, rule: usize) -> Option<B::Rate> {
+        let counted = self.active_rules[rule].counted()?;
+        answers.plan(rule).map_or_else(|| Some(counted.clone()), |plan| counted.with_plan(*plan))
+    }
+
+    /// Locks a denied client out if it is over the limit on counted requests alone. Otherwise its
+    /// requests in flight are in the way, and may yet be refunded.
+    async fn lock_out_if_counted(
+        &self,
+        counted: &B::Rate,
+        limits: &Limits<'_, B>,
+        answer: &mut Answer,
+    ) {
+        let Answer { found, decision: Some(denial), .. } = answer else { return };
+        // A shared budget holds what strangers spent, and a cost that can never pass is no attempt.
+        if denial.is_locked_out() || denial.is_overflow() || denial.retry_after().is_none() {
+            return;
+        }
+        let (Some(rate), Some(alone)) = (limits.rate(found.rule), counted.ask(found).await) else {
+            return;
+        };
+        if alone.is_allowed() {
+            *denial = while_in_flight(denial.algorithm(), false, denial.remaining());
+        } else if !alone.is_overflow() {
+            rate.lock_out(&found.key, self.rule(found.rule).lockout).await;
+            *denial = rate.ask(found).await.filter(|it| !it.is_allowed()).unwrap_or(*denial);
+        }
+    }
+
+    /// Makes each charge reach its rule's second limiter, at the cost that it ends with.
+    fn count_when_settled(&self, answers: &Answers, acquired: &mut Acquired) {
+        for (found, settle) in &mut acquired.charges {
+            let Some(counted) = self.counted(answers, found.rule) else { continue };
+            let (key, first) = (found.key, mem::replace(settle, Box::new(drop)));
+            *settle = Box::new(move |cost| {
+                if cost > 0 {
+                    counted.record(&key, cost);
+                }
+                first(cost);
+            });
+        }
+    }
+
+    /// Counts one rule's answers. Room that went unused because another rule denied is in neither
+    /// count.
+    #[inline]
+    fn count(&self, answers: &[Answer], passes: bool) {
+        let active = &self.active_rules[answers[0].found.rule];
+        for answer in answers.iter().filter(|answer| !answer.is_in_flight) {
+            if let (Some(rate), Some(decision)) = (active.rate(), &answer.decision) {
+                rate.decided(&answer.found.key, decision);
+            }
+        }
+        let denial = answers.iter().find(|answer| answer.is_denied());
+        if let Some(Answer { decision: Some(decision), .. }) =
+            denial.or(passes.then(|| &answers[0]))
+        {
+            active.counters.count(decision);
+        }
     }
 
     pub(super) fn stats(&self) -> Vec<RuleStats> {
@@ -100,17 +213,28 @@ impl Version<Memory> {
     ) -> Option<R> {
         let &[index] = rules else { return None };
         let active = &*self.active_rules[index];
-        let (rate, cost) = active.simple()?;
+        let (rate, cost) = active.simple().filter(|_| !request.has_quotas())?;
         let found = &mut Match { rule: index, key: ClientKey::Ipv4([0; 4]), cost };
-        if !self.matcher.fill_simple(request, found) {
+        if !self.matcher.fill_simple(request, found, &self.guessed(Mode::Take)) {
             return None;
         }
+        Memory::store_as(&mut found.key);
         let decision = &rate.try_acquire_n(&found.key, cost);
         active.counters.count(decision);
-        Some(answer(Outcome { rule: &active.rule, found, decision, is_in_flight: false }))
+        let (rule, clock) = (&active.rule, &self.backend);
+        Some(answer(Outcome {
+            rule,
+            found,
+            decision,
+            is_in_flight: false,
+            plan: None,
+            cost,
+            clock,
+        }))
     }
 }
 
+#[inline]
 fn are_of_one_rule(first: &Answer, second: &Answer) -> bool {
     first.found.rule == second.found.rule
 }

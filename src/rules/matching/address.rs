@@ -42,6 +42,27 @@ impl Address {
         matches!(self.0 >> 32, Self::MAPPED | Self::NAT64).then(|| (self.0 as u32).to_be_bytes())
     }
 
+    /// Whether no client on the internet has this address, though a proxy may.
+    #[inline]
+    pub(super) fn is_private(self) -> bool {
+        match self.ipv4() {
+            Some(octets) => matches!(
+                octets,
+                [10 | 127, ..]
+                    | [172, 16..32, ..]
+                    | [192, 168, ..]
+                    | [100, 64..128, ..]
+                    | [169, 254, ..]
+            ),
+            None => {
+                let address = Ipv6Addr::from_bits(self.0);
+                address.is_loopback()
+                    || address.is_unique_local()
+                    || address.is_unicast_link_local()
+            }
+        }
+    }
+
     /// The first `bits`, from 1 to 128, and then zeros.
     pub(super) fn prefix(self, bits: u8) -> [u8; 16] {
         (self.0 & (u128::MAX << (128 - bits))).to_be_bytes()
@@ -81,6 +102,7 @@ pub(crate) fn parse_network(text: &str) -> Option<Network> {
 }
 
 /// A set of addresses.
+#[derive(Default)]
 pub(super) struct Networks {
     /// In order, and disjoint.
     networks: Vec<Network>,

@@ -2,17 +2,22 @@
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::iter;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::num::NonZeroU8;
 
+use ipnet::IpNet;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use smallvec::SmallVec;
 
-use super::address::Address;
+use super::address::{Address, Network};
 use crate::limit::serde::from_text;
 
 const LONGEST_TEXT: usize = 38;
 const DIGEST_BYTES: usize = 16;
+/// What a digest is shown after.
+pub(super) const DIGEST: &str = "blake3:";
 /// The tags in the table below that any bytes may follow. A snapshot may hold no other.
 const NAME_TAGS: &[u8] = b"6hunpqkacHUNPQKAC";
 
@@ -27,7 +32,7 @@ const NAME_TAGS: &[u8] = b"6hunpqkacHUNPQKAC";
 /// | `h`, `u`, `n` | a header's value, a user, or a peer's name |
 /// | `p`, `q`, `k`, `a` | a path's segment, a query parameter, a cookie, or an application's value |
 /// | `c` | several of these, each as its tag, its length and its bytes; the tag of a missing one is `-` |
-/// | a capital | the first 128 bits of the BLAKE3 digest of a longer one |
+/// | a capital | the first 128 bits of the BLAKE3 digest of a longer one, or of a secret |
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ClientKey {
     /// The commonest kind has nothing to pad, copy or compare beyond its four bytes.
@@ -65,7 +70,32 @@ impl ClientKey {
         if text.len() <= LONGEST_TEXT {
             return Self::new(tag, text);
         }
+        Self::digest(tag, text)
+    }
+
+    fn digest(tag: u8, text: &[u8]) -> Self {
         Self::new(tag.to_ascii_uppercase(), &blake3::hash(text).as_bytes()[..DIGEST_BYTES])
+    }
+
+    /// This key with a digest in place of each value from a header, a query or a cookie, as those
+    /// may be secrets. Only this form is kept in memory's tables, saved or shown.
+    #[inline]
+    pub(crate) fn concealed(&self) -> Self {
+        if self.may_be_secret() { self.conceal() } else { *self }
+    }
+
+    #[inline]
+    pub(crate) fn may_be_secret(&self) -> bool {
+        matches!(self.tagged().0, b'h' | b'q' | b'k' | b'c')
+    }
+
+    fn conceal(&self) -> Self {
+        let (tag, name) = self.tagged();
+        if tag != b'c' {
+            return Self::digest(tag, name);
+        }
+        let parts = self.parts().map(|part| part.as_ref().map(Self::concealed));
+        Self::compound(&parts.collect::<SmallVec<[_; 4]>>()).unwrap_or(*self)
     }
 
     /// `None` if every part is missing.
@@ -73,12 +103,54 @@ impl ClientKey {
         if let [only] = parts {
             return *only;
         }
-        let mut text = Vec::new();
+        let mut text = SmallVec::<[u8; 128]>::new();
         for part in parts {
-            let (tag, name) = part.as_ref().map_or((b'-', &[][..]), Self::parts);
-            text.extend([tag, name.len() as u8].iter().chain(name));
+            let (tag, name) = part.as_ref().map_or((b'-', &[][..]), Self::tagged);
+            text.extend_from_slice(&[tag, name.len() as u8]);
+            text.extend_from_slice(name);
         }
         parts.iter().any(Option::is_some).then(|| Self::of_any_length(b'c', &text))
+    }
+
+    /// The parts of a compound key, of which some may be missing, or else the key itself.
+    pub(super) fn parts(&self) -> impl Iterator<Item = Option<Self>> {
+        let (mut whole, mut rest) = match self.tagged() {
+            (b'c', parts) => (None, parts),
+            _ => (Some(*self), &[][..]),
+        };
+        iter::from_fn(move || {
+            let [tag, len, after @ ..] = rest else { return whole.take().map(Some) };
+            let name;
+            (name, rest) = after.split_at_checked(usize::from(*len))?;
+            Some(Self::from_tagged(*tag, name))
+        })
+    }
+
+    /// `None` if no key has this tag and these bytes.
+    fn from_tagged(tag: u8, name: &[u8]) -> Option<Self> {
+        match (tag, name) {
+            (b'g', []) => Some(Self::EVERYBODY),
+            (b'4', &[a, b, c, d]) => Some(Self::Ipv4([a, b, c, d])),
+            _ => (NAME_TAGS.contains(&tag) && name.len() <= LONGEST_TEXT)
+                .then(|| Self::new(tag, name)),
+        }
+    }
+
+    /// Whether it is one value of a request, as against an address or the digest of several parts.
+    pub(super) fn is_value(&self) -> bool {
+        b"hupqka".contains(&self.tagged().0.to_ascii_lowercase())
+    }
+
+    /// The addresses that have this key.
+    pub(super) fn network(&self) -> Option<Network> {
+        let network = match (self, self.tagged()) {
+            (Self::Ipv4(octets), _) => IpAddr::from(*octets).into(),
+            (_, (b'6', [address @ .., bits])) => {
+                IpNet::new(<[u8; 16]>::try_from(address).ok()?.into(), *bits).ok()?
+            }
+            _ => return None,
+        };
+        Some(network.network().into()..=network.broadcast().into())
     }
 
     pub(super) fn segment(value: &[u8]) -> Option<Self> {
@@ -128,15 +200,16 @@ impl ClientKey {
         Self::new(b'6', &name)
     }
 
-    /// As it is named on Redis.
+    /// The bytes whose digest names it on Redis. They are a stored format.
     #[cfg(feature = "redis")]
-    pub(crate) fn to_bytes(self) -> smallvec::SmallVec<[u8; 64]> {
-        let (tag, name) = self.parts();
+    pub(crate) fn to_bytes(self) -> SmallVec<[u8; 64]> {
+        let (tag, name) = self.tagged();
         [tag].iter().chain(name).copied().collect()
     }
 
     /// The tag, and what follows it.
-    pub(crate) fn parts(&self) -> (u8, &[u8]) {
+    #[inline]
+    pub(super) fn tagged(&self) -> (u8, &[u8]) {
         match self {
             Self::Ipv4(octets) => (b'4', octets),
             Self::Other { tag, len, name } => (tag.get(), &name[..usize::from(*len)]),
@@ -150,7 +223,7 @@ impl Hash for ClientKey {
     fn hash<H: Hasher>(&self, state: &mut H) {
         match self {
             Self::Ipv4(octets) => state.write(octets),
-            _ => state.write(self.parts().1),
+            _ => state.write(self.tagged().1),
         }
     }
 }
@@ -159,50 +232,39 @@ impl Hash for ClientKey {
 impl Serialize for ClientKey {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
-        let (tag, name) = self.parts();
+        let (tag, name) = self.tagged();
         to.collect_str(&format_args!("{}{}", char::from(tag), percent_encode(name, ESCAPED)))
     }
 }
 
+/// Older snapshots hold secrets in clear, so a key is concealed as it is read.
 impl<'de> Deserialize<'de> for ClientKey {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from_text(from, "a client's key", |text| match Vec::from_iter(percent_decode_str(text))[..]
-        {
-            [b'g'] => Ok(Self::EVERYBODY),
-            [b'4', a, b, c, d] => Ok(Self::Ipv4([a, b, c, d])),
-            [tag, ref name @ ..] if NAME_TAGS.contains(&tag) && name.len() <= LONGEST_TEXT => {
-                Ok(Self::new(tag, name))
-            }
-            _ => Err("the snapshot is damaged: this is no client's key"),
+        from_text(from, "a client's key", |text| {
+            let bytes = Vec::from_iter(percent_decode_str(text));
+            let key = bytes.split_first().and_then(|(tag, name)| Self::from_tagged(*tag, name));
+            key.map(|key| key.concealed()).ok_or("the snapshot is damaged: this is no client's key")
         })
     }
 }
 
-/// One line of printable ASCII, whatever the client sent.
+/// One line of printable ASCII, whatever the client sent, with no secret in it.
 impl fmt::Display for ClientKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (tag, name) = self.parts();
-        write_part(tag, name, f)
-    }
-}
-
-fn write_part(tag: u8, name: &[u8], f: &mut fmt::Formatter<'_>) -> fmt::Result {
-    let number = |bytes: &[u8]| bytes.iter().fold(0, |sum, &byte| sum << 8 | u128::from(byte));
-    match (tag, name) {
-        (b'g', _) => f.write_str("everybody"),
-        (b'-', _) => f.write_str("-"),
-        (b'4', _) => write!(f, "{}", Ipv4Addr::from(number(name) as u32)),
-        (b'6', [network @ .., bits]) => write!(f, "{}/{bits}", Ipv6Addr::from(number(network))),
-        (b'A'..=b'Z', _) => write!(f, "blake3:{:032x}", number(name)),
-        (b'c', [tag, len, rest @ ..]) => {
-            let (first, rest) = rest.split_at(rest.len().min(usize::from(*len)));
-            write_part(*tag, first, f)?;
-            if rest.is_empty() {
-                Ok(())
-            } else {
-                f.write_str(" ").and_then(|()| write_part(b'c', rest, f))
-            }
+        let number = |bytes: &[u8]| bytes.iter().fold(0, |sum, &byte| sum << 8 | u128::from(byte));
+        for (index, part) in self.concealed().parts().enumerate() {
+            f.write_str(if index > 0 { " " } else { "" })?;
+            match part.as_ref().map(Self::tagged) {
+                None => f.write_str("-"),
+                Some((b'g', _)) => f.write_str("everybody"),
+                Some((b'4', name)) => write!(f, "{}", Ipv4Addr::from(number(name) as u32)),
+                Some((b'6', [network @ .., bits])) => {
+                    write!(f, "{}/{bits}", Ipv6Addr::from(number(network)))
+                }
+                Some((b'A'..=b'Z', name)) => write!(f, "{DIGEST}{:032x}", number(name)),
+                Some((_, name)) => write!(f, "{}", name.escape_ascii()),
+            }?;
         }
-        _ => write!(f, "{}", name.escape_ascii()),
+        Ok(())
     }
 }

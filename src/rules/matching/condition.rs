@@ -2,7 +2,10 @@
 
 use std::ops::ControlFlow::{self, Break, Continue};
 
+use smallvec::SmallVec;
+
 use super::client_key::ClientKey;
+use super::headers;
 use super::parameters::{Occurrence, fold, in_cookies, in_query};
 use super::request::RequestView;
 use crate::rules::config::Redacted;
@@ -68,7 +71,11 @@ impl Condition {
                 return Err(RulesError::unexpected(&text.shown(), EXPECTED));
             }
         };
-        Ok(Self { source, value: value.map(Vec::from) })
+        let value = value.map(|value| match &source {
+            ConditionSource::Header(name) => headers::respelled(name, value.as_bytes()).into(),
+            _ => value.into(),
+        });
+        Ok(Self { source, value })
     }
 
     /// Whether it holds for some server. A header's value may be a list, or have parameters.
@@ -98,10 +105,15 @@ impl Condition {
     }
 
     /// What the client sent. What the application supplies has one reading, so that is decided here.
-    fn read<'a>(&self, request: &'a impl RequestView) -> ControlFlow<bool, Vec<Occurrence<'a>>> {
-        let line = |value: &'a [u8]| Occurrence { value: value.into(), is_certain: true };
+    fn read<'a>(
+        &self,
+        request: &'a impl RequestView,
+    ) -> ControlFlow<bool, SmallVec<[Occurrence<'a>; 2]>> {
+        let line = |value| Occurrence { value, is_certain: true };
         Continue(match &self.source {
-            ConditionSource::Header(name) => request.header(name).map(line).collect(),
+            ConditionSource::Header(name) => {
+                headers::all(request, name).into_iter().map(line).collect()
+            }
             ConditionSource::Query(name) => in_query(request.query(), name).collect(),
             ConditionSource::Cookie(name) => in_cookies(request.header("cookie"), name).collect(),
             ConditionSource::Supplied(name) => {

@@ -2,35 +2,44 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::address::{Networks, parse_network};
+use super::address::Networks;
+use super::client::Client;
 use super::client_key::ClientKey;
 use super::forwarding::Origin;
-use super::request::RequestView;
-use crate::rules::RulesError;
-use crate::rules::config::{Redacted, header_name};
+use super::headers;
+use super::request::{RequestView, Tier, tier};
+use crate::rules::config::Redacted;
+use crate::rules::{Key, RulesError};
 
+const EXPECTED: &str =
+    "an address, a network, \"user:NAME\", \"tier:NAME\" or \"header:NAME=VALUE\"";
+
+#[derive(Default)]
 pub(super) struct Exempt {
     networks: Networks,
     users: HashSet<ClientKey>,
     headers: BTreeMap<String, HashSet<ClientKey>>,
+    pub(super) tiers: HashSet<Tier>,
 }
 
 impl Exempt {
     /// `None` if the list is empty.
     pub(super) fn new(list: &[Redacted]) -> Result<Option<Box<Self>>, RulesError> {
-        const EXPECTED: &str = "an address, a network, \"user:NAME\" or \"header:NAME=VALUE\"";
-        let (mut networks, mut users) = (Vec::new(), HashSet::new());
-        let mut headers = BTreeMap::<_, HashSet<_>>::new();
+        let (mut exempt, mut networks) = (Self::default(), Vec::new());
         let mut add = |text: &str| {
-            let (kind, rest) = text.split_once(':').unwrap_or_default();
-            match kind.trim().to_ascii_lowercase().as_str() {
-                "user" => users.extend([ClientKey::user(rest.as_bytes())?]),
-                "header" => {
-                    let (name, value) = rest.split_once('=')?;
-                    let values = headers.entry(header_name(name).ok()?).or_default();
-                    values.insert(ClientKey::header(value.as_bytes())?);
+            if let Some((kind, name)) = text.split_once(':')
+                && kind.trim().eq_ignore_ascii_case("tier")
+            {
+                exempt.tiers.insert(tier(name.as_bytes())?);
+                return Some(());
+            }
+            match Client::parse(text)? {
+                Client::Network(network) => networks.push(network),
+                Client::Value(Key::User, user) => _ = exempt.users.insert(user),
+                Client::Value(Key::Header(name), value) => {
+                    exempt.headers.entry(name).or_default().insert(value);
                 }
-                _ => networks.push(parse_network(text)?),
+                Client::Value(..) => return None,
             }
             Some(())
         };
@@ -39,18 +48,28 @@ impl Exempt {
                 RulesError::unexpected(&item.shown(), EXPECTED).in_field("exempt").in_item(index)
             })?;
         }
-        let exempt = Self { networks: Networks::new(networks), users, headers };
+        exempt.networks = Networks::new(networks);
         Ok((!list.is_empty()).then(|| Box::new(exempt)))
     }
 
     #[inline(never)]
-    pub(super) fn covers(&self, request: &impl RequestView, origin: Option<Origin>) -> bool {
+    pub(super) fn covers<'a>(
+        &self,
+        request: &impl RequestView,
+        origin: Option<Origin>,
+        tier: impl FnOnce() -> Option<&'a Tier>,
+    ) -> bool {
+        let has_header = |(name, exempt): (&String, &HashSet<_>)| {
+            let sent = headers::read(request, name);
+            let is_exempt =
+                |value: &[u8]| ClientKey::header(value).is_some_and(|it| exempt.contains(&it));
+            !sent.is_empty() && sent.iter().all(|value| is_exempt(value))
+        };
         // A proxy's own exemption does not pass to a client that it failed to name.
         origin.is_some_and(|origin| origin.is_client && self.networks.contains(origin.address))
             || !self.users.is_empty()
                 && request.user().is_some_and(|user| self.users.contains(&user))
-            || self.headers.iter().any(|(name, values)| {
-                request.header_key(name).is_some_and(|value| values.contains(&value))
-            })
+            || !self.tiers.is_empty() && tier().is_some_and(|tier| self.tiers.contains(tier))
+            || self.headers.iter().any(has_header)
     }
 }

@@ -10,6 +10,9 @@ use super::request::RequestView;
 use crate::rules::config::header_name;
 use crate::rules::{RuleSet, RulesError};
 
+/// The headers in which proxies usually name their client.
+pub(crate) const FORWARDING_HEADERS: [&str; 3] = ["x-forwarded-for", "forwarded", "x-real-ip"];
+
 pub(super) struct Proxies {
     trusted: Networks,
     header: String,
@@ -22,6 +25,8 @@ pub(super) struct Origin {
     pub(super) address: Address,
     /// False if this is a trusted proxy that named its client in a way that is no address.
     pub(super) is_client: bool,
+    /// Whether this seems to be a proxy, so that all who are behind it share its budget.
+    pub(super) is_proxy: bool,
 }
 
 impl Proxies {
@@ -42,11 +47,25 @@ impl Proxies {
     }
 
     #[inline]
+    pub(super) fn is_trusted(&self, address: Address) -> bool {
+        self.trusted.contains(address)
+    }
+
+    #[inline]
     pub(super) fn origin(&self, peer: Address, request: &impl RequestView) -> Origin {
-        if !self.trusted.contains(peer) {
-            return Origin { address: peer, is_client: true };
+        if self.is_trusted(peer) {
+            return self.forwarded_by(peer, request);
         }
-        self.forwarded_by(peer, request)
+        let is_proxy = peer.is_private() && self.is_forwarded(request);
+        Origin { address: peer, is_client: true, is_proxy }
+    }
+
+    #[inline(never)]
+    fn is_forwarded(&self, request: &impl RequestView) -> bool {
+        request.header_names().any(|name| {
+            let is_named = |header: &str| header.eq_ignore_ascii_case(name);
+            FORWARDING_HEADERS.into_iter().any(is_named) || is_named(&self.header)
+        })
     }
 
     #[inline(never)]
@@ -66,13 +85,13 @@ impl Proxies {
 
     fn follow(&self, mut nearest: Address, hops: impl Iterator<Item = Option<Address>>) -> Origin {
         for hop in hops {
-            let Some(address) = hop else { return Origin { address: nearest, is_client: false } };
-            nearest = address;
-            if !self.trusted.contains(address) {
-                break;
+            match hop {
+                None => return Origin { address: nearest, is_client: false, is_proxy: true },
+                Some(address) if self.is_trusted(address) => nearest = address,
+                Some(address) => return Origin { address, is_client: true, is_proxy: false },
             }
         }
-        Origin { address: nearest, is_client: true }
+        Origin { address: nearest, is_client: true, is_proxy: true }
     }
 }
 

@@ -3,6 +3,7 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::client_key::ClientKey;
+use super::headers;
 use super::parameters::{Occurrence, fold, in_cookies, in_query};
 use super::path::Path;
 use super::pattern::Pattern;
@@ -22,7 +23,17 @@ pub(super) enum KeyFailure {
 }
 
 /// A rule's `key`, with its names in their usual case.
-pub(super) struct KeyParts(Vec<Key>);
+pub(super) struct KeyParts(pub(super) Vec<Key>);
+
+/// The keys of one request under one rule.
+#[derive(Default)]
+pub(super) struct Keys {
+    pub(super) list: SmallVec<[ClientKey; 2]>,
+    /// Whether the address is a part of one.
+    pub(super) use_address: bool,
+    /// Whether the address stands in for a value.
+    pub(super) lack_value: bool,
+}
 
 impl KeyParts {
     pub(super) fn new(rule: &Rule, paths: &[Pattern]) -> Result<Self, RulesError> {
@@ -47,6 +58,7 @@ impl KeyParts {
     #[inline]
     pub(super) fn simple(&self) -> Option<&Key> {
         match &self.0[..] {
+            [Key::Header(name)] if name == "host" => None,
             [key @ (Key::Ip | Key::Global | Key::Header(_) | Key::User | Key::App(_))] => Some(key),
             [Key::Path(_) | Key::Query(_) | Key::Cookie(_)] | [] | [_, _, ..] => None,
         }
@@ -58,45 +70,63 @@ impl KeyParts {
         request: &impl RequestView,
         paths: &[Pattern],
         address: Option<ClientKey>,
-    ) -> Result<Vec<ClientKey>, KeyFailure> {
-        let mut combinations = vec![Vec::new()];
+    ) -> Result<Keys, KeyFailure> {
+        let (mut keys, mut columns) = (Keys::default(), SmallVec::<[KeyValues; 3]>::new());
+        let mut combinations = 1;
         for part in &self.0 {
-            let values = match part {
+            let mut values = match part {
                 Key::Path(name) => in_path(request, paths, name),
                 Key::Query(name) => distinct(in_query(request.query(), name), ClientKey::query),
                 Key::Cookie(name) => {
                     distinct(in_cookies(request.header("cookie"), name), ClientKey::cookie)
                 }
-                Key::Ip | Key::Global | Key::Header(_) | Key::User | Key::App(_) => {
+                Key::Header(name) => in_header(request, name),
+                Key::Ip | Key::Global | Key::User | Key::App(_) => {
                     smallvec![simple_value(part, request)]
                 }
             };
-            if combinations.len() * values.len() > MOST_KEYS {
+            combinations *= values.len();
+            if combinations > MOST_KEYS {
                 return Err(KeyFailure::TooManyKeys);
             }
             // The address stands in for a part that says who asks, not for one that says what for.
-            let value_of = |value: &Option<ClientKey>| match part {
-                Key::Path(_) | Key::Query(_) => Ok(*value),
-                Key::Ip
-                | Key::Global
-                | Key::Header(_)
-                | Key::User
-                | Key::Cookie(_)
-                | Key::App(_) => value.or(address).map(Some).ok_or(KeyFailure::NoAddress),
-            };
-            let mut longer = Vec::new();
-            for value in values.iter().map(value_of) {
-                let value = [value?];
-                longer.extend(combinations.iter().map(|start| [start, &value[..]].concat()));
+            if !matches!(part, Key::Path(_) | Key::Query(_)) {
+                for value in values.iter_mut().filter(|value| value.is_none()) {
+                    *value = Some(keys.stand_in(address, *part != Key::Ip)?);
+                }
             }
-            combinations = longer;
+            columns.push(values);
         }
-        let key_of = |parts: &Vec<_>| ClientKey::compound(parts).or(address);
-        let keys = combinations.iter().map(key_of).collect::<Option<Vec<_>>>();
-        let mut keys = keys.ok_or(KeyFailure::NoAddress)?;
-        keys.sort_unstable_by(|a, b| a.parts().cmp(&b.parts()));
-        keys.dedup();
+        // Each combination's number has one digit for each part.
+        for mut number in 0..combinations {
+            let pick = |values: &KeyValues| {
+                let value = values[number % values.len()];
+                number /= values.len();
+                value
+            };
+            let key = match ClientKey::compound(
+                &columns.iter().map(pick).collect::<SmallVec<[_; 4]>>(),
+            ) {
+                Some(key) => key,
+                None => keys.stand_in(address, true)?,
+            };
+            keys.list.push(key);
+        }
+        keys.list.sort_unstable_by(|a, b| a.tagged().cmp(&b.tagged()));
+        keys.list.dedup();
         Ok(keys)
+    }
+}
+
+impl Keys {
+    fn stand_in(
+        &mut self,
+        address: Option<ClientKey>,
+        for_value: bool,
+    ) -> Result<ClientKey, KeyFailure> {
+        self.use_address = true;
+        self.lack_value |= for_value;
+        address.ok_or(KeyFailure::NoAddress)
     }
 }
 
@@ -105,7 +135,7 @@ impl KeyParts {
 pub(super) fn simple_value(key: &Key, request: &impl RequestView) -> Option<ClientKey> {
     match key {
         Key::Global => Some(ClientKey::EVERYBODY),
-        Key::Header(name) => request.header_key(name),
+        Key::Header(name) => in_header(request, name)[0],
         Key::User => request.user(),
         Key::App(name) => request.value(name),
         Key::Ip | Key::Path(_) | Key::Query(_) | Key::Cookie(_) => None,
@@ -134,23 +164,40 @@ fn distinct<'a>(
     values
 }
 
+fn in_header(request: &impl RequestView, name: &str) -> KeyValues {
+    let mut values = KeyValues::new();
+    headers::read(request, name)
+        .iter()
+        .for_each(|value| add(&mut values, ClientKey::header(value)));
+    if values.is_empty() { smallvec![None] } else { values }
+}
+
 fn in_path(request: &impl RequestView, paths: &[Pattern], name: &str) -> KeyValues {
     let (path, mut values) = (Path::new(request.target()), KeyValues::new());
-    let is_ambiguous = path.is_ambiguous();
-    let key_of = |segment: &Vec<u8>| ClientKey::segment(&fold(segment));
-    for reading in path.readings().into_iter().chain(is_ambiguous.then(|| path.reduced())) {
-        for pattern in paths.iter().filter(|pattern| pattern.covers_method(request.method())) {
+    let key_of = |segment: &[u8]| ClientKey::segment(&fold(segment));
+    let mut read = |reading: &[&[u8]], is_ambiguous: bool| {
+        for pattern in
+            paths.iter().filter(|pattern| pattern.covers_method(headers::method(request)))
+        {
             match pattern.position_of(name) {
                 None if is_ambiguous => add(&mut values, None),
                 // Any segment may end up in its place.
                 Some(_) if is_ambiguous => {
                     reading.iter().for_each(|it| add(&mut values, key_of(it)))
                 }
-                position if pattern.covers(&reading) => {
-                    add(&mut values, position.and_then(|position| key_of(&reading[position])));
+                position if pattern.covers(reading) => {
+                    add(&mut values, position.and_then(|position| key_of(reading[position])));
                 }
                 _ => {}
             }
+        }
+    };
+    if let Some(text) = path.lower_case() {
+        read(&text.split(|&byte| byte == b'/').collect::<SmallVec<[_; 8]>>(), false);
+    } else {
+        let is_ambiguous = path.is_ambiguous();
+        for reading in path.readings().into_iter().chain(is_ambiguous.then(|| path.reduced())) {
+            read(&Vec::from_iter(reading.iter().map(Vec::as_slice)), is_ambiguous);
         }
     }
     if values.is_empty() { smallvec![None] } else { values }

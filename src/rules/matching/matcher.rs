@@ -1,6 +1,7 @@
 //! Which rules a request must pass, under which keys, and at what cost.
 
 use std::collections::{HashMap, HashSet};
+use std::net::IpAddr;
 
 use smallvec::SmallVec;
 
@@ -8,10 +9,11 @@ use super::client_key::ClientKey;
 use super::condition::Conditions;
 use super::exempt::Exempt;
 use super::forwarding::{Origin, Proxies};
+use super::headers;
 use super::keys::{KeyFailure, KeyParts, simple_value};
 use super::path::Path;
 use super::pattern::{MethodPattern, Pattern};
-use super::request::{Peer, RequestView};
+use super::request::{Peer, RequestView, Tier, tier};
 use super::routes::{Route, Routes};
 use crate::DefaultHashBuilder;
 use crate::rules::config::{Cost, OneOrMany};
@@ -39,10 +41,18 @@ impl Match {
     }
 }
 
-/// In the order of the set, but with shadow rules last. A rule has one for each of its keys.
-pub(crate) type RuleMatches = SmallVec<[Match; 2]>;
+/// What a rule had to assume about a request. Only the operator can tell whether that was right,
+/// so each is counted.
+#[derive(Clone, Copy)]
+pub(crate) enum Guess {
+    MissingKey,
+    MissingCost,
+    ProxyKey,
+    UnknownTier,
+    UnusableQuota,
+}
 
-/// In the same order.
+/// Rules in the order of the set, but with shadow rules last.
 pub(crate) type RuleIndexes = SmallVec<[usize; 4]>;
 
 /// A set of rules that has been checked, arranged for looking requests up.
@@ -51,11 +61,14 @@ pub(crate) struct Matcher {
     /// If the set is one rule on every request, there is nothing to look up.
     only_rule: Option<usize>,
     every_tier: Routes,
-    by_tier: HashMap<String, Routes, DefaultHashBuilder>,
-    default_tier: Option<String>,
+    /// It has every tier that `tier` or `exempt` names.
+    by_tier: HashMap<Tier, Routes, DefaultHashBuilder>,
+    default_tier: Option<Tier>,
+    /// With no default tier, the rules that a request skips for want of a known one.
+    any_tier: Routes,
     exempt: Option<Box<Exempt>>,
     proxies: Proxies,
-    ipv6_prefix: u8,
+    pub(crate) ipv6_prefix: u8,
 }
 
 struct RuleMatcher {
@@ -84,6 +97,7 @@ impl Matcher {
             every_tier: Routes::default(),
             by_tier: HashMap::default(),
             default_tier: default_tier.map_err(|error| error.in_field("default_tier"))?,
+            any_tier: Routes::default(),
             exempt: Exempt::new(&set.exempt)?,
             proxies: Proxies::new(set)?,
             ipv6_prefix: set.ipv6_prefix,
@@ -96,12 +110,16 @@ impl Matcher {
                 return Err(RulesError::new(message).in_field("name").in_rule(index));
             }
         }
+        let exempts = matcher.rules.iter().map(|rule| &rule.exempt).chain([&matcher.exempt]);
+        for tier in exempts.flatten().flat_map(|exempt| &exempt.tiers) {
+            matcher.by_tier.entry(tier.clone()).or_default();
+        }
         // A misspelling here would silently leave most requests without a limit.
-        if let Some(tier) = &matcher.default_tier
+        if let Some((tier, text)) = matcher.default_tier.as_ref().zip(set.default_tier.as_ref())
             && !matcher.by_tier.contains_key(tier)
         {
             return Err(
-                RulesError::unexpected(tier, "a tier that some rule has").in_field("default_tier")
+                RulesError::unexpected(text, "a tier that some rule has").in_field("default_tier")
             );
         }
         if let [Rule { path: None, method: None, tier: None, .. }] = set.rules[..] {
@@ -126,9 +144,12 @@ impl Matcher {
         };
         match alternatives("tier", &rule.tier, tier_name)? {
             Some(tiers) => {
-                tiers
-                    .into_iter()
-                    .for_each(|tier| insert_into(self.by_tier.entry(tier).or_default()));
+                for tier in tiers {
+                    insert_into(self.by_tier.entry(tier).or_default());
+                }
+                if self.default_tier.is_none() {
+                    insert_into(&mut self.any_tier);
+                }
             }
             None => insert_into(&mut self.every_tier),
         }
@@ -136,105 +157,185 @@ impl Matcher {
         Ok(())
     }
 
+    pub(crate) fn is_trusted_proxy(&self, address: IpAddr) -> bool {
+        self.proxies.is_trusted(address.into())
+    }
+
+    /// The parts of a rule's key.
+    pub(crate) fn key_parts(&self, rule: usize) -> &[Key] {
+        &self.rules[rule].key.0
+    }
+
     /// Gives `found` its key, for a rule that always applies and has one key. Otherwise it returns
     /// false. The key is written in place, as copying a fresh one stalls the processor.
     #[inline(always)]
-    pub(crate) fn fill_simple(&self, request: &impl RequestView, found: &mut Match) -> bool {
+    pub(crate) fn fill_simple(
+        &self,
+        request: &impl RequestView,
+        found: &mut Match,
+        guessed: &impl Fn(usize, Guess),
+    ) -> bool {
         let Some(source) = &self.rules[found.rule].simple_key else { return false };
-        if !matches!(source, Key::Ip)
-            && let Some(key) = simple_value(source, request)
-        {
+        let is_by_value = !matches!(source, Key::Ip);
+        if is_by_value && let Some(key) = simple_value(source, request) {
             found.key = key;
         } else if let Some(Peer::Address(peer)) = request.peer() {
-            found.key.set_address(self.proxies.origin(peer, request).address, self.ipv6_prefix);
+            let origin = self.proxies.origin(peer, request);
+            found.key.set_address(origin.address, self.ipv6_prefix);
+            report_address(found.rule, Some(origin), is_by_value, guessed);
         } else {
             return false;
         }
         true
     }
 
-    /// Fills `matches`, which starts empty. An error gives the rule that lacks an address.
+    /// Gives `found` each budget of the request under `rules`, in their order. An error gives the
+    /// rule that lacks an address.
+    #[inline]
     pub(crate) fn find_keys(
         &self,
         request: &impl RequestView,
         rules: &[usize],
-        matches: &mut RuleMatches,
+        mut found: impl FnMut(usize, &ClientKey, u64),
+        guessed: &impl Fn(usize, Guess),
     ) -> Result<(), usize> {
         if rules.is_empty() {
             return Ok(());
         }
-        let peer = request.peer();
-        let origin = match peer {
-            Some(Peer::Address(address)) => Some(self.proxies.origin(address, request)),
-            _ => None,
+        let (origin, address) = match request.peer() {
+            Some(Peer::Address(peer)) => {
+                let origin = self.proxies.origin(peer, request);
+                (Some(origin), Some(ClientKey::address(origin.address, self.ipv6_prefix)))
+            }
+            Some(Peer::Name(name)) => (None, Some(ClientKey::peer_name(name))),
+            None => (None, None),
         };
-        if exempts(&self.exempt, request, origin) {
+        let exempts = |exempt: &Option<Box<Exempt>>| {
+            let tier = || Some(self.tier_of(request.tier()).0?.0);
+            exempt.as_ref().is_some_and(|exempt| exempt.covers(request, origin, tier))
+        };
+        if exempts(&self.exempt) {
             return Ok(());
         }
-        let address = || match (origin, peer) {
-            (Some(origin), _) => Some(ClientKey::address(origin.address, self.ipv6_prefix)),
-            (_, Some(Peer::Name(name))) => Some(ClientKey::peer_name(name)),
-            _ => None,
-        };
         for &rule in rules {
             let matcher = &self.rules[rule];
-            if matcher.skips(request, origin) {
+            if matcher.skips(request) || exempts(&matcher.exempt) {
                 continue;
             }
             let cost = match matcher.cost {
                 Cost::Fixed(cost) => cost,
-                Cost::App => request.cost().unwrap_or(1),
+                Cost::App => request.cost().unwrap_or_else(|| {
+                    guessed(rule, Guess::MissingCost);
+                    1
+                }),
             };
-            let key = match matcher.key.simple() {
-                Some(Key::Ip) => address(),
-                Some(key) => simple_value(key, request).or_else(address),
-                None => {
-                    matcher.add_each_key(request, address(), rule, cost, matches)?;
-                    continue;
+            if let Some(source) = matcher.key.simple() {
+                if let Some(key) = &simple_value(source, request) {
+                    found(rule, key, cost);
+                } else {
+                    found(rule, address.as_ref().ok_or(rule)?, cost);
+                    report_address(rule, origin, !matches!(source, Key::Ip), guessed);
                 }
-            };
-            matches.push(Match { rule, key: key.ok_or(rule)?, cost });
+                continue;
+            }
+            match matcher.key.all(request, &matcher.paths, address) {
+                Ok(keys) => {
+                    keys.list.iter().for_each(|key| found(rule, key, cost));
+                    if keys.use_address {
+                        report_address(rule, origin, keys.lack_value, guessed);
+                    }
+                }
+                Err(KeyFailure::NoAddress) => return Err(rule),
+                Err(KeyFailure::TooManyKeys) => {
+                    found(rule, &address.unwrap_or(ClientKey::EVERYBODY), Match::REFUSED);
+                }
+            }
         }
         Ok(())
     }
 
     /// Fills `rules` with those whose tier, path and method fit.
     #[inline(always)]
-    pub(crate) fn find_rules(&self, request: &impl RequestView, rules: &mut RuleIndexes) {
+    pub(crate) fn find_rules(
+        &self,
+        request: &impl RequestView,
+        rules: &mut RuleIndexes,
+        guessed: &impl Fn(usize, Guess),
+    ) {
         match self.only_rule {
             Some(rule) => rules.push(rule),
-            None => self.look_up(request, rules),
+            None => self.look_up(request, rules, guessed),
         }
     }
 
     #[inline(never)]
-    fn look_up(&self, request: &impl RequestView, rules: &mut RuleIndexes) {
-        let mut found = |routes: &[Route]| {
+    fn look_up(
+        &self,
+        request: &impl RequestView,
+        rules: &mut RuleIndexes,
+        guessed: &impl Fn(usize, Guess),
+    ) {
+        self.add_routes(&self.every_tier, request, rules);
+        if !self.by_tier.is_empty() {
+            let (tier, is_unknown) = self.tier_of(request.tier());
+            if let Some((_, routes)) = tier {
+                self.add_routes(routes, request, rules);
+            }
+            if is_unknown {
+                let mut affected = RuleIndexes::new();
+                self.add_routes(tier.map_or(&self.any_tier, |tier| tier.1), request, &mut affected);
+                self.put_in_order(&mut affected);
+                affected.into_iter().for_each(|rule| guessed(rule, Guess::UnknownTier));
+            }
+        }
+        self.put_in_order(rules);
+    }
+
+    #[inline]
+    fn add_routes(&self, routes: &Routes, request: &impl RequestView, rules: &mut RuleIndexes) {
+        routes.find(|| request.target(), &mut |routes: &[Route]| {
             for &Route { rule, pattern } in routes {
                 if self.rules[rule].covers_method(pattern, request) {
                     rules.push(rule);
                 }
             }
-        };
-        self.every_tier.find(|| request.target(), &mut found);
-        if !self.by_tier.is_empty()
-            && let Some(tier) = request.tier().or(self.default_tier.as_deref())
-            && let Some(routes) = self.routes_of(tier)
-        {
-            routes.find(|| request.target(), &mut found);
-        }
-        if rules.len() > 1 {
-            rules.sort_unstable_by_key(|&rule| (self.rules[rule].is_shadow, rule));
+        });
+    }
+
+    #[inline]
+    fn put_in_order(&self, rules: &mut RuleIndexes) {
+        let place = |rule: &usize| (self.rules[*rule].is_shadow, *rule);
+        if !rules.is_sorted_by(|first, second| place(first) < place(second)) {
+            rules.sort_unstable_by_key(place);
             rules.dedup();
         }
     }
 
+    /// The tier that a request is judged in: its own if a rule names that, or else the default. The
+    /// flag says that the rules did not expect what it supplied.
     #[inline]
-    fn routes_of(&self, tier: &str) -> Option<&Routes> {
-        if tier.bytes().any(|byte| byte.is_ascii_uppercase()) {
-            return self.by_tier.get(&tier.to_ascii_lowercase());
+    fn tier_of(&self, supplied: Option<Tier>) -> (Option<(&Tier, &Routes)>, bool) {
+        let known = |tier: &Option<Tier>| self.by_tier.get_key_value(tier.as_ref()?);
+        match known(&supplied) {
+            None => (known(&self.default_tier), supplied.is_some() || self.default_tier.is_none()),
+            tier => (tier, false),
         }
-        self.by_tier.get(tier)
+    }
+}
+
+/// Reports what it means that a rule's key has the request's address in it.
+#[inline]
+fn report_address(
+    rule: usize,
+    origin: Option<Origin>,
+    stands_in: bool,
+    guessed: &impl Fn(usize, Guess),
+) {
+    if stands_in {
+        guessed(rule, Guess::MissingKey);
+    }
+    if origin.is_some_and(|origin| origin.is_proxy) {
+        guessed(rule, Guess::ProxyKey);
     }
 }
 
@@ -259,52 +360,22 @@ impl RuleMatcher {
 
     #[inline]
     fn covers_method(&self, pattern: usize, request: &impl RequestView) -> bool {
-        let covers = |method: &MethodPattern| method.covers(request.method());
+        let covers = |method: &MethodPattern| method.covers(headers::method(request));
         self.methods.as_ref().is_none_or(|methods| methods.iter().any(covers))
             && self.paths[pattern].method.as_ref().is_none_or(covers)
     }
 
     #[inline]
-    fn skips(&self, request: &impl RequestView, origin: Option<Origin>) -> bool {
+    fn skips(&self, request: &impl RequestView) -> bool {
         !self.except.is_empty() && self.is_exception(request)
             || self.conditions.as_ref().is_some_and(|conditions| !conditions.apply_to(request))
-            || exempts(&self.exempt, request, origin)
     }
 
     #[inline(never)]
     fn is_exception(&self, request: &impl RequestView) -> bool {
-        let path = Path::new(request.target());
-        self.except.iter().any(|it| it.covers_method(request.method()) && it.surely_covers(path))
+        let (method, path) = (headers::method(request), Path::new(request.target()));
+        self.except.iter().any(|it| it.covers_method(method) && it.surely_covers(path))
     }
-
-    #[inline(never)]
-    fn add_each_key(
-        &self,
-        request: &impl RequestView,
-        address: Option<ClientKey>,
-        rule: usize,
-        cost: u64,
-        matches: &mut RuleMatches,
-    ) -> Result<(), usize> {
-        match self.key.all(request, &self.paths, address) {
-            Ok(keys) => matches.extend(keys.into_iter().map(|key| Match { rule, key, cost })),
-            Err(KeyFailure::NoAddress) => return Err(rule),
-            Err(KeyFailure::TooManyKeys) => {
-                let key = address.unwrap_or(ClientKey::EVERYBODY);
-                matches.push(Match { rule, key, cost: Match::REFUSED });
-            }
-        }
-        Ok(())
-    }
-}
-
-#[inline]
-fn exempts(
-    exempt: &Option<Box<Exempt>>,
-    request: &impl RequestView,
-    origin: Option<Origin>,
-) -> bool {
-    exempt.as_ref().is_some_and(|exempt| exempt.covers(request, origin))
 }
 
 fn check_size(set: &RuleSet) -> Result<(), RulesError> {
@@ -337,9 +408,8 @@ fn alternatives<T>(
     }
 }
 
-fn tier_name(text: &str) -> Result<String, RulesError> {
-    match text.trim() {
-        "" | "*" => Err(RulesError::unexpected(text, "a tier's name, or the field left out")),
-        tier => Ok(tier.to_ascii_lowercase()),
-    }
+fn tier_name(text: &str) -> Result<Tier, RulesError> {
+    tier(text.as_bytes())
+        .filter(|tier| **tier != *b"*")
+        .ok_or_else(|| RulesError::unexpected(text, "a tier's name, or the field left out"))
 }

@@ -6,10 +6,12 @@
 //! *each* reading, and is let off only if *every* reading agrees.
 
 mod address;
+mod client;
 mod client_key;
 mod condition;
 mod exempt;
 mod forwarding;
+mod headers;
 mod keys;
 mod matcher;
 mod parameters;
@@ -21,10 +23,12 @@ mod routes;
 #[cfg(feature = "tower")]
 pub(crate) use address::Address;
 pub(super) use address::parse_network;
+pub(super) use client::{Client, is_spelled, spelled};
 pub(crate) use client_key::ClientKey;
-pub(crate) use matcher::{Match, Matcher, RuleIndexes, RuleMatches};
+pub(super) use forwarding::FORWARDING_HEADERS;
+pub(crate) use matcher::{Guess, Match, Matcher, RuleIndexes};
 pub(super) use pattern::Pattern;
-#[cfg(feature = "tower")]
-pub(crate) use request::Peer;
 pub use request::Request;
 pub(crate) use request::RequestView;
+#[cfg(feature = "tower")]
+pub(crate) use request::{Peer, Tier, tier};

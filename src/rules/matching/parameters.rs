@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use percent_encoding::percent_decode;
+use smallvec::SmallVec;
 
 /// A value that some server takes to be the parameter's.
 pub(super) struct Occurrence<'a> {
@@ -60,10 +61,10 @@ fn decode(text: &[u8]) -> Cow<'_, [u8]> {
 
 /// One spelling for all that differ in letter case, in surrounding space, in `+` for a space, or in
 /// a number's leading zeros.
-pub(super) fn fold(value: &[u8]) -> Vec<u8> {
-    let mut folded = match str::from_utf8(value) {
-        Ok(text) => text.to_lowercase().into_bytes(),
-        Err(_) => value.to_ascii_lowercase(),
+pub(super) fn fold(value: &[u8]) -> SmallVec<[u8; 64]> {
+    let mut folded: SmallVec<[u8; 64]> = match str::from_utf8(value) {
+        Ok(text) if !text.is_ascii() => text.to_lowercase().into_bytes().into(),
+        _ => value.iter().map(u8::to_ascii_lowercase).collect(),
     };
     folded.iter_mut().filter(|byte| **byte == b'+').for_each(|byte| *byte = b' ');
     let mut text = folded.trim_ascii();
@@ -74,5 +75,5 @@ pub(super) fn fold(value: &[u8]) -> Vec<u8> {
             text = rest;
         }
     }
-    text.to_vec()
+    text.into()
 }

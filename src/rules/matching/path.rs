@@ -27,7 +27,7 @@ pub(super) struct Path<'a> {
 
 impl<'a> Path<'a> {
     pub(super) fn new(target: &'a str) -> Self {
-        let text = without_host_and_query(target);
+        let text = split_target(target).1;
         Self { text: text.strip_prefix('/').unwrap_or(text) }
     }
 
@@ -115,13 +115,15 @@ fn without_parameters(segment: &[u8]) -> &[u8] {
     segment.split(|&byte| byte == b';').next().unwrap_or_default()
 }
 
-fn without_host_and_query(target: &str) -> &str {
+/// The target's authority, if it has one, and its path.
+pub(super) fn split_target(target: &str) -> (Option<&str>, &str) {
     let target = target.split(['?', '#']).next().unwrap_or_default();
     match target.split_once("://") {
         Some((scheme, rest)) if !scheme.contains('/') => {
-            rest.find('/').map_or("", |at| &rest[at..])
+            let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+            (Some(authority), path)
         }
-        _ => target,
+        _ => (None, target),
     }
 }
 

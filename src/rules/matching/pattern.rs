@@ -117,9 +117,9 @@ impl Pattern {
         self.method.as_ref().is_none_or(|only| only.covers(method))
     }
 
-    pub(super) fn covers(&self, reading: &[Vec<u8>]) -> bool {
+    pub(super) fn covers(&self, reading: &[impl AsRef<[u8]>]) -> bool {
         self.fits_length(self.segments.len(), reading.len())
-            && self.segments.iter().zip(reading).all(|(ours, theirs)| ours.covers(theirs))
+            && self.segments.iter().zip(reading).all(|(ours, theirs)| ours.covers(theirs.as_ref()))
     }
 
     /// Whether every server takes the path to be this one. To one that minds letter case,
