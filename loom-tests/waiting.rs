@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::fixtures::Stopped;
 use super::race::{SHALLOW, model, race};
 use crate::limit::wait::Wait;
-use crate::{Algorithm, Limiter, LimiterBuilder, Quota, WaitError};
+use crate::{Algorithm, Composite, Limiter, LimiterBuilder, Quota, RateLimit, WaitError};
 
 /// Notes a wake-up, and orders nothing.
 #[derive(Default)]
@@ -33,13 +33,13 @@ struct Caller {
 }
 
 impl Caller {
-    fn arrive(limiter: &Limiter, cost: u64) -> Self {
+    fn arrive(limiter: &impl RateLimit, cost: u64) -> Self {
         let (mut wait, woken) = (Wait::new(cost, Duration::MAX), Arc::<Woken>::default());
         let outcome = wait.advance(limiter, &(), &Waker::from(Arc::clone(&woken)));
         Self { wait, woken, outcome }
     }
 
-    fn ends_served(mut self, limiter: &Limiter) -> bool {
+    fn ends_served(mut self, limiter: &impl RateLimit) -> bool {
         self.outcome == Ok(None)
             || (self.woken.take() && self.wait.advance(limiter, &(), Waker::noop()) == Ok(None))
     }
@@ -87,6 +87,18 @@ fn a_turn_that_is_given_up_goes_to_a_waiter_that_is_joining() {
         let first = Caller::arrive(&limiter, 2);
         let (second, ()) = race(&limiter, |limiter| Caller::arrive(limiter, 1), |_| drop(first));
         assert!(second.ends_served(&limiter));
+    });
+}
+
+#[test]
+fn a_compositions_waiter_follows_one_that_leaves() {
+    model(SHALLOW, || {
+        let [loose, tight] = [9, 2].map(|count| builder(count).build().unwrap());
+        assert!(tight.try_acquire().is_allowed());
+        let first = Caller::arrive(&tight, 2);
+        let both: Composite = Composite::new().limit("loose", loose).limit("tight", tight);
+        let (second, ()) = race(&both, |both| Caller::arrive(both, 1), |_| drop(first));
+        assert!(second.ends_served(&both));
     });
 }
 

@@ -17,3 +17,4 @@ fn before_access(_address: usize, is_write: bool) {
         scheduler::step();
     }
 }
+mod waiting;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::algorithm::{Attempt, Availability, Figures};
 use super::engine::Engine;
-use super::queue::QueuePositions;
+use super::queue::Positions;
 use super::refund::ChargeRecords;
 use super::{Algorithm, Decision, RateLimit, Receipt};
 
@@ -158,7 +158,10 @@ impl<R: ?Sized> Composite<R> {
         let ask = |index: usize, is_dry_run| {
             let member = &self.limits[index];
             let attempt = member.attempt(request, attempt);
-            if is_dry_run {
+            if is_dry_run && attempt.is_turn() {
+                // A waiter has looked at every limit already.
+                CompositeDecision::new(None).decision
+            } else if is_dry_run {
                 member.limiter.request(request, attempt.dry_run(), None)
             } else {
                 member.limiter.request(request, attempt, Some(records))
@@ -284,9 +287,11 @@ impl<R: ?Sized> Engine<R> for Composite<R> {
         self.on_call_cost().map(settle).fold(0, u64::max)
     }
 
-    fn enqueue(&self, key: &R, positions: &mut QueuePositions) {
-        positions.compose();
-        self.limits.iter().for_each(|member| member.limiter.enqueue(key, positions));
+    fn line_up(&self, key: &R, cost: u64, positions: &mut Positions) {
+        positions.ignore_max_waiters();
+        for member in &self.limits {
+            member.limiter.line_up(key, member.attempt(key, Attempt::wait(cost)).cost, positions);
+        }
     }
 }
 
@@ -325,8 +330,8 @@ impl<R: ?Sized, K: ?Sized> Engine<R> for ByKey<R, K> {
         self.limiter.settle_records((self.key)(whole), taken, actual, records)
     }
 
-    fn enqueue(&self, whole: &R, positions: &mut QueuePositions) {
-        self.limiter.enqueue((self.key)(whole), positions);
+    fn line_up(&self, whole: &R, cost: u64, positions: &mut Positions) {
+        self.limiter.line_up((self.key)(whole), cost, positions);
     }
 }
 

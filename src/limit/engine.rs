@@ -4,7 +4,7 @@ use std::fmt::Debug;
 
 use super::Decision;
 use super::algorithm::Attempt;
-use super::queue::QueuePositions;
+use super::queue::Positions;
 use super::refund::ChargeRecords;
 
 /// What [`RateLimit`](crate::RateLimit) is built on. It is public but cannot be named, which seals that trait.
@@ -25,9 +25,9 @@ pub trait Engine<K: ?Sized>: AsEngine<K> + Debug + Send + Sync {
     #[doc(hidden)]
     fn settle_records(&self, key: &K, taken: u64, actual: u64, records: &mut ChargeRecords) -> u64;
 
-    /// Gives a waiter a place in each queue that the key has.
+    /// Calls `RateWaiters::line_up` for each limit, always in the same order.
     #[doc(hidden)]
-    fn enqueue(&self, key: &K, positions: &mut QueuePositions);
+    fn line_up(&self, key: &K, cost: u64, positions: &mut Positions);
 }
 
 /// [`Engine::settle_records`] for a limiter that is no composition.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::Acquire;
 use super::algorithm::Attempt;
 use super::engine::Engine;
-use super::queue::QueuePositions;
+use super::queue::Positions;
 use super::refund::ChargeRecords;
 use super::wait::block;
 use super::{Decision, Receipt, WaitError};
@@ -98,14 +98,12 @@ pub trait RateLimit<K: ?Sized = ()>: Engine<K> {
 
     /// Blocks the thread until it has `cost` tokens. `Duration::MAX` sets no deadline.
     ///
-    /// On a token or leaky bucket waiters go in order of arrival, and
-    /// ahead of callers who do not wait. Elsewhere (the windows, stripes, compositions and overflow
-    /// budgets) waiters sleep until there is room and then race for it. One key never delays
+    /// Waiters go in order of arrival, and ahead of callers who do not wait. One key never delays
     /// another that has its own entry.
     ///
     /// # Errors
-    /// At once, if the cost can never pass, cannot pass in time, or the queue is full. A waiter
-    /// that loses a race fails as soon as its deadline is out of reach.
+    /// As soon as it is known that the cost can never pass or cannot pass in time, or if the queue
+    /// is full.
     fn acquire_within(&self, key: &K, cost: u64, timeout: Duration) -> Result<(), WaitError> {
         block(self.as_engine(), key, cost, timeout)
     }
@@ -156,8 +154,8 @@ macro_rules! forward_rate_limit {
                 (**self).settle_records(key, taken, actual, records)
             }
 
-            fn enqueue(&self, key: &K, positions: &mut QueuePositions) {
-                (**self).enqueue(key, positions);
+            fn line_up(&self, key: &K, cost: u64, positions: &mut Positions) {
+                (**self).line_up(key, cost, positions);
             }
         }
     )*};

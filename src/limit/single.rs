@@ -10,7 +10,7 @@ use super::algorithm::Attempt;
 use super::decision::DecisionParts;
 use super::engine::{Engine, settle_alone};
 use super::options::LimitOptions;
-use super::queue::{QueuePositions, RateWaiters};
+use super::queue::{Positions, RateWaiters};
 use super::refund::{ChargeRecords, RefundTracker};
 #[cfg(feature = "serde")]
 use super::snapshot::{LimiterSnapshot, SavedState};
@@ -85,7 +85,7 @@ impl Limiter {
     /// Forgives the debt and ends a lockout or pause. Earlier receipts become worthless.
     pub fn reset(&self) {
         self.inner.refunds.reset(0, |is_refund_running| _ = self.state().reset(is_refund_running));
-        self.inner.waiters.wake_all();
+        self.wake_waiters();
     }
 
     /// Denies everything for this long, as an upstream's `Retry-After` asks. Waiters wait for its
@@ -96,7 +96,7 @@ impl Limiter {
     /// None today. A keyed limiter's [`pause`](crate::KeyedLimiter::pause) can fail.
     pub fn pause(&self, duration: Duration) -> Result<(), ChangeError> {
         self.state().pause(nanos(duration));
-        self.inner.waiters.wake_all();
+        self.wake_waiters();
         Ok(())
     }
 
@@ -158,7 +158,7 @@ impl Limiter {
         let time = &self.inner.settings.time;
         let unpaid = snapshot.keys().iter().filter_map(|((), saved)| saved.unless_paid(time));
         unpaid.for_each(|balance_at| _ = self.state().add(balance_at));
-        self.inner.waiters.wake_all();
+        self.wake_waiters();
         Ok(())
     }
 
@@ -182,17 +182,30 @@ impl Limiter {
 
     fn attempt(&self, attempt: Attempt, records: Option<&mut ChargeRecords>) -> Decision {
         let LimiterInner { refunds, waiters, counts, .. } = &*self.inner;
-        let attempt = waiters.behind(0, &(), attempt);
+        if !waiters.is_empty()
+            && let Some(denial) = waiters.hold_back(0, &(), attempt, &|it| self.peek_alone(it))
+        {
+            counts.count(attempt, &denial);
+            return denial;
+        }
         let decide = || self.state().attempt(attempt).expect(NEVER_DEAD);
         let decision = refunds.record(0, attempt.cost, records, decide);
         counts.count(attempt, &decision);
         decision
     }
 
+    fn peek_alone(&self, attempt: Attempt) -> (Decision, Quota) {
+        (self.state().attempt(attempt).expect(NEVER_DEAD).decision, self.quota())
+    }
+
+    fn wake_waiters(&self) {
+        self.inner.waiters.wake_key(0, &(), &|it| self.peek_alone(it));
+    }
+
     fn change(&self, quota: Quota, algorithm: Option<Algorithm>) -> Result<(), ChangeError> {
         if self.inner.settings.change(quota, algorithm)? {
             self.inner.settings.forget_old_versions(|| _ = self.state().catch_up());
-            self.inner.waiters.wake_all();
+            self.wake_waiters();
         }
         Ok(())
     }
@@ -216,8 +229,8 @@ impl<K: ?Sized> Engine<K> for Limiter {
         settle_alone(self, key, taken, actual, records, self.inner.refunds.is_exact())
     }
 
-    fn enqueue(&self, _key: &K, positions: &mut QueuePositions) {
-        self.inner.waiters.enqueue(0, &(), positions);
+    fn line_up(&self, _key: &K, cost: u64, positions: &mut Positions) {
+        self.inner.waiters.line_up(0, &(), cost, positions, &|it| self.peek_alone(it));
     }
 }
 

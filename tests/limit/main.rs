@@ -30,3 +30,5 @@ mod waiting;
 mod waiting_async;
 #[cfg(feature = "tokio")]
 mod waiting_model;
+#[cfg(feature = "tokio")]
+mod waiting_order;

@@ -64,15 +64,14 @@ async fn buckets_serve_in_order_and_a_cancelled_turn_is_not_given_twice() {
 async fn every_kind_of_limiter_serves_all_its_waiters_at_its_rate() {
     for algorithm in algorithms() {
         let limiter = one_a_second(algorithm).build_keyed::<u64>(9).unwrap();
-        let mut waited = waits(crowd(&limiter, 3).await).await;
-        waited.sort_unstable();
+        let waited = waits(crowd(&limiter, 3).await).await;
         let gap = if algorithm == Algorithm::SlidingCounter { 2 } else { 1 };
         assert_eq!(waited, [0, gap, 2 * gap], "{algorithm}");
     }
     let striped = one_a_second(TokenBucket).build_striped().unwrap();
     let limits =
         Composite::new().limit("a", striped).limit("b", one_a_second(LeakyBucket).build().unwrap());
-    assert_eq!(waits(crowd(&limits, 3).await).await.iter().sum::<u64>(), 1 + 2);
+    assert_eq!(waits(crowd(&limits, 3).await).await, [0, 1, 2]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -107,8 +106,7 @@ async fn turns_booked_before_a_change_are_not_handed_out_twice() {
     limiter.clear_key_quota(KEY);
     waiters.extend(crowd(&limiter, 3).await);
     sleep(secs(60)).await;
-    let mut waited = waits(waiters).await;
-    waited.sort_unstable();
+    let waited = waits(waiters).await;
     assert_eq!(waited, [0, 1, 2, 3, 4, 5, 6]);
 }
 
@@ -305,8 +303,7 @@ async fn a_pause_delays_the_waiters_and_a_reset_ends_it() {
         let start = Instant::now();
         limiter.pause(KEY, secs(30)).unwrap();
         assert_eq!((hasty.await.unwrap(), start.elapsed()), (Err(WaitError::Deadline), secs(0)));
-        let mut waited = waits(waiters).await;
-        waited.sort_unstable();
+        let waited = waits(waiters).await;
         let gap = if algorithm == Algorithm::SlidingCounter { 2 } else { 1 };
         assert_eq!(waited, [0, 30, 30 + gap], "{algorithm}");
 

@@ -11,7 +11,6 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
 use fastrand::Rng;
-use millpond::Algorithm::{LeakyBucket, TokenBucket};
 use millpond::{
     AcquireOwned, Algorithm, KeyedLimiter, Limiter, Quota, Receipt, TokioClock, WaitError,
 };
@@ -133,11 +132,10 @@ impl Run {
     }
 
     fn check_that_nobody_waits_in_vain(&self) {
-        let keeps_order = matches!(self.twin.algorithm(), TokenBucket | LeakyBucket);
         for (index, caller) in self.callers.iter().enumerate() {
             let is_behind = self.callers[..index].iter().any(|other| other.key == caller.key);
             let has_room = self.twin.peek_n(&caller.key, caller.cost).is_allowed();
-            assert!(!has_room || (keeps_order && is_behind), "seed {}: unused quota", self.seed);
+            assert!(!has_room || is_behind, "seed {}: unused quota", self.seed);
             assert!(caller.since.elapsed() <= caller.timeout, "seed {}: overstayed", self.seed);
         }
     }

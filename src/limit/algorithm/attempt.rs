@@ -7,8 +7,6 @@ use super::{Availability, Reading};
 pub struct Attempt {
     pub(crate) cost: u64,
     pub(crate) intent: Intent,
-    /// The cost that is queued ahead, for which a bucket must leave room.
-    pub(crate) ahead: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -23,31 +21,31 @@ pub(crate) enum Intent {
     Wait,
     /// As `Wait`, for more of a request that has passed already.
     Settle,
-    /// As `Wait`, from a waiter that has been queued for `waited` nanoseconds and has set `ahead`.
+    /// As `Wait`, from a waiter that has been queued for `waited` nanoseconds.
     Turn { waited: u64 },
 }
 
 impl Attempt {
     #[inline(always)]
     pub(crate) fn take(cost: u64) -> Self {
-        Self { cost, intent: Intent::Take, ahead: 0 }
+        Self { cost, intent: Intent::Take }
     }
 
     #[inline(always)]
     pub(crate) fn peek(cost: u64) -> Self {
-        Self { cost, intent: Intent::Peek, ahead: 0 }
+        Self { cost, intent: Intent::Peek }
     }
 
     pub(crate) fn wait(cost: u64) -> Self {
-        Self { cost, intent: Intent::Wait, ahead: 0 }
+        Self { cost, intent: Intent::Wait }
     }
 
     pub(crate) fn settle(cost: u64) -> Self {
-        Self { cost, intent: Intent::Settle, ahead: 0 }
+        Self { cost, intent: Intent::Settle }
     }
 
-    pub(crate) fn turn(cost: u64, ahead: u64, waited: u64) -> Self {
-        Self { cost, intent: Intent::Turn { waited }, ahead }
+    pub(crate) fn turn(cost: u64, waited: u64) -> Self {
+        Self { cost, intent: Intent::Turn { waited } }
     }
 
     pub(crate) fn is_turn(self) -> bool {

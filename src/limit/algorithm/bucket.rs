@@ -105,9 +105,7 @@ impl RateBucket {
     #[inline(always)]
     pub(crate) fn step(&self, full_at: u64, now: u64, attempt: Attempt) -> StepResult {
         let time = self.units_at(now);
-        let ahead = attempt.ahead.saturating_mul(self.per_token.get()).min(self.max_state);
-        let queue_ends_at = if ahead == 0 { full_at } else { full_at.max(time) + ahead };
-        let debt = queue_ends_at.saturating_sub(time);
+        let debt = full_at.saturating_sub(time);
         // Every bucket holds one token. Saying so spares the commonest cost two comparisons.
         let is_one = attempt.cost == 1;
         if !is_one && attempt.cost > self.largest_cost {
@@ -120,7 +118,7 @@ impl RateBucket {
         let units = attempt.cost * self.per_token.get();
         // Known before the time is, which shortens the work after the clock is read.
         let needed = if is_one { units } else { units.min(self.size) };
-        let passes_at = (queue_ends_at + needed).saturating_sub(self.size);
+        let passes_at = (full_at + needed).saturating_sub(self.size);
         if time >= passes_at || attempt.cost == 0 {
             let charged_at = match attempt.intent {
                 Intent::Turn { waited } => self.turn_time(passes_at, now, waited, units),

@@ -84,7 +84,7 @@ impl AcquirePermit {
             None if semaphore.try_take(self.cost) => return Poll::Ready(Ok(())),
             None if !fits() => return Poll::Ready(Err(WaitError::NeverPasses)),
             None => {
-                let ticket = Ticket::new(self.cost, true);
+                let ticket = Arc::new(Ticket::new(Ticket::next_number(), self.cost));
                 if !semaphore.join(&ticket) {
                     return Poll::Ready(Err(WaitError::QueueFull));
                 }

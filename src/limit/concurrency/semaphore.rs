@@ -3,7 +3,7 @@
 //! ```text
 //! SharedLimit  limit, queues        for each limiter
 //! PermitCount  in_flight, waiters   for each key
-//! WaitQueue    ordered: asleep      unordered: called, with room set aside
+//! WaitQueue    ordered: asleep      aside: called, with room set aside
 //! ```
 //!
 //! Rules:
@@ -56,7 +56,7 @@ impl SharedLimit {
         self.limit.store(limit, Relaxed);
         fence(SeqCst);
         let queues = self.queues.get().map(WaitQueues::all).unwrap_or_default();
-        queues.iter().flat_map(WaitQueue::tickets).for_each(|ticket| ticket.wake());
+        queues.iter().flat_map(|(_, queue)| queue.tickets()).for_each(|ticket| ticket.wake());
     }
 
     pub(super) fn set_max_waiters(&self, max_waiters: usize) {
@@ -123,7 +123,7 @@ impl Semaphore<'_> {
         loop {
             fence(SeqCst);
             self.call_waiters();
-            if !self.queue().unordered.contains(ticket) {
+            if !self.queue().aside.contains(ticket) {
                 return false;
             }
             if self.take(ticket.cost, 0) {
@@ -170,7 +170,7 @@ impl Semaphore<'_> {
         let call_first = |queue: &WaitQueue| {
             let first = queue.ordered.first()?;
             // Unmodelled (SeqCst): see `fence_after_update`.
-            let in_use = self.usage.in_flight.load(SeqCst).saturating_add(queue.unordered.cost());
+            let in_use = self.usage.in_flight.load(SeqCst).saturating_add(queue.aside.cost());
             (first.cost <= self.cap.limit().saturating_sub(in_use))
                 .then(|| queue.with(first, false))
         };
@@ -193,7 +193,7 @@ impl Semaphore<'_> {
     #[cold]
     fn cost_of_queue(self) -> u64 {
         let queue = self.queue();
-        queue.ordered.cost().saturating_add(queue.unordered.cost())
+        queue.ordered.cost().saturating_add(queue.aside.cost())
     }
 
     fn queue(self) -> WaitQueue {

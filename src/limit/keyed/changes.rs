@@ -40,13 +40,13 @@ where
     pub fn pause_all(&self, duration: Duration) {
         let until = self.settings().time.now().saturating_add(nanos(duration));
         self.settings().update_pause(|end| end.max(until));
-        self.inner.waiters.wake_all();
+        self.inner.waiters.wake_all(&|key, it| self.peek_alone(key, it));
     }
 
     /// Ends [`pause_all`](Self::pause_all). The pauses and lockouts of single keys go on.
     pub fn resume_all(&self) {
         self.settings().update_pause(|_| 0);
-        self.inner.waiters.wake_all();
+        self.inner.waiters.wake_all(&|key, it| self.peek_alone(key, it));
     }
 
     /// Changes every key's quota, as [`Limiter::set_quota`](crate::Limiter::set_quota) does.
@@ -135,7 +135,7 @@ where
 
     fn change(&self, quota: Quota, algorithm: Option<Algorithm>) -> Result<(), ChangeError> {
         if self.settings().change(quota, algorithm)? {
-            self.inner.waiters.wake_all();
+            self.inner.waiters.wake_all(&|key, it| self.peek_alone(key, it));
             self.inner.keys.after_change();
         }
         Ok(())
@@ -148,7 +148,7 @@ where
     ) -> Result<(), ChangeError> {
         let call = KeyCall { brought: None, ..self.call(key) };
         self.inner.keys.on_own_entry(&call, change).map_err(|NoRoom| ChangeError::Full)?;
-        self.inner.waiters.wake_key(call.hash, key);
+        self.inner.waiters.wake_key(call.hash, key, &|it| self.peek_alone(key, it));
         Ok(())
     }
 
@@ -159,6 +159,6 @@ where
     ) {
         let (keys, call) = (&self.inner.keys, KeyCall { brought: None, ..self.call(key) });
         keys.on_entry(&call, change);
-        self.inner.waiters.wake_key(call.hash, key);
+        self.inner.waiters.wake_key(call.hash, key, &|it| self.peek_alone(key, it));
     }
 }

@@ -186,7 +186,7 @@ impl<K: Hash + Eq + Clone, S: BuildHasher> Keys<K, S> {
             return (!self.has_entry(call)).then(|| fresh().delayed(WAIT_FOR_ROOM, attempt.cost));
         }
         let on_budget = |budget: Decider<'_>| {
-            let decision = budget.attempt(Attempt { ahead: 0, ..attempt })?.decision;
+            let decision = budget.attempt(attempt)?.decision;
             Some((decision, decision.is_allowed()))
         };
         self.on_budget(call, on_budget)

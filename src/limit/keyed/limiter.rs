@@ -11,7 +11,7 @@ use crate::limit::algorithm::Attempt;
 use crate::limit::decision::DecisionParts;
 use crate::limit::engine::{Engine, settle_alone};
 use crate::limit::options::LimitOptions;
-use crate::limit::queue::{QueuePositions, RateWaiters};
+use crate::limit::queue::{Positions, RateWaiters};
 use crate::limit::refund::{ChargeRecords, RefundTracker};
 use crate::limit::state::{ConfigVersion, Decider, LimitSettings};
 use crate::limit::stats::DecisionCounts;
@@ -143,6 +143,14 @@ where
         self.attempt(key, Attempt::take(cost), None).into()
     }
 
+    pub(super) fn peek_alone<Q: AsKey<K> + ?Sized>(
+        &self,
+        key: &Q,
+        attempt: Attempt,
+    ) -> (Decision, Quota) {
+        (self.inner.keys.decide(&self.call(key), attempt).decision, self.quota())
+    }
+
     fn attempt<Q: AsKey<K> + ?Sized>(
         &self,
         key: &Q,
@@ -150,7 +158,13 @@ where
         mut records: Option<&mut ChargeRecords>,
     ) -> Decision {
         let (KeyedInner { keys, refunds, waiters, .. }, call) = (&*self.inner, self.call(key));
-        let attempt = waiters.behind(call.hash, key, attempt);
+        let peek = |attempt| self.peek_alone(key, attempt);
+        if !waiters.is_empty()
+            && let Some(denial) = waiters.hold_back(call.hash, key, attempt, &peek)
+        {
+            self.inner.counts.count(attempt, &denial);
+            return denial;
+        }
         let decide = || keys.decide(&call, attempt);
         let decision = refunds.record(call.hash, attempt.cost, records.as_deref_mut(), decide);
         if let Some(records) = records.filter(|_| decision.is_allowed()) {
@@ -217,8 +231,10 @@ where
         settle_alone(self, key, taken, actual, records, self.inner.refunds.is_exact())
     }
 
-    fn enqueue(&self, key: &Q, positions: &mut QueuePositions) {
-        self.inner.waiters.enqueue(self.call(key).hash, key, positions);
+    fn line_up(&self, key: &Q, cost: u64, positions: &mut Positions) {
+        self.inner
+            .waiters
+            .line_up(self.call(key).hash, key, cost, positions, &|it| self.peek_alone(key, it));
     }
 }
 

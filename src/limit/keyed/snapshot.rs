@@ -58,7 +58,7 @@ where
                 Decider::shared(settings, &budget.word).add(&balance_at);
             }
         }
-        self.inner.waiters.wake_all();
+        self.inner.waiters.wake_all(&|key, it| self.peek_alone(key, it));
         Ok(())
     }
 }

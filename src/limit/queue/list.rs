@@ -177,8 +177,13 @@ mod tests {
     #[test]
     fn it_agrees_with_a_sorted_map() {
         let mut random = fastrand::Rng::with_seed(1);
-        let tickets: Vec<_> =
-            (0..70).map(|_| Ticket::new(random.u64(..9), random.bool())).collect();
+        let tickets: Vec<_> = (0..70)
+            .map(|number| {
+                let mut ticket = Ticket::new(3 * number, random.u64(..9));
+                ticket.is_counted = random.bool();
+                Arc::new(ticket)
+            })
+            .collect();
         let (mut list, mut model) = (WaitList::default(), BTreeMap::new());
         for step in 0..5000 {
             let [ticket, probe] = [(); 2].map(|()| random.choice(&tickets).unwrap());

@@ -1,93 +1,168 @@
-//! A waiter's positions in the queues of rate limiters.
+//! Where one waiter stands in the queue of each rate limit that it has to pass.
+//!
+//! The rules Q1 to Q7 are stated in [`wait`](crate::limit::wait).
 
 use std::sync::Arc;
+use std::task::Waker;
 
 use super::queues::{WaitKey, WaitQueue, WaitQueues};
 use super::ticket::Ticket;
+use super::turn::{Peek, Turn, WaitTime};
 use crate::clock::Timeline;
+use crate::limit::algorithm::Attempt;
 use crate::sync::{AtomicUsize, Relaxed};
 
 /// Nanoseconds that a waiter may be late before others start to pass it over.
-pub(crate) const GRACE: u64 = 100_000_000;
+const GRACE: u64 = 100_000_000;
 
 /// What a limiter shares with its waiters, which may outlive it.
 pub(super) struct WaitState {
-    /// No fewer than the tickets in the queues.
-    pub(crate) tickets: AtomicUsize,
-    pub(crate) queues: WaitQueues,
-    pub(crate) time: Timeline,
+    /// This is never less than the number of tickets in the queues.
+    pub(super) tickets: AtomicUsize,
+    pub(super) queues: WaitQueues,
+    pub(super) time: Timeline,
 }
 
 impl WaitState {
-    /// Whether the first and the last waiter are both overdue. Then none may be left to apply Q6.
-    pub(crate) fn is_abandoned(&self, queue: &WaitQueue) -> bool {
+    /// Whether the first and the last waiter are both overdue. There may then be no waiter left to
+    /// pass the others over, so callers who do not wait ignore the queue.
+    pub(super) fn is_abandoned(&self, queue: &WaitQueue) -> bool {
         let ends = queue.ordered.first().zip(queue.ordered.last());
-        ends.is_some_and(|(first, last)| {
-            first.due().max(last.due()).saturating_add(GRACE) <= self.time.now()
+        ends.is_some_and(|(first, last)| is_late(first.due().max(last.due()), self.time.now()))
+    }
+
+    pub(super) fn wake_first(&self, queue: &WaitQueue) {
+        if let Some(first) = queue.ordered.first() {
+            first.wake_at(self.time.now());
+        }
+    }
+}
+
+/// Whether the grace period that began at `due` is over.
+fn is_late(due: u64, now: u64) -> bool {
+    due.saturating_add(GRACE) <= now
+}
+
+/// One waiter's position with each limit, in the order in which `Engine::line_up` visits them.
+/// Dropping it leaves the queues. It is public only so that the sealed `Engine` may name it.
+#[expect(missing_debug_implementations, reason = "it cannot be named outside the crate")]
+pub struct Positions {
+    all: Vec<Position>,
+    /// The index of the position that `line_up` comes to next. It is `None` while they are made.
+    next: Option<usize>,
+    number: u64,
+    timeout: u64,
+    is_counted: bool,
+    was_refused: bool,
+}
+
+impl Positions {
+    /// Joins the queue of each limit that `line_up` visits. It gives `None` if one is full.
+    pub(crate) fn join(timeout: u64, line_up: &dyn Fn(&mut Self)) -> Option<Self> {
+        let (all, number) = (Vec::new(), Ticket::next_number());
+        let mut positions =
+            Self { all, next: None, number, timeout, is_counted: true, was_refused: false };
+        line_up(&mut positions);
+        (!positions.was_refused).then_some(positions)
+    }
+
+    /// A composition calls this first, as its waiters count against no limit's `max_waiters`.
+    pub(crate) fn ignore_max_waiters(&mut self) {
+        self.is_counted = false;
+    }
+
+    /// The clock of the first limit, by which the waiter sleeps.
+    pub(crate) fn time(&self) -> &Timeline {
+        &self.all.first().expect("only a limit can deny").state.time
+    }
+
+    /// Stores the waker. Returns true the first time, and if the last one has been woken.
+    pub(crate) fn register(&self, waker: &Waker) -> bool {
+        self.all.iter().fold(false, |was_woken, it| it.ticket.register(waker) | was_woken)
+    }
+
+    /// Asks each limit for the time until the waiter's turn. Gives the longest, or `None` if some
+    /// limit can never admit it.
+    pub(crate) fn time_to_turn(&mut self, line_up: &dyn Fn(&mut Self)) -> Option<WaitTime> {
+        self.next = Some(0);
+        line_up(self);
+        self.all.iter().try_fold(WaitTime::default(), |longest, position| {
+            let WaitTime { expected, least } = position.outlook.wait?;
+            Some(WaitTime {
+                expected: expected.max(longest.expected),
+                least: least.max(longest.least),
+            })
         })
     }
 
-    /// Q4.
-    pub(crate) fn wake_next(&self, queue: &WaitQueue) {
-        match queue.ordered.first() {
-            Some(first) => first.wake_at(self.time.now()),
-            None => self.wake_all(queue),
+    /// Puts the waiter in order or aside with each limit (Q7), given that it must `wait` this long.
+    /// Gives the time to sleep, or `None` if it has gone back into an order and must ask again.
+    pub(crate) fn prepare_to_sleep(&mut self, wait: u64) -> Option<u64> {
+        let is_alone = self.all.len() == 1;
+        let (mut turn, mut next_duty, mut has_rejoined) = (wait, u64::MAX, false);
+        for position in &mut self.all {
+            let Outlook { now, refill_time, is_in_order, is_first, .. } = position.outlook;
+            let own_wait = position.outlook.wait.map_or(wait, |own| own.expected);
+            let needs_room = is_alone || own_wait > 0 || wait <= refill_time;
+            if needs_room != is_in_order {
+                position.edit(|queue| Some(queue.with(&position.ticket, needs_room)));
+                has_rejoined |= needs_room;
+            }
+            // If this limit has room long before the others, the waiter steps aside at that time.
+            let is_early = !is_alone && wait.saturating_sub(own_wait) > refill_time;
+            position.ticket.set_due(now.saturating_add(if is_early { own_wait } else { wait }));
+            if own_wait > 0 && !is_first {
+                // The waiter before this one will wake it, so its timer is only for Q6.
+                turn = turn.max(own_wait.saturating_add(GRACE));
+            } else if own_wait > 0 && is_early {
+                next_duty = next_duty.min(own_wait);
+            }
+            if let Some(since) = position.overdue_since {
+                next_duty = next_duty.min(since.saturating_add(GRACE).saturating_sub(now));
+            }
+        }
+        (!has_rejoined).then_some(turn.min(next_duty))
+    }
+
+    /// Leaves with the tokens. Overdue waiters are passed over first, as no other may come to do so.
+    pub(crate) fn leave(self) {
+        for position in self.all.iter().filter(|it| it.overdue_since.is_some()) {
+            position.pass_over(position.outlook.now.saturating_sub(GRACE));
         }
     }
 
-    pub(crate) fn wake_all(&self, queue: &WaitQueue) {
-        queue.tickets().for_each(|ticket| ticket.wake_at(self.time.now()));
-    }
-}
-
-/// One waiter's position in each queue that its key has. Public only so that the sealed `Engine` may
-/// name it.
-#[expect(missing_debug_implementations, reason = "it cannot be named outside the crate")]
-pub struct QueuePositions {
-    pub(crate) ticket: Arc<Ticket>,
-    /// Whether the limiter keeps an order where its algorithm has one.
-    pub(crate) is_ordered: bool,
-    /// Whether the waiter belongs in the ordered list.
-    pub(crate) in_order: bool,
-    pub(crate) joined: Vec<QueuePosition>,
-    pub(crate) was_refused: bool,
-}
-
-impl QueuePositions {
-    pub(crate) fn new(cost: u64, in_order: bool) -> Self {
-        let ticket = Ticket::new(cost, true);
-        Self { ticket, is_ordered: true, in_order, joined: Vec::new(), was_refused: false }
+    /// The position with the limit that `line_up` has come to, unless the waiter is still joining.
+    pub(super) fn next(&mut self) -> Option<&mut Position> {
+        let index = self.next?;
+        self.next = Some(index + 1);
+        Some(&mut self.all[index])
     }
 
-    /// For a limiter whose waiters always race.
-    pub(crate) fn race(&mut self) {
-        (self.is_ordered, self.in_order) = (false, false);
-    }
-
-    /// For a composition, whose waiters race and count against no `max_waiters`.
-    pub(crate) fn compose(&mut self) {
-        self.race();
-        if self.joined.is_empty() {
-            self.ticket = Ticket::new(self.ticket.cost, false);
-        }
-    }
-
-    /// Adds the ticket to the queue whose key `is_key` accepts, or else to a new one for `key`.
-    pub(super) fn join(
+    /// Joins the queue whose key `is_key` accepts, or else a new one for `key`.
+    pub(super) fn add(
         &mut self,
         state: &Arc<WaitState>,
         key: WaitKey,
         is_key: &dyn Fn(&WaitKey) -> bool,
+        cost: u64,
         max_waiters: usize,
     ) {
-        let ticket = &self.ticket;
-        ticket.start_asking(state.time.now());
+        let now = state.time.now();
+        let mut ticket = Ticket::new(self.number, cost);
+        (ticket.is_counted, ticket.deadline) = (self.is_counted, now.saturating_add(self.timeout));
+        ticket.start_asking(now);
         state.tickets.fetch_add(1, Relaxed);
-        let mut position =
-            QueuePosition { state: Arc::clone(state), key, ticket: Arc::clone(ticket) };
+        // The position is made first, so that its destructor takes the count back after a panic.
+        let mut position = Position {
+            state: Arc::clone(state),
+            key,
+            ticket: Arc::new(ticket),
+            outlook: Outlook::default(),
+            overdue_since: None,
+        };
         let edit = state.queues.update(&position.key, is_key, |queue| {
-            let has_room = queue.counted() < max_waiters;
-            (has_room || !ticket.is_counted).then(|| queue.with(ticket, self.in_order))
+            let has_room = !self.is_counted || queue.counted() < max_waiters;
+            has_room.then(|| queue.with(&position.ticket, true))
         });
         let Some(edit) = edit else {
             self.was_refused = true;
@@ -95,62 +170,86 @@ impl QueuePositions {
         };
         position.key = edit.key;
         if state.is_abandoned(&edit.old) {
-            position.pass_over(state.time.now().saturating_sub(GRACE));
+            position.pass_over(now.saturating_sub(GRACE));
         }
-        self.joined.push(position);
+        self.all.push(position);
     }
 }
 
-impl Drop for QueuePositions {
-    fn drop(&mut self) {
-        self.ticket.unregister();
-    }
-}
-
-/// A ticket's position in one queue. Dropping it leaves the queue.
-pub(crate) struct QueuePosition {
+/// A ticket in one queue. Dropping it leaves the queue.
+pub(super) struct Position {
     state: Arc<WaitState>,
     key: WaitKey,
     ticket: Arc<Ticket>,
+    outlook: Outlook,
+    /// When this waiter found the first one overdue, if that is still so.
+    overdue_since: Option<u64>,
 }
 
-impl QueuePosition {
-    pub(crate) fn time(&self) -> &Timeline {
-        &self.state.time
+/// What a waiter learned when it last asked one limit.
+#[derive(Clone, Copy, Default)]
+struct Outlook {
+    now: u64,
+    /// These two are those of the waiter's [`Turn`].
+    wait: Option<WaitTime>,
+    refill_time: u64,
+    is_in_order: bool,
+    /// Whether no waiter in the order arrived before this one.
+    is_first: bool,
+}
+
+impl Position {
+    /// Finds the time until this limit has room for the waiter and for those ahead of it (Q2).
+    pub(super) fn ask(&mut self, peek: Peek<'_>) {
+        let (ticket, now) = (&self.ticket, self.state.time.now());
+        ticket.start_asking(now);
+        if let Some(since) = self.overdue_since.take_if(|since| is_late(*since, now)) {
+            self.pass_over(since);
+        }
+        let order = self.state.queues.get(self.key.hash, |key| key.is(&self.key)).ordered;
+        let first_due = order.first().filter(|it| it.number < ticket.number).map(|it| it.due());
+        let is_overdue = first_due.is_some_and(|due| is_late(due, now));
+        self.overdue_since = is_overdue.then(|| self.overdue_since.unwrap_or(now));
+
+        let first_in = first_due.map_or(0, |due| due.saturating_sub(now));
+        let turn = Turn::new(peek, Attempt::peek(ticket.cost), order.cost_before(ticket), first_in);
+        self.outlook = Outlook {
+            now,
+            wait: turn.wait,
+            refill_time: turn.refill_time,
+            is_in_order: order.contains(ticket),
+            is_first: first_due.is_none(),
+        };
     }
 
-    pub(crate) fn queue(&self) -> WaitQueue {
-        self.state.queues.get(self.key.hash, |key| key.is(&self.key))
-    }
-
-    pub(crate) fn set_in_order(&self, in_order: bool) {
-        self.update(|queue| Some(queue.with(&self.ticket, in_order)));
-    }
-
-    /// Takes the first waiters out of the order, as long as they were due by `time` (Q6).
-    pub(crate) fn pass_over(&self, time: u64) {
-        let pass_first = |queue: &WaitQueue| {
+    /// Moves the first waiters aside, as long as they were due by `time` (Q6).
+    fn pass_over(&self, time: u64) {
+        let move_first = |queue: &WaitQueue| {
             let first = queue.ordered.first()?;
             (first.number < self.ticket.number && first.due() <= time)
                 .then(|| queue.with(first, false))
         };
-        while self.update(pass_first) {}
+        while let Some(old) = self.edit(move_first) {
+            // It may only have stalled while it asked, and must not sleep on outside the order.
+            self.state.wake_first(&old);
+        }
     }
 
-    /// Edits the queue, and keeps Q4. Returns false if `edit` declined.
-    fn update(&self, edit: impl Fn(&WaitQueue) -> Option<WaitQueue>) -> bool {
-        let edit = self.state.queues.update(&self.key, |key| key.is(&self.key), edit);
-        let Some(edit) = edit else { return false };
+    /// Gives the old queue, unless `edit` declined. If the first waiter has left the order, this
+    /// wakes the next (Q4).
+    fn edit(&self, edit: impl Fn(&WaitQueue) -> Option<WaitQueue>) -> Option<WaitQueue> {
+        let edit = self.state.queues.update(&self.key, |key| key.is(&self.key), edit)?;
         if edit.old.ordered.first().is_some_and(|first| !edit.new.ordered.contains(first)) {
-            self.state.wake_next(&edit.new);
+            self.state.wake_first(&edit.new);
         }
-        true
+        Some(edit.old)
     }
 }
 
-impl Drop for QueuePosition {
+impl Drop for Position {
     fn drop(&mut self) {
-        self.update(|queue| Some(queue.without(&self.ticket)));
+        self.ticket.unregister();
+        self.edit(|queue| Some(queue.without(&self.ticket)));
         self.state.tickets.fetch_sub(1, Relaxed);
     }
 }

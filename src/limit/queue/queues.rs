@@ -29,33 +29,33 @@ impl WaitKey {
 #[derive(Clone, Default)]
 pub(crate) struct WaitQueue {
     pub(crate) ordered: WaitList,
-    pub(crate) unordered: WaitList,
+    pub(crate) aside: WaitList,
 }
 
 impl WaitQueue {
     fn is_empty(&self) -> bool {
-        self.ordered.is_empty() && self.unordered.is_empty()
+        self.ordered.is_empty() && self.aside.is_empty()
     }
 
     /// How many tickets count against `max_waiters`.
     pub(crate) fn counted(&self) -> usize {
-        self.ordered.counted() + self.unordered.counted()
+        self.ordered.counted() + self.aside.counted()
     }
 
     /// Adds the ticket to one list, or moves it there.
     pub(crate) fn with(&self, ticket: &Arc<Ticket>, in_order: bool) -> Self {
         let mut queue = self.without(ticket);
-        let list = if in_order { &mut queue.ordered } else { &mut queue.unordered };
+        let list = if in_order { &mut queue.ordered } else { &mut queue.aside };
         *list = list.with(ticket);
         queue
     }
 
     pub(crate) fn without(&self, ticket: &Ticket) -> Self {
-        Self { ordered: self.ordered.without(ticket), unordered: self.unordered.without(ticket) }
+        Self { ordered: self.ordered.without(ticket), aside: self.aside.without(ticket) }
     }
 
     pub(crate) fn tickets(&self) -> impl Iterator<Item = &Arc<Ticket>> {
-        self.ordered.iter().chain(self.unordered.iter())
+        self.ordered.iter().chain(self.aside.iter())
     }
 }
 
@@ -103,10 +103,11 @@ impl WaitQueues {
         }
     }
 
-    /// It has every queue that is there throughout the call.
-    pub(crate) fn all(&self) -> Vec<WaitQueue> {
+    /// The result has every queue that is there throughout the call.
+    pub(crate) fn all(&self) -> Vec<KeyedQueue> {
         let mut all = Vec::new();
-        self.table.for_each(|one, other| one.0.is(&other.0), |entry| all.push(entry.1.clone()));
+        self.table
+            .for_each(|one, other| one.0.is(&other.0), |entry| all.push(KeyedQueue::clone(&entry)));
         all
     }
 

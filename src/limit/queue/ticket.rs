@@ -1,35 +1,44 @@
-//! What others see of one waiter.
+//! What others see of one waiter in one queue.
 
-use std::sync::Arc;
 use std::task::Waker;
 
 use crate::sync::{AtomicBox, AtomicU64, Relaxed, per_process};
 
+/// Its times are on the clock of the queue's limiter. Waiters for permits do not use them.
 pub(crate) struct Ticket {
-    /// The order of arrival. It is unique in the process, as a ticket may be in several queues.
+    /// The order of arrival. A waiter has the same number in each queue that it is in.
     pub(crate) number: u64,
     pub(crate) cost: u64,
     /// Whether it counts against `max_waiters`.
     pub(crate) is_counted: bool,
+    /// The time at which the waiter gives up.
+    pub(crate) deadline: u64,
     /// When the waiter should next ask. It only guides who is passed over.
     due: AtomicU64,
-    /// When it was first woken since it last asked. Kept apart, so that an answer from before a
-    /// change cannot put `due` off again.
+    /// When it was first woken since it last asked. This is kept apart, so that an answer from
+    /// before a change cannot put `due` off again.
     woken_at: AtomicU64,
     waker: AtomicBox<Waker>,
 }
 
 impl Ticket {
-    pub(crate) fn new(cost: u64, is_counted: bool) -> Arc<Self> {
+    /// A number that is higher than those of all the waiters that came before, in any queue.
+    pub(crate) fn next_number() -> u64 {
         per_process!(static ISSUED: AtomicU64 = AtomicU64::new(0));
-        Arc::new(Self {
-            number: ISSUED.fetch_add(1, Relaxed),
+        ISSUED.fetch_add(1, Relaxed)
+    }
+
+    /// A ticket that is counted and has no deadline.
+    pub(crate) fn new(number: u64, cost: u64) -> Self {
+        Self {
+            number,
             cost,
-            is_counted,
+            is_counted: true,
+            deadline: u64::MAX,
             due: AtomicU64::new(u64::MAX),
             woken_at: AtomicU64::new(u64::MAX),
             waker: AtomicBox::default(),
-        })
+        }
     }
 
     /// Stores the waker. Returns true if it is the first or the last one was woken, and then

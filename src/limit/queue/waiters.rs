@@ -3,15 +3,18 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::position::{QueuePositions, WaitState};
-use super::queues::{WaitKey, WaitQueues};
+use super::position::{Positions, WaitState};
+use super::queues::{WaitKey, WaitQueue, WaitQueues};
+use super::ticket::Ticket;
+use super::turn::{Peek, Turn};
 use crate::AsKey;
-use crate::clock::Timeline;
+use crate::clock::{Timeline, nanos};
 use crate::limit::algorithm::Attempt;
+use crate::limit::{Decision, Quota};
 use crate::sync::{AtomicUsize, OnceBox, Relaxed, SeqCst, fence};
 
 pub(crate) struct RateWaiters<K = ()> {
-    /// Made by the first caller that has to wait.
+    /// The first caller that has to wait makes this.
     state: OnceBox<Arc<WaitState>>,
     time: Timeline,
     max_waiters: usize,
@@ -24,19 +27,12 @@ impl<K> RateWaiters<K> {
         Self { state: OnceBox::default(), time, max_waiters, keys: PhantomData }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.in_use().is_none()
     }
 
-    /// Call this after a change to every key.
-    pub(crate) fn wake_all(&self) {
-        if let Some(state) = self.after_change() {
-            state.queues.all().iter().for_each(|queue| state.wake_all(queue));
-        }
-    }
-
-    #[inline(always)]
+    #[inline]
     fn in_use(&self) -> Option<&WaitState> {
         self.state.get().map(Arc::as_ref).filter(|state| state.tickets.load(Relaxed) > 0)
     }
@@ -49,59 +45,103 @@ impl<K> RateWaiters<K> {
 }
 
 impl<K: Send + Sync + 'static> RateWaiters<K> {
-    /// The request, behind whoever waits in order for the key (Q2).
-    #[inline]
-    pub(crate) fn behind<Q>(&self, hash: u64, key: &Q, request: Attempt) -> Attempt
-    where
-        Q: AsKey<K> + ?Sized,
-    {
-        match self.in_use() {
-            Some(state) if !request.is_turn() => {
-                Attempt { ahead: queued_cost(state, hash, &Self::matcher(key)), ..request }
-            }
-            _ => request,
-        }
-    }
-
-    /// Call this after tokens have come back to the key.
-    pub(crate) fn wake_next<Q: AsKey<K> + ?Sized>(&self, hash: u64, key: &Q) {
-        if let Some(state) = self.after_change() {
-            state.wake_next(&state.queues.get(hash, Self::matcher(key)));
-        }
-    }
-
-    /// Call this after any other change to the key.
-    pub(crate) fn wake_key<Q: AsKey<K> + ?Sized>(&self, hash: u64, key: &Q) {
-        if let Some(state) = self.after_change() {
-            state.wake_all(&state.queues.get(hash, Self::matcher(key)));
-        }
-    }
-
-    /// Gives the waiter a place in the key's queue.
-    pub(crate) fn enqueue<Q: AsKey<K> + ?Sized>(
+    /// A denial, if the request would take room that the key's waiters need (Q2).
+    #[cold]
+    pub(crate) fn hold_back<Q: AsKey<K> + ?Sized>(
         &self,
         hash: u64,
         key: &Q,
-        positions: &mut QueuePositions,
+        attempt: Attempt,
+        peek: Peek<'_>,
+    ) -> Option<Decision> {
+        let state = self.in_use().filter(|_| !attempt.is_turn())?;
+        let queue = state.queues.get(hash, Self::matcher(key));
+        let first = queue.ordered.first().filter(|_| !state.is_abandoned(&queue))?;
+        let first_in = first.due().saturating_sub(state.time.now());
+        // This dry run starts a lockout if the request is over the limit by itself.
+        let turn = Turn::new(peek, attempt.dry_run(), queue.ordered.cost(), first_in);
+        let Some(wait) = turn.wait.map(|wait| wait.least) else { return Some(turn.alone) };
+        let own_wait = turn.alone.retry_after().map_or(0, nanos);
+        (wait > 0).then(|| turn.alone.delayed(wait - own_wait, attempt.cost))
+    }
+
+    /// Gives a new waiter a position in the key's queue, or tells a queued one when its turn is.
+    pub(crate) fn line_up<Q: AsKey<K> + ?Sized>(
+        &self,
+        hash: u64,
+        key: &Q,
+        cost: u64,
+        positions: &mut Positions,
+        peek: Peek<'_>,
     ) {
+        if let Some(position) = positions.next() {
+            return position.ask(peek);
+        }
         let state = self.state.get_or_init(|| {
             let (tickets, queues) = (AtomicUsize::new(0), WaitQueues::default());
             Arc::new(WaitState { tickets, queues, time: self.time.clone() })
         });
         let owned = WaitKey { hash, value: Some(Arc::new(key.to_key())) };
-        positions.join(state, owned, &Self::matcher(key), self.max_waiters);
+        positions.add(state, owned, &Self::matcher(key), cost, self.max_waiters);
+    }
+
+    /// Call this after tokens have come back to the key.
+    pub(crate) fn wake_next<Q: AsKey<K> + ?Sized>(&self, hash: u64, key: &Q) {
+        if let Some(state) = self.after_change() {
+            state.wake_first(&state.queues.get(hash, Self::matcher(key)));
+        }
+    }
+
+    /// Call this after any other change to the key.
+    pub(crate) fn wake_key<Q: AsKey<K> + ?Sized>(&self, hash: u64, key: &Q, peek: Peek<'_>) {
+        if let Some(state) = self.after_change() {
+            wake_after_change(state, &state.queues.get(hash, Self::matcher(key)), peek);
+        }
+    }
+
+    /// Call this after a change to every key.
+    pub(crate) fn wake_all(&self, peek: &dyn Fn(&K, Attempt) -> (Decision, Quota)) {
+        let Some(state) = self.after_change() else { return };
+        for (key, queue) in state.queues.all() {
+            let key = Self::typed(&key).expect("`line_up` stores a `K`");
+            wake_after_change(state, &queue, &|attempt| peek(key, attempt));
+        }
     }
 
     fn matcher<Q: AsKey<K> + ?Sized>(key: &Q) -> impl Fn(&WaitKey) -> bool {
-        |stored| {
-            let stored = stored.value.as_ref().and_then(|value| value.downcast_ref::<K>());
-            stored.is_some_and(|stored| key.equivalent(stored))
-        }
+        |stored| Self::typed(stored).is_some_and(|stored| key.equivalent(stored))
+    }
+
+    fn typed(key: &WaitKey) -> Option<&K> {
+        key.value.as_ref()?.downcast_ref()
     }
 }
 
-#[inline(never)]
-fn queued_cost(state: &WaitState, hash: u64, is_key: &dyn Fn(&WaitKey) -> bool) -> u64 {
-    let queue = state.queues.get(hash, is_key);
-    if state.is_abandoned(&queue) { 0 } else { queue.ordered.cost() }
+/// Wakes the first waiter, whose timer may now be wrong, and any other whose wait is over because
+/// it can pass or because it no longer can (Q4).
+fn wake_after_change(state: &WaitState, queue: &WaitQueue, peek: Peek<'_>) {
+    state.wake_first(queue);
+    let now = state.time.now();
+    let wait_of = |ticket: &Ticket| {
+        let ahead = queue.ordered.cost_before(ticket);
+        Turn::new(peek, Attempt::peek(ticket.cost), ahead, 0).wait.map(|wait| wait.least)
+    };
+    let must_fail = |ticket: &Ticket, wait: Option<u64>| {
+        wait.is_none_or(|wait| now.saturating_add(wait) > ticket.deadline)
+    };
+    let mut order = queue.ordered.iter().peekable();
+    while let Some(ticket) = order.next_if(|ticket| wait_of(ticket) == Some(0)) {
+        ticket.wake_at(now);
+    }
+    // A waiter with no deadline fails only if its cost is too large, which few need to be asked.
+    let mut largest_possible = 0;
+    for ticket in order.chain(queue.aside.iter()) {
+        if ticket.deadline < u64::MAX || ticket.cost > largest_possible {
+            if must_fail(ticket, wait_of(ticket)) {
+                ticket.wake_at(now);
+            } else {
+                largest_possible = largest_possible.max(ticket.cost);
+            }
+        }
+    }
 }

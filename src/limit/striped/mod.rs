@@ -11,7 +11,7 @@ use stripe::Stripe;
 use super::algorithm::{Attempt, Availability, Charge, Figures, Reading, Refund, Tokens};
 use super::engine::{Engine, settle_alone};
 use super::options::LimitOptions;
-use super::queue::{QueuePositions, RateWaiters};
+use super::queue::{Positions, RateWaiters};
 use super::refund::{ChargeRecord, ChargeRecords};
 #[cfg(feature = "serde")]
 use super::snapshot::{LimiterSnapshot, SavedState};
@@ -105,7 +105,10 @@ impl StripedLimiter {
     /// Takes one token, if there is one.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn try_acquire(&self) -> Decision {
-        let stripe = self.stripes.get(self.home()).filter(|_| !self.has_stats);
+        let stripe = self
+            .stripes
+            .get(self.home())
+            .filter(|_| !self.has_stats && self.inner.waiters.is_empty());
         match stripe.and_then(|stripe| stripe.take_batched()) {
             Some(reading) => allowed(reading),
             None => self.attempt(Attempt::take(1), None),
@@ -120,7 +123,7 @@ impl StripedLimiter {
 
     /// Whether one token would pass. Takes nothing.
     pub fn peek(&self) -> Decision {
-        self.survey(1)
+        self.attempt(Attempt::peek(1), None)
     }
 
     /// The quota.
@@ -180,7 +183,10 @@ impl StripedLimiter {
 
     #[inline(never)]
     fn attempt(&self, attempt: Attempt, records: Option<&mut ChargeRecords>) -> Decision {
-        let decision = self.decide(attempt, records);
+        let waiters = Some(&self.inner.waiters).filter(|waiters| !waiters.is_empty());
+        let denial =
+            waiters.and_then(|it| it.hold_back(0, &(), attempt, &|it| self.peek_alone(it)));
+        let decision = denial.unwrap_or_else(|| self.decide(attempt, records));
         self.inner.counts.count(attempt, &decision);
         decision
     }
@@ -255,6 +261,10 @@ impl StripedLimiter {
         Ok(())
     }
 
+    fn peek_alone(&self, attempt: Attempt) -> (Decision, Quota) {
+        (self.survey(attempt.cost), self.inner.quota)
+    }
+
     /// What all the stripes together say to `cost`.
     fn survey(&self, cost: u64) -> Decision {
         let levels = || self.stripes.iter().map(|stripe| stripe.level(&self.inner.time));
@@ -304,7 +314,9 @@ fn earliest(mut low: u64, mut high: u64, passes: impl Fn(u64) -> bool) -> u64 {
 impl<K: ?Sized> Engine<K> for StripedLimiter {
     fn request(&self, _key: &K, attempt: Attempt, records: Option<&mut ChargeRecords>) -> Decision {
         match records {
-            None if attempt.charge() == 1 && !self.has_stats => self.try_acquire(),
+            None if attempt.charge() == 1 && !attempt.is_turn() && !self.has_stats => {
+                self.try_acquire()
+            }
             _ => self.attempt(attempt, records),
         }
     }
@@ -341,9 +353,8 @@ impl<K: ?Sized> Engine<K> for StripedLimiter {
         settle_alone(self, key, taken, actual, records, self.inner.settles_exactly)
     }
 
-    fn enqueue(&self, _key: &K, positions: &mut QueuePositions) {
-        positions.race();
-        self.inner.waiters.enqueue(0, &(), positions);
+    fn line_up(&self, _key: &K, cost: u64, positions: &mut Positions) {
+        self.inner.waiters.line_up(0, &(), cost, positions, &|it| self.peek_alone(it));
     }
 }
 

@@ -1,28 +1,24 @@
 //! Waiting for tokens.
 //!
 //! A waiter takes nothing until it leaves, so giving up wastes nothing and a late waiter cannot
-//! break the pace. A limiter's state knows nothing of waiters: each request only carries the cost
-//! that is queued ahead of it.
-//!
-//! ```text
-//! RateWaiters ─ WaitQueues ─ key ─ WaitQueue ┬ ordered:   WaitList of Tickets    on a bucket
-//!                                            └ unordered: WaitList of Tickets    anywhere else; they race
-//! ```
-//!
-//! A [queue](super::queue) is an immutable value, and one CAS replaces it.
+//! break the pace. It has a ticket in its key's [queue](super::queue) with each limit that it has to
+//! pass. The algorithms know nothing of this.
 //!
 //! Rules:
 //! - **Q1** Only the limiter admits, so no fault in a queue can over-admit.
-//! - **Q2** A request passes only if there is room for it and for the waiters in order ahead of it.
-//!   For a caller that is not queued, that is all of them.
-//! - **Q3** The first waiter in order, and each racing one, sleeps until the limiter's `retry_after`.
-//! - **Q4** Whoever removes the first waiter in order wakes the next, or else the racing ones.
-//!   So does a refund. A change wakes everyone whom it concerns.
+//! - **Q2** A request goes to a limit only if that has room for it and for the waiters in order
+//!   ahead of it. For a caller that is not queued, that is all of them.
+//! - **Q3** The first waiter in order sleeps until the limiter's `retry_after`.
+//! - **Q4** Whoever takes the first waiter out of the order wakes the next. A refund wakes the
+//!   first. So does a change, which also wakes those that can now pass or must now fail.
 //! - **Q5** A waiter joins, fences, stores its waker, and then asks. Whoever makes room does so,
 //!   fences, and then looks for waiters.
-//! - **Q6** A waiter that does not come for its turn is moved to `unordered`, and takes its old place
-//!   again when it does come. The waiters behind it set a timer, a little after their own turns,
-//!   to see to that.
+//! - **Q6** A waiter that does not come for its turn is moved aside, and takes its old place again
+//!   when it does come. The waiters behind it set a timer, a little after their own turns, to see
+//!   to that.
+//! - **Q7** A composition's waiter stands aside at a limit that has room for it, while other limits
+//!   make it wait longer than this one takes to refill its cost. So a client that is over its own
+//!   limit holds back nobody at a shared one, and yet a large cost is not starved.
 //!
 //! Races:
 //! - *A refund lands as a waiter joins.* By Q5, the waiter's request sees the tokens, or the refund
@@ -31,6 +27,8 @@
 //!   first, or the first finds it there and wakes it.
 //! - *A waiter has taken its tokens and is still queued.* Its cost counts twice for that moment, so
 //!   another caller may be denied. Its leaving wakes the next waiter, who asks again.
+//! - *Two callers both see room for one of them beside the waiters.* Both may pass, and delay a
+//!   waiter. Callers that come later see the room that is left.
 //! - *The runtime stalls, and every waiter is late.* Whichever runs first finds the others overdue.
 //!   It gives them one more grace period, counted from then, so the order survives.
 
