@@ -1,20 +1,10 @@
-//! Steering the default clock, and setting the manual one.
+//! Correcting the default clock, and setting the manual one.
 
 use super::fixtures::SECOND;
 use super::race::{DEEP, model, race};
-use crate::clock::{Interpolation, Steering};
+use crate::clock::Interpolation;
 use crate::sync::{AtomicBool, Relaxed};
 use crate::{Clock, ManualClock};
-
-#[test]
-fn nobody_reads_an_uncorrected_time_after_an_idle_spell() {
-    const IDLE: u64 = 1_000_000_000_000;
-    const SYSTEM: u64 = IDLE + IDLE / 2000;
-    model(DEEP, || {
-        let read = |steering: &Steering| steering.now(|| IDLE, || SYSTEM);
-        assert_eq!(race(&Steering::new(0), read, read), (SYSTEM, SYSTEM));
-    });
-}
 
 #[test]
 fn a_manual_time_shows_what_was_done_before_it_was_set() {

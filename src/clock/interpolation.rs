@@ -24,19 +24,20 @@ use crate::sync::{Acquire, AtomicU64, Relaxed, Release};
 
 /// Nanoseconds between readings of the reference.
 const INTERVAL: u64 = 4_000_000;
-/// Allows for cores whose counters differ a little.
+/// This allows for cores whose counters differ a little.
 const MARGIN: u64 = INTERVAL / 16;
+pub(super) const WINDOW: u64 = INTERVAL + MARGIN;
 
 #[derive(Default)]
 pub(crate) struct Interpolation {
-    /// It wraps.
+    /// What is added to the counter, with wrapping.
     offset: AtomicU64,
     due: AtomicU64,
 }
 
 impl Interpolation {
     /// The time at this reading of the counter, if that is inside the window.
-    #[inline(always)]
+    #[inline]
     pub(super) fn at(&self, count: u64) -> Option<u64> {
         let (due, offset) = self.load();
         Some(count.wrapping_add(offset)).filter(|&time| is_in_window(time, due))
@@ -65,17 +66,17 @@ impl Interpolation {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn load(&self) -> (u64, u64) {
         // Pairs with the `fetch_max` in `now`: whoever sees a window sees its offset.
         (self.due.load(Acquire), self.offset.load(Relaxed))
     }
 }
 
-/// There is no window until the first reading sets `due`.
-#[inline(always)]
+/// Until the first reading sets `due`, the window holds only times that are 584 years away.
+#[inline]
 fn is_in_window(time: u64, due: u64) -> bool {
-    time < due && due - time <= INTERVAL + MARGIN
+    due.wrapping_sub(1).wrapping_sub(time) < WINDOW
 }
 
 fn is_after(one: u64, other: u64) -> bool {
