@@ -34,39 +34,35 @@ impl ConnectError {
         Self::at(address, format_args!("it gave no answer within {timeout:?}"))
     }
 
+    pub(super) fn wrong_login(address: &ConnectionAddr) -> Self {
+        Self::at(address, "the user name or password is wrong or missing")
+    }
+
+    pub(super) fn not_found() -> Self {
+        Self::new("Redis cannot be used: no server of the URL has answered yet")
+    }
+
+    pub(super) fn backlog() -> Self {
+        Self::new("too many of this process's calls are waiting for Redis")
+    }
+
     /// The server's own words, after what they mean here.
-    pub(super) fn in_call(address: &ConnectionAddr, error: &RedisError) -> Self {
-        let (Some(code), Some(detail)) = (error.code(), error.detail()) else {
-            return Self::in_greeting(address, error);
+    pub(super) fn refusal(address: &ConnectionAddr, error: &RedisError) -> Self {
+        let Some(code) = error.code() else {
+            return match error.kind() {
+                ErrorKind::Io => Self::at(address, error),
+                _ => Self::at(address, "its answer was unexpected"),
+            };
         };
+        let detail = error.detail().unwrap_or_default();
         let meaning = match code {
-            "NOAUTH" => return Self::in_greeting(address, error),
+            "NOAUTH" => return Self::wrong_login(address),
             _ if code == "READONLY" || detail.contains("READONLY") => "it is a read-only replica",
             "NOPERM" => "the user lacks a permission",
             "TRYAGAIN" => "a slot is migrating",
             _ => "it refused a call",
         };
         Self::at(address, format_args!("{meaning} ({code} {detail})"))
-    }
-
-    /// A server may quote the command that it refuses, and the greeting holds the password.
-    pub(super) fn in_greeting(address: &ConnectionAddr, error: &RedisError) -> Self {
-        let is_refused_login = error.kind() == ErrorKind::AuthenticationFailed
-            || matches!(error.code(), Some("NOAUTH" | "WRONGPASS"));
-        match error.kind() {
-            _ if is_refused_login => {
-                Self::at(address, "the user name or password is wrong or missing")
-            }
-            ErrorKind::Io => Self::at(address, error),
-            ErrorKind::Parse => Self::at(address, "what answers there is not Redis"),
-            ErrorKind::RESP3NotSupported => {
-                Self::at(address, "it lacks RESP3, which came with 6.0")
-            }
-            _ if error.to_string().contains("database") => {
-                Self::at(address, "it refused the database number")
-            }
-            _ => Self::at(address, format!("its answer was unexpected ({})", error.category())),
-        }
     }
 }
 

@@ -25,11 +25,13 @@ mod error;
 mod key;
 mod limiter;
 mod outage;
+mod pending;
 mod script;
 mod stats;
 mod store;
 
 pub use error::{ConnectError, KeyError, StoreError};
+pub use key::SharedKey;
 pub use limiter::{
     Claim, SharedConcurrencyLimiter, SharedConcurrencyLimiterBuilder, SharedLimiter,
     SharedLimiterBuilder, SharedPermit, SharedReceipt, reserve_all, try_acquire_all,

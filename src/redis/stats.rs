@@ -19,6 +19,8 @@ pub struct StoreStats {
     pub failures: u64,
     /// Decisions that an outage policy made, one for each limit.
     pub fallbacks: u64,
+    /// Calls that were given up because too many others were waiting. Their requests were denied.
+    pub overloads: u64,
     /// How often a server went down or a slot became unavailable.
     pub outages: u64,
     /// How many are so now.
@@ -30,4 +32,5 @@ pub(super) struct StoreCounts {
     pub(super) calls: AtomicU64,
     pub(super) failures: AtomicU64,
     pub(super) fallbacks: AtomicU64,
+    pub(super) overloads: AtomicU64,
 }

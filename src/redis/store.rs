@@ -5,13 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tokio::time::Instant;
-
 #[cfg(feature = "redis-tls")]
 use super::cluster::Certificates;
-use super::cluster::{Router, SendError, ServerUrl};
+use super::cluster::{PasswordSource, Router, SendError, ServerUrl};
 use super::error::{ConnectError, KeyError, StoreError};
 use super::outage::Outage;
+use super::pending::PendingUpdates;
 use super::script::{KeyAnswer, KeyArguments, Operation, ScriptCall};
 use super::stats::{StoreCounts, StoreStats};
 use crate::Clock;
@@ -39,6 +38,7 @@ pub struct Store {
     router: Arc<Router>,
     counts: Arc<StoreCounts>,
     pub(super) settings: Arc<StoreSettings>,
+    pub(super) pending: Arc<PendingUpdates>,
     pub(super) time: Timeline,
 }
 
@@ -61,7 +61,8 @@ impl Store {
     }
 
     /// The URL is `redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE]`. For a cluster, it names any
-    /// one node. Sentinels are `redis+sentinel://[[USER]:PASSWORD@]HOST[:PORT],.../NAME[/DATABASE]`.
+    /// of its nodes, with commas between them.
+    /// Sentinels are `redis+sentinel://[[USER]:PASSWORD@]HOST[:PORT],.../NAME[/DATABASE]`.
     /// With the feature `redis-tls`, `rediss` in place of `redis` turns on TLS.
     pub fn builder(url: impl Into<String>) -> StoreBuilder {
         let settings = StoreSettings {
@@ -73,6 +74,7 @@ impl Store {
         };
         StoreBuilder {
             url: url.into(),
+            password_source: None,
             settings,
             #[cfg(feature = "redis-tls")]
             certificates: Certificates::default(),
@@ -80,19 +82,28 @@ impl Store {
     }
 
     /// Why the server, or a node or slot of the cluster, cannot be used. `None` if all can.
+    /// It never waits. During an outage it starts a probe if one is due, as a decision does.
     pub fn outage_cause(&self) -> Option<ConnectError> {
         self.router.outage_causes().into_iter().next()
     }
 
-    /// This store's counts since it connected. Redis is not asked.
+    /// This store's counts since it connected. It probes as
+    /// [`outage_cause`](Self::outage_cause) does.
     pub fn stats(&self) -> StoreStats {
         StoreStats {
             calls: self.counts.calls.load(Relaxed),
             failures: self.counts.failures.load(Relaxed),
             fallbacks: self.counts.fallbacks.load(Relaxed),
+            overloads: self.counts.overloads.load(Relaxed),
             outages: self.router.outages_begun(),
             ongoing_outages: self.router.outage_causes().len() as u64,
         }
+    }
+
+    /// Unix time on the store's clock.
+    #[cfg(feature = "rules")]
+    pub(crate) fn now(&self) -> Duration {
+        self.time.unix(self.time.now())
     }
 
     pub(super) fn count_fallback(&self) {
@@ -104,37 +115,52 @@ impl Store {
         (Arc::as_ptr(&self.router).addr(), self.router.slot(redis_key))
     }
 
-    /// For a decision that began at `start`. There is an answer for each key.
+    /// There is an answer for each key.
     pub(super) async fn call(
         &self,
         operation: Operation,
         keys: &[KeyArguments],
-        start: Instant,
     ) -> Result<Result<Vec<KeyAnswer>, SendError>, KeyError> {
-        let time = self.settings.clock.as_ref().map(|clock| clock.now().as_micros() as u64);
-        let call = ScriptCall { operation, time, keys };
-        let reply = self.router.send(&call, start + self.settings.timeout).await;
+        self.send(ScriptCall { operation, time: self.time_to_send(), keys }).await
+    }
+
+    fn time_to_send(&self) -> Option<u64> {
+        self.settings.clock.as_ref().map(|clock| clock.now().as_micros() as u64)
+    }
+
+    async fn send(
+        &self,
+        call: ScriptCall<'_>,
+    ) -> Result<Result<Vec<KeyAnswer>, SendError>, KeyError> {
+        let reply = self.router.send(&call).await;
         match reply {
             Ok(_) => self.counts.calls.fetch_add(1, Relaxed),
             Err(SendError::Outage(_)) => self.counts.failures.fetch_add(1, Relaxed),
+            Err(SendError::Backlog) => self.counts.overloads.fetch_add(1, Relaxed),
             Err(SendError::CrossSlot) => 0,
         };
-        let foreign = |position: usize| KeyError::foreign(keys[position].redis_key.clone());
+        let foreign = |position: usize| KeyError::foreign(call.keys[position].redis_key.clone());
         match reply {
             Ok(numbers) => KeyAnswer::parse_all(&numbers).map(Ok).map_err(foreign),
             Err(error) => Ok(Err(error)),
         }
     }
 
-    pub(super) async fn update(
+    /// Changes one key. A test's clock is read at once, even if the call is made later.
+    pub(super) fn update(
         &self,
         operation: Operation,
         key: KeyArguments,
-    ) -> Result<KeyAnswer, StoreError> {
-        match self.call(operation, &[key], Instant::now()).await.map_err(StoreError::Key)? {
-            Ok(answers) => Ok(answers[0]),
-            Err(SendError::Outage(cause)) => Err(StoreError::Outage(cause)),
-            Err(SendError::CrossSlot) => unreachable!("one key is in one slot"),
+    ) -> impl Future<Output = Result<KeyAnswer, StoreError>> + use<> {
+        let (store, time) = (self.clone(), self.time_to_send());
+        async move {
+            let call = ScriptCall { operation, time, keys: &[key] };
+            match store.send(call).await.map_err(StoreError::Key)? {
+                Ok(answers) => Ok(answers[0]),
+                Err(SendError::Outage(cause)) => Err(StoreError::Outage(cause)),
+                Err(SendError::Backlog) => Err(StoreError::Outage(ConnectError::backlog())),
+                Err(SendError::CrossSlot) => unreachable!("one key is in one slot"),
+            }
         }
     }
 }
@@ -165,6 +191,7 @@ impl fmt::Debug for Store {
 #[must_use]
 pub struct StoreBuilder {
     url: String,
+    password_source: Option<PasswordSource>,
     #[cfg(feature = "redis-tls")]
     certificates: Certificates,
     settings: StoreSettings,
@@ -178,8 +205,9 @@ impl StoreBuilder {
         self
     }
 
-    /// How long a decision waits for Redis before the [`Outage`] policy answers. The default is
-    /// 250 ms.
+    /// How long Redis may be silent before the [`Outage`] policy answers. The default is 250 ms.
+    /// While Redis answers, a call waits behind this process's others for up to four times as
+    /// long, and is then denied.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.settings.timeout = timeout;
         self
@@ -195,6 +223,30 @@ impl StoreBuilder {
     /// burst, rounded up. The default is the whole.
     pub fn fallback_share(mut self, processes: u64) -> Self {
         self.settings.processes = processes;
+        self
+    }
+
+    /// Asks `source` for the password whenever a connection is opened, as tokens that expire need.
+    /// It takes the place of the URL's password, and has the [`timeout`](Self::timeout) to answer.
+    ///
+    /// ```no_run
+    /// # async fn example() -> Result<(), millpond::redis::ConnectError> {
+    /// let store = millpond::redis::Store::builder("redis://limits@127.0.0.1")
+    ///     .password_from(|| async { std::fs::read_to_string("/run/secrets/redis") })
+    ///     .connect()
+    ///     .await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn password_from<F, E>(mut self, source: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<String, E>> + Send + 'static,
+        E: fmt::Display,
+    {
+        self.password_source = Some(Arc::new(move || {
+            let password = source();
+            Box::pin(async { password.await.map_err(|error| error.to_string()) })
+        }));
         self
     }
 
@@ -229,6 +281,24 @@ impl StoreBuilder {
     /// If a setting or the URL is wrong, the server is a replica, the user lacks a permission, or
     /// the server refuses or gives no answer within 2 s.
     pub async fn connect(self) -> Result<Store, ConnectError> {
+        let store = self.build()?;
+        store.router.connect().await?;
+        Ok(store)
+    }
+
+    /// Gives the store at once, so that a process can start while Redis is down. The first calls
+    /// wait for the connection, up to the [`timeout`](Self::timeout). Whatever would make
+    /// [`connect`](Self::connect) fail is an outage, and [`Store::outage_cause`] names it.
+    ///
+    /// # Errors
+    /// If a setting or the URL is wrong.
+    pub fn connect_lazy(self) -> Result<Store, ConnectError> {
+        let store = self.build()?;
+        store.router.start_refresh(Duration::ZERO);
+        Ok(store)
+    }
+
+    fn build(self) -> Result<Store, ConnectError> {
         let settings = self.settings;
         if settings.timeout.is_zero() || settings.timeout > LONGEST_TIMEOUT {
             return Err(ConnectError::new("the timeout must be above zero, and at most an hour"));
@@ -236,12 +306,13 @@ impl StoreBuilder {
         if settings.processes == 0 {
             return Err(ConnectError::new("the fallback share needs at least 1 process"));
         }
-        let url = ServerUrl::parse(&self.url)?;
+        let url = ServerUrl::parse(&self.url, self.password_source)?;
         #[cfg(feature = "redis-tls")]
         let url = url.secured(&self.certificates)?;
-        let router = Router::connect(url, &settings.prefix, settings.timeout).await?;
+        let router = Router::new(url, &settings.prefix, settings.timeout);
         let time = Timeline::start(settings.clock.clone());
-        Ok(Store { router, counts: Arc::default(), settings: Arc::new(settings), time })
+        let (counts, pending) = (Arc::default(), Arc::new(PendingUpdates::new(settings.timeout)));
+        Ok(Store { router, counts, pending, settings: Arc::new(settings), time })
     }
 }
 

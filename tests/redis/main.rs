@@ -7,13 +7,16 @@
 mod bad_input;
 mod changes;
 mod cluster;
+mod connecting;
 mod decisions;
 #[cfg(feature = "axum")]
 mod example;
 mod faults;
 mod local;
 mod operations;
+mod order;
 mod outage;
+mod overload;
 mod parity;
 mod permits;
 #[cfg(feature = "axum")]

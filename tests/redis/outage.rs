@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Instant;
 
 use millpond::redis::{Outage, SharedLimiter, try_acquire_all};
-use millpond::{ManualClock, Quota};
+use millpond::{Algorithm, ManualClock, Quota};
 use tokio::task::block_in_place;
 
 use crate::server::Server;
@@ -89,6 +89,44 @@ async fn the_local_limiter_knows_what_this_process_admitted_and_keeps_to_its_sha
     server.kill();
     assert_eq!(fallback_passes(&whole, "alice", 20).await, 4);
     assert_eq!(fallback_passes(&share, "alice", 20).await, 3);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn the_fallback_starts_from_what_redis_last_said() {
+    for &algorithm in Algorithm::ALL.iter().filter(|&&each| each != Algorithm::LeakyBucket) {
+        let mut server = Server::start();
+        let (store, clock) = server.timed_store().await;
+        let builder = store.limiter("api", Quota::per_hour(10)).algorithm(algorithm);
+        let [here, there] = [(); 2].map(|()| builder.clone().build().unwrap());
+        there.pause("locked", 90 * MINUTE).await.unwrap();
+        for (key, cost) in [("drained", 10), ("last", 9), ("half", 4), ("forgiven", 10)] {
+            assert!(take(&there, key, cost).await.is_allowed());
+        }
+        for key in ["locked", "drained", "last", "half", "forgiven"] {
+            passes(&here, key, 1).await;
+        }
+        there.reset("forgiven").await.unwrap();
+        clock.advance(2 * SECOND);
+        assert_eq!(passes(&here, "forgiven", 1).await, 1);
+
+        server.kill();
+        clock.advance(2 * SECOND);
+        for (key, left) in
+            [("locked", 0), ("drained", 0), ("last", 0), ("half", 5), ("forgiven", 9)]
+        {
+            assert_eq!(fallback_passes(&here, key, 20).await, left, "{algorithm} {key}");
+        }
+        assert!(here.peek("locked").await.unwrap().is_locked_out());
+        if algorithm == Algorithm::TokenBucket {
+            clock.advance(12 * MINUTE);
+            assert_eq!(fallback_passes(&here, "drained", 20).await, 2);
+        }
+        clock.advance(120 * MINUTE);
+        for key in ["locked", "drained"] {
+            assert_eq!(fallback_passes(&here, key, 20).await, 10, "{algorithm} {key}");
+        }
+    }
 }
 
 #[tokio::test]

@@ -155,12 +155,9 @@ async fn receipts_charges_resets_pauses_and_waiters_do_what_they_do_in_memory() 
             // Under a count of 0, Redis records no late charge.
             let quota = if quota.count() == 0 { Quota::new(5, quota.period()) } else { quota };
             let lockout = random.choice([0, 0, 0, 1]).unwrap() * quota.period() / 8;
-            let mut shared =
-                store.limiter(format!("{algorithm}-{seed}"), quota).algorithm(algorithm);
-            let mut memory = Limiter::builder(quota).algorithm(algorithm).clock(clock.clone());
-            if seed % 2 == 0 {
-                (shared, memory) = (shared.settle_exactly(), memory.settle_exactly());
-            }
+            let shared = store.limiter(format!("{algorithm}-{seed}"), quota).algorithm(algorithm);
+            let memory =
+                Limiter::builder(quota).algorithm(algorithm).clock(clock.clone()).settle_exactly();
             let shared = shared.lockout(lockout).build().unwrap();
             let memory = memory.lockout(lockout).adjustable().build_keyed::<String>(100).unwrap();
             let (key, mut receipts, mut log) =

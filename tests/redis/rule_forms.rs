@@ -1,13 +1,11 @@
 //! Every form in the rules file, on Redis.
 
-use std::time::Instant;
-
 use millpond::rules::{
     AnyRuleLimiter, CheckError, Request, RuleLimiter, RuleSet, SharedRuleLimiter, Verdict,
 };
 
 use crate::server::Server;
-use crate::{MILLISECOND, MINUTE, SECOND};
+use crate::{MINUTE, SECOND};
 
 const RULES: &str = "rule = [
     { name = 'posts', path = ['/u/{id}', '/media/*'], except = '/media/health', key = ['user', 'path:id'], limit = '3/min' },
@@ -50,25 +48,22 @@ async fn every_form_is_decided_as_in_memory() {
     let (mut random, mut serving, mut denied) = (fastrand::Rng::with_seed(5), Vec::new(), 0);
     for step in 0..400 {
         let ask = request(random.choice(targets).unwrap(), random.choice(["a", "b"]).unwrap());
-        // Settling and releasing are sent in the background.
-        let (expected, start) = (summary(&memory.peek(&ask).unwrap()), Instant::now());
-        while summary(&shared.peek(&ask).await.unwrap()) != expected {
-            assert!(start.elapsed() < 10 * SECOND, "step {step}: {ask:?} never gave {expected:?}");
-            tokio::time::sleep(MILLISECOND).await;
-        }
+        let peeked = [memory.peek(&ask).unwrap(), shared.peek(&ask).await.unwrap()];
+        assert_eq!(summary(&peeked[1]), summary(&peeked[0]), "step {step}: {ask:?}");
         let verdicts = [memory.check(&ask).unwrap(), shared.check(&ask).await.unwrap()];
         assert_eq!(summary(&verdicts[1]), summary(&verdicts[0]), "step {step}: {ask:?}");
         denied += u32::from(!verdicts[0].is_allowed());
         serving.push(verdicts);
-        if random.u8(..6) == 0 {
+        // Requests overlap and end in any order, and the next follows with no pause.
+        if random.u8(..3) == 0 {
             let (cost, status) =
                 (random.choice([50, 700]).unwrap(), random.choice([200, 401]).unwrap());
-            for verdict in serving.drain(..).flatten() {
+            random.shuffle(&mut serving);
+            for verdict in serving.drain(random.usize(..2)..).flatten() {
                 verdict.settle(cost);
                 verdict.finish(status);
             }
-            tokio::time::sleep(20 * MILLISECOND).await;
-            clock.advance(random.u32(..9) * SECOND);
+            clock.advance(random.u32(..9).saturating_sub(3) * SECOND);
         }
     }
     assert!((100..350).contains(&denied), "{denied}");

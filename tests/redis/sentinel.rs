@@ -104,3 +104,18 @@ async fn logins_and_the_database_reach_the_right_servers_and_mistakes_are_named(
         assert_eq!(passes(&limiter, "alice", 3).await, expected);
     }
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_sentinel_that_hangs_delays_nothing() {
+    let primary = Server::start();
+    let [hung, second, third] = [(); 3].map(|()| sentinel(&primary, ""));
+    hung.freeze();
+    for sentinels in [&[&hung, &second, &third][..], &[&hung, &second]] {
+        let start = std::time::Instant::now();
+        let store = connect(sentinels, "main").await.unwrap();
+        let limiter = store.limiter("api", Quota::per_day(10)).build().unwrap();
+        assert_eq!(passes(&limiter, "alice", 1).await, 1);
+        assert!(start.elapsed() < 1900 * MILLISECOND, "it waited for the timeout");
+    }
+}

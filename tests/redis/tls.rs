@@ -8,16 +8,22 @@ use tempfile::TempDir;
 use tokio::task::block_in_place;
 
 use crate::server::Server;
-use crate::{MINUTE, passes};
+use crate::{MINUTE, eventually, passes};
 
 /// `ca`, and `server` and `client` which it signed, and an `other` CA.
 struct Keys(TempDir);
 
 impl Keys {
     fn new() -> Self {
+        Self::for_name("IP:127.0.0.1")
+    }
+
+    fn for_name(name: &str) -> Self {
         let folder = TempDir::new().unwrap();
-        let signed = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE \
-                      -addext subjectAltName=IP:127.0.0.1";
+        let signed = &*format!(
+            "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE \
+                      -addext subjectAltName={name}"
+        );
         for (name, more) in [("ca", ""), ("other", ""), ("server", signed), ("client", signed)] {
             let arguments = format!(
                 "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name} \
@@ -97,5 +103,24 @@ async fn a_certificate_that_is_wrong_or_missing_is_named() {
     ] {
         let error = builder.connect().await.expect_err(cause).to_string();
         assert!(error.contains(cause) && !error.contains(key.lines().nth(1).unwrap()), "{error}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server and openssl"]
+async fn a_cluster_that_announces_addresses_is_verified_by_the_name_in_the_url() {
+    for (name, host) in [("DNS:localhost", "localhost"), ("IP:127.0.0.1", "127.0.0.1")] {
+        let (keys, bus_port) = (Keys::for_name(name), crate::server::free_port());
+        let file = "cluster-enabled yes\ntls-cluster yes\ncluster-announce-ip 127.0.0.1";
+        let node = keys.server(file, &["--cluster-port", &bus_port.to_string()]);
+        node.run::<()>(&["CLUSTER", "ADDSLOTSRANGE", "0", "16383"]);
+        let is_ready = async || node.run::<String>(&["CLUSTER", "INFO"]).contains("state:ok");
+        eventually("the cluster has formed", is_ready).await;
+        let url = |host| format!("rediss://{host}:{}", node.bus_port);
+        assert_works(keys.builder(&url(host)), "api").await;
+
+        let wrong = if host == "localhost" { "127.0.0.1" } else { "localhost" };
+        let error = keys.builder(&url(wrong)).connect().await.unwrap_err();
+        assert!(error.to_string().contains("not valid for name"), "{error}");
     }
 }

@@ -1,172 +1,255 @@
-//! A pipelined connection, which says when it has closed. It speaks RESP2, as every proxy does.
+//! A pipelined connection, and the task that drives it. It speaks RESP2, as every proxy does.
+//!
+//! Requests wait in a bounded queue, and only so many are on the wire at once. The task times each
+//! reply from the one before it, so however long the queue is, a server that keeps answering is
+//! never silent. It also notices a silence that every caller has given up on.
 
+use std::collections::HashMap;
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::task::Poll;
+use std::time::Duration;
 
-use redis::aio::MultiplexedConnection;
-use redis::io::tcp::TcpSettings;
-use redis::{
-    AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, ProtocolVersion, PushInfo,
-    PushKind, RedisResult,
-};
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
+use redis::{Cmd, RedisError, Value, cmd, parse_redis_value_async};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::runtime::{Handle, Id};
-use tokio::sync::OnceCell;
-use tokio::task::JoinSet;
+use tokio::sync::mpsc::error::TrySendError;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::coop::unconstrained;
 
+use super::discovery::Greeting;
+use super::endpoint::{Endpoint, Socket};
+use super::health::{CONNECT_TIMEOUT, Health, within};
 use crate::redis::error::ConnectError;
 
-/// An address, and how to log in there.
-#[derive(Clone)]
-pub(super) struct Endpoint {
-    pub(super) info: ConnectionInfo,
-    #[cfg(feature = "redis-tls")]
-    pub(super) tls: Option<tokio_rustls::TlsConnector>,
-}
+const MOST_QUEUED: usize = 32_768;
+/// A request that is still queued when its caller gives up is never sent, and so never charged.
+const MOST_ON_THE_WIRE: usize = 1024;
+/// A caller waits behind other requests for so many times as long as the server may be silent.
+const PATIENCE: u32 = 4;
 
-impl Endpoint {
-    pub(super) fn new(info: ConnectionInfo) -> Self {
-        // Some proxies hang up on `CLIENT SETINFO`.
-        let greeting = info.redis_settings().clone().set_skip_set_lib_name();
-        Self {
-            info: info.set_redis_settings(greeting),
-            #[cfg(feature = "redis-tls")]
-            tls: None,
-        }
-    }
-
-    pub(super) fn address(&self) -> &ConnectionAddr {
-        self.info.addr()
-    }
-
-    pub(super) fn is_tls(&self) -> bool {
-        #[cfg(feature = "redis-tls")]
-        if self.tls.is_some() {
-            return true;
-        }
-        matches!(self.address(), ConnectionAddr::TcpTls { .. })
-    }
-
-    /// The same login at an address that this server gave. It leaves the host out if that is its own.
-    pub(super) fn moved_to(&self, new_host: &str, new_port: u16) -> Self {
-        let mut address = self.address().clone();
-        match &mut address {
-            ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } => {
-                *port = new_port;
-                if !new_host.is_empty() {
-                    new_host.clone_into(host);
-                }
-            }
-            _ => address = ConnectionAddr::Tcp(new_host.to_owned(), new_port),
-        }
-        let mut moved = self.clone();
-        moved.info = moved.info.set_addr(address);
-        moved
-    }
-}
-
-/// It is opened when it is first used. A socket makes progress only while the runtime that opened
-/// it runs, so only that runtime's calls may use it.
+/// A socket makes progress only while the runtime that opened it runs, so only that runtime's calls
+/// may use it. Once this is dropped, it closes after the last reply.
 pub(super) struct Connection {
-    runtime: Id,
-    /// With the task that drives it, which ends when this is dropped.
-    opened: OnceCell<(MultiplexedConnection, JoinSet<()>)>,
-    is_closed: Arc<AtomicBool>,
+    pub(super) runtime: Id,
+    queue: mpsc::Sender<Request>,
 }
 
-/// Marks the connection closed when its driver ends, or is dropped with its runtime.
-struct CloseOnDrop(Arc<AtomicBool>);
+/// Why a request has no reply.
+#[derive(Clone)]
+pub(super) enum Unanswered {
+    /// Too many requests were ahead of it.
+    Backlog,
+    /// The connection had closed while it was idle, and nothing was sent.
+    Closed,
+    /// The server cannot be reached, refused the greeting, or is silent.
+    Failed(ConnectError),
+    /// The server hung up.
+    Cut(ConnectError),
+}
 
-impl Drop for CloseOnDrop {
-    fn drop(&mut self) {
-        self.0.store(true, Relaxed);
-    }
+struct Request {
+    bytes: Vec<u8>,
+    caller: Caller,
+}
+
+struct Caller {
+    /// Only the reply to the last of so many commands counts.
+    commands: usize,
+    /// How long the server may be silent.
+    limit: Duration,
+    reply: oneshot::Sender<Result<Value, Unanswered>>,
+}
+
+/// The server, as the task knows it.
+pub(super) struct Peer {
+    pub(super) endpoint: Endpoint,
+    pub(super) health: Health,
+    /// Whether to ask each new connection for its role. Some proxies hang up on the question.
+    pub(super) checks_role: bool,
 }
 
 impl Connection {
-    pub(super) fn new() -> Self {
-        Self { runtime: Handle::current().id(), opened: OnceCell::new(), is_closed: Arc::default() }
-    }
-
-    pub(super) fn serves(&self, runtime: Id) -> bool {
-        self.runtime == runtime && !self.is_closed.load(Relaxed)
+    /// It dials when the first request comes.
+    pub(super) fn new(peer: Arc<Peer>) -> Self {
+        let (queue, requests) = mpsc::channel(MOST_QUEUED);
+        let runtime = Handle::current();
+        // With a budget, the task would wait behind every caller between two small batches.
+        runtime.spawn(unconstrained(async move { peer.drive(requests).await }));
+        Self { runtime: runtime.id(), queue }
     }
 
     pub(super) fn is_open(&self) -> bool {
-        self.opened.initialized() && !self.is_closed.load(Relaxed)
+        !self.queue.is_closed()
     }
 
-    pub(super) async fn open(
+    /// Sends the commands with no other in between, and gives the reply to the last.
+    pub(super) async fn send(
         &self,
-        endpoint: &Endpoint,
-    ) -> Result<MultiplexedConnection, ConnectError> {
-        let open = || {
-            Box::pin(async {
-                let opened = self.dial(endpoint).await;
-                opened.map_err(|error| ConnectError::in_greeting(endpoint.address(), &error))
-            })
-        };
-        self.opened.get_or_try_init(open).await.map(|(connection, _)| connection.clone())
-    }
-
-    async fn dial(&self, endpoint: &Endpoint) -> RedisResult<(MultiplexedConnection, JoinSet<()>)> {
-        let info = &endpoint.info;
-        match endpoint.address() {
-            ConnectionAddr::Tcp(host, port) => {
-                let stream = TcpStream::connect((host.as_str(), *port)).await?;
-                stream.set_nodelay(true)?;
-                #[cfg(feature = "redis-tls")]
-                if let Some(tls) = &endpoint.tls {
-                    return self.greet(info, super::tls::handshake(tls, host, stream).await?).await;
-                }
-                self.greet(info, stream).await
-            }
-            #[cfg(unix)]
-            ConnectionAddr::Unix(path) => {
-                self.greet(info, tokio::net::UnixStream::connect(path).await?).await
-            }
-            _ => Ok((self.dial_through_client(info).await?, JoinSet::new())),
-        }
-    }
-
-    async fn greet(
-        &self,
-        info: &ConnectionInfo,
-        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    ) -> RedisResult<(MultiplexedConnection, JoinSet<()>)> {
-        let (connection, driver) =
-            MultiplexedConnection::new_with_config(info.redis_settings(), stream, untimed())
-                .await?;
-        let (mut task, closer) = (JoinSet::new(), CloseOnDrop(Arc::clone(&self.is_closed)));
-        task.spawn(async move {
-            let _closer = closer;
-            driver.await;
-        });
-        Ok((connection, task))
-    }
-
-    /// For a program that turns on the `redis` crate's own TLS. That crate then owns the driver,
-    /// and reports its end only under RESP3.
-    async fn dial_through_client(
-        &self,
-        info: &ConnectionInfo,
-    ) -> RedisResult<MultiplexedConnection> {
-        let closer = CloseOnDrop(Arc::clone(&self.is_closed));
-        let note_closing = move |push: PushInfo| {
-            let CloseOnDrop(is_closed) = &closer;
-            is_closed.fetch_or(push.kind == PushKind::Disconnection, Relaxed);
-            Ok::<(), ()>(())
-        };
-        let greeting = info.redis_settings().clone().set_protocol(ProtocolVersion::RESP3);
-        let tcp = TcpSettings::default().set_nodelay(true);
-        let client = Client::open(info.clone().set_redis_settings(greeting).set_tcp_settings(tcp))?;
-        let config = untimed().set_push_sender(note_closing);
-        client.get_multiplexed_async_connection_with_config(&config).await
+        commands: &[Cmd],
+        limit: Duration,
+    ) -> Result<Value, Unanswered> {
+        let (mut bytes, (reply, answer)) = (Vec::new(), oneshot::channel());
+        commands.iter().for_each(|command| command.write_packed_command(&mut bytes));
+        let caller = Caller { commands: commands.len(), limit, reply };
+        self.queue.try_send(Request { bytes, caller }).map_err(|error| match error {
+            TrySendError::Full(_) => Unanswered::Backlog,
+            TrySendError::Closed(_) => Unanswered::Closed,
+        })?;
+        let answer = within(PATIENCE * limit, answer).await.ok_or(Unanswered::Backlog)?;
+        answer.unwrap_or(Err(Unanswered::Closed))
     }
 }
 
-fn untimed() -> AsyncConnectionConfig {
-    AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None)
+impl Peer {
+    async fn drive(&self, mut requests: mpsc::Receiver<Request>) {
+        let Some(first) = requests.recv().await else { return };
+        let (limit, mut batch) = (first.caller.limit, vec![first]);
+        let ((sent, mut on_the_wire), mut next) = (mpsc::channel(MOST_ON_THE_WIRE), None);
+        let result = async {
+            let socket = self.open(limit).await?;
+            let (reader, writer) = tokio::io::split(socket);
+            let mut reading = pin!(self.read(reader, &mut on_the_wire, &mut next));
+            let mut writing = pin!(write(writer, &mut requests, &mut batch, sent));
+            let mut is_writing = true;
+            // Reading goes first, so that nothing is written to a socket that is known to be closed.
+            poll_fn(|context| {
+                let read = reading.as_mut().poll(context);
+                if read.is_pending() && is_writing {
+                    is_writing = writing.as_mut().poll(context).is_pending();
+                }
+                read
+            })
+            .await
+        };
+        let Err(failure) = result.await else { return };
+        if let Unanswered::Failed(cause) | Unanswered::Cut(cause) = &failure {
+            self.health.take_down(cause.clone());
+        }
+        requests.close();
+        let queued = batch.into_iter().chain(std::iter::from_fn(|| requests.try_recv().ok()));
+        let sent = next.into_iter().chain(std::iter::from_fn(|| on_the_wire.try_recv().ok()));
+        for caller in sent.chain(queued.map(|request| request.caller)) {
+            let _ = caller.reply.send(Err(failure.clone()));
+        }
+    }
+
+    async fn open(&self, limit: Duration) -> Result<Box<dyn Socket>, Unanswered> {
+        let Endpoint { address, login, .. } = &self.endpoint;
+        let refuse = |cause: &str| Unanswered::Failed(ConnectError::at(address, cause));
+        let auth = within(limit.min(CONNECT_TIMEOUT), self.endpoint.auth()).await;
+        let auth = auth.ok_or_else(|| refuse("the password did not come in time"))?;
+        let auth = auth.map_err(Unanswered::Failed)?;
+        let socket = self.wait_for(limit, self.endpoint.dial()).await?;
+        let mut socket = socket.map_err(|error| refuse(&error.to_string()))?;
+        let mut ask = async |command: &Cmd| {
+            let exchange = async {
+                socket.write_all(&command.get_packed_command()).await?;
+                socket.flush().await?;
+                parse_redis_value_async(&mut Default::default(), &mut socket).await
+            };
+            let reply = self.wait_for(limit, exchange).await?;
+            self.health.note_reply();
+            reply.map_err(|error| Unanswered::Failed(self.broken(&error)))
+        };
+        // The server's own words are left out, as it may quote the password.
+        if let Some(auth) = auth
+            && ask(&auth).await?.extract_error().is_err()
+        {
+            return Err(Unanswered::Failed(ConnectError::wrong_login(address)));
+        }
+        if login.database != 0
+            && let Err(error) = ask(cmd("SELECT").arg(login.database)).await?.extract_error()
+        {
+            return Err(match error.code() {
+                Some("NOAUTH") => Unanswered::Failed(ConnectError::wrong_login(address)),
+                _ => refuse("it refused the database number"),
+            });
+        }
+        // A replica that takes writes would count them where no other process looks.
+        if self.checks_role {
+            let fields: HashMap<String, Value> =
+                redis::from_redis_value(ask(&Greeting::command()).await?).unwrap_or_default();
+            if Greeting(fields).is_lone_replica() {
+                return Err(refuse("it is a read-only replica, or one whose writes no other sees"));
+            }
+        }
+        Ok(socket)
+    }
+
+    /// Hands each reply to its caller. `next` is the caller whose reply is awaited.
+    async fn read(
+        &self,
+        mut reader: impl AsyncRead + Unpin,
+        on_the_wire: &mut mpsc::Receiver<Caller>,
+        next: &mut Option<Caller>,
+    ) -> Result<(), Unanswered> {
+        let mut decoder = Default::default();
+        loop {
+            let mut reply = pin!(parse_redis_value_async(&mut decoder, &mut reader));
+            if next.is_none() {
+                // While nobody waits, whatever comes ends the connection, and nothing is lost.
+                *next = poll_fn(|context| match on_the_wire.poll_recv(context) {
+                    Poll::Pending => reply.as_mut().poll(context).map(|_| Err(Unanswered::Closed)),
+                    caller => caller.map(Ok),
+                })
+                .await?;
+            }
+            let Some(caller) = next else { return Ok(()) };
+            let reply = self.wait_for(caller.limit, reply).await?;
+            let reply = reply.map_err(|error| Unanswered::Cut(self.broken(&error)))?;
+            self.health.note_reply();
+            caller.commands -= 1;
+            if let Some(caller) = next.take_if(|caller| caller.commands == 0) {
+                let _ = caller.reply.send(Ok(reply));
+            }
+        }
+    }
+
+    async fn wait_for<T>(
+        &self,
+        limit: Duration,
+        answer: impl Future<Output = T>,
+    ) -> Result<T, Unanswered> {
+        let silence = || ConnectError::no_answer(&self.endpoint.address, limit);
+        self.health.wait_for(limit, silence, answer).await.map_err(Unanswered::Failed)
+    }
+
+    fn broken(&self, error: &RedisError) -> ConnectError {
+        let cause = if !error.is_io_error() {
+            "what answers there is not Redis".to_owned()
+        } else if self.endpoint.is_tls() {
+            // TLS 1.3 refuses a client only after the handshake.
+            format!("{error}: it may want another client certificate")
+        } else {
+            error.to_string()
+        };
+        ConnectError::at(&self.endpoint.address, cause)
+    }
+}
+
+/// Writes requests in batches, starting with `batch`. If a write fails, the reader finds out why.
+async fn write(
+    mut writer: impl AsyncWrite + Unpin,
+    requests: &mut mpsc::Receiver<Request>,
+    batch: &mut Vec<Request>,
+    on_the_wire: mpsc::Sender<Caller>,
+) -> Option<()> {
+    let mut buffer = Vec::new();
+    loop {
+        for Request { bytes, caller } in batch.drain(..) {
+            if !caller.reply.is_closed() {
+                buffer.extend(bytes);
+                on_the_wire.try_send(caller).ok()?;
+            }
+        }
+        writer.write_all(&buffer).await.ok()?;
+        writer.flush().await.ok()?;
+        buffer.clear();
+        drop(on_the_wire.reserve().await.ok()?);
+        if requests.recv_many(batch, on_the_wire.capacity()).await == 0 {
+            return None;
+        }
+    }
 }

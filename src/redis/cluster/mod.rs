@@ -1,9 +1,11 @@
 //! Gets a script call to the server that holds its keys: one server, a cluster's node, or the
 //! primary that sentinels name.
 
-mod background;
+mod attempts;
 mod connection;
 mod discovery;
+mod endpoint;
+mod health;
 mod router;
 mod server;
 #[cfg(feature = "redis-tls")]
@@ -11,6 +13,8 @@ mod tls;
 mod topology;
 mod url;
 
+pub(super) use endpoint::PasswordSource;
+pub(super) use health::within;
 pub(super) use router::{Router, SendError};
 #[cfg(feature = "redis-tls")]
 pub(super) use tls::Certificates;

@@ -1,47 +1,32 @@
-//! One server: its connections, and whether it is down.
+//! One server: its connections, and what its replies mean.
 //!
-//! A server that fails a call is down. Requests then get the outage policy's answer at once, while
-//! a [`Background`] check probes it. The probe tries a write, so a server that is full or has
-//! become a replica stays down.
+//! While a server is down, calls get the outage policy's answer at once, and now and then one of
+//! them starts a probe. The probe tries a write, so a server that is full or has become a replica
+//! stays down.
 
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
-use arc_swap::{ArcSwap, ArcSwapOption};
-use redis::aio::MultiplexedConnection;
-use redis::{Cmd, FromRedisValue, RedisError, RedisResult};
+use arc_swap::ArcSwap;
+use redis::{Cmd, FromRedisValue, RedisError, RedisResult, Value, cmd, from_redis_value};
 use tokio::runtime::Handle;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
 
-use super::background::{Background, FirstAttempt, RETRY_INTERVAL, time_in};
-use super::connection::{Connection, Endpoint};
+use super::attempts::RETRY_INTERVAL;
+use super::connection::{Connection, Peer, Unanswered};
+use super::endpoint::Endpoint;
+use super::health::{CONNECT_TIMEOUT, Health};
 use crate::redis::error::ConnectError;
 use crate::redis::script::{KeyArguments, Operation, ScriptCall};
 
-/// How long connecting may take, at start and in the background.
-pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-
-/// What the servers of one store share.
-pub(super) struct ServerContext {
-    pub(super) timeout: Duration,
-    /// How many have begun.
-    pub(super) outages: AtomicU64,
-}
-
 pub(super) struct Server {
-    pub(super) endpoint: Endpoint,
-    context: Arc<ServerContext>,
-    /// One for each runtime that makes calls.
+    peer: Arc<Peer>,
+    /// There is one for each runtime that makes calls.
     connections: ArcSwap<Vec<Arc<Connection>>>,
-    failure: ArcSwapOption<ConnectError>,
-    /// When the reply to a call whose caller gave up would be late. Zero if there is no such call.
-    abandoned_call_due: AtomicU64,
-    check: Background,
 }
 
-/// Why a call has no result. It did not run, unless it `Failed`.
+/// Why a call has no result. It did not run, unless it `Failed` or met a `Backlog`.
 pub(super) enum CallError {
     /// It belongs at this host and port: for good, or else just this once.
     Redirected {
@@ -52,43 +37,29 @@ pub(super) enum CallError {
     /// Its slot is halfway to another node, or has none.
     SlotUnavailable(ConnectError),
     CrossSlot,
+    Backlog,
     OutOfMemory(ConnectError),
     Failed(ConnectError),
 }
 
 impl Server {
-    pub(super) fn new(endpoint: Endpoint, context: Arc<ServerContext>) -> Arc<Self> {
-        Arc::new(Self {
-            endpoint,
-            context,
-            connections: ArcSwap::default(),
-            failure: ArcSwapOption::empty(),
-            abandoned_call_due: AtomicU64::new(0),
-            check: Background::default(),
-        })
+    pub(super) fn new(endpoint: Endpoint, health: Health, checks_role: bool) -> Arc<Self> {
+        let peer = Arc::new(Peer { endpoint, health, checks_role });
+        Arc::new(Self { peer, connections: ArcSwap::default() })
+    }
+
+    /// A seed or a sentinel, which is only asked the way. Its failure is no outage.
+    pub(super) fn guide(endpoint: &Endpoint) -> Arc<Self> {
+        Self::new(endpoint.clone(), Health::default(), false)
+    }
+
+    pub(super) fn endpoint(&self) -> &Endpoint {
+        &self.peer.endpoint
     }
 
     /// Why the server is down, if it is.
     pub(super) fn failure(&self) -> Option<ConnectError> {
-        self.failure.load().as_deref().cloned()
-    }
-
-    /// This runtime's connection. One that closed between calls, as on a restart, is no failure:
-    /// nothing was lost with it.
-    fn connection(&self) -> Arc<Connection> {
-        let runtime = Handle::current().id();
-        loop {
-            let all = self.connections.load();
-            if let Some(connection) = all.iter().find(|each| each.serves(runtime)) {
-                return Arc::clone(connection);
-            }
-            let own = Arc::new(Connection::new());
-            let in_use = all.iter().filter(|each| each.is_open() || Arc::strong_count(each) > 1);
-            let next = Arc::new(in_use.chain([&own]).cloned().collect());
-            if Arc::ptr_eq(&self.connections.compare_and_swap(&all, next), &all) {
-                return own;
-            }
-        }
+        self.peer.health.failure()
     }
 
     /// Makes the call once, unless the server is down. `is_redirected` follows an `ASK`.
@@ -96,103 +67,138 @@ impl Server {
         self: &Arc<Self>,
         call: &ScriptCall<'_>,
         is_redirected: bool,
-        deadline: Instant,
+        limit: Duration,
     ) -> Result<Vec<u64>, CallError> {
-        let (key, limit) = (call.first_key(), self.context.timeout);
-        if self.check.has_stalled() {
-            Box::pin(self.take_over_check(key, deadline)).await;
+        if self.failure().is_some() {
+            if let Some(probe) = self.start_probe(|| call.first_key().to_owned()) {
+                let _ = timeout(limit / 2, probe).await;
+            }
+            self.failure().map_or(Ok(()), |cause| Err(CallError::Failed(cause)))?;
         }
-        if let Some(failure) = self.failure() {
-            self.start_check(key);
-            return Err(CallError::Failed(failure));
-        }
-        let no_answer = || ConnectError::no_answer(self.endpoint.address(), limit);
-        let Some(time_left) = deadline.checked_duration_since(Instant::now()) else {
-            return Err(CallError::Failed(no_answer()));
-        };
-        let (connection, pending) = (self.connection(), PendingCall { server: self, key });
-        let result = timeout_at(deadline, self.exchange(&connection, call, is_redirected)).await;
-        // Other work used up the time, so only a check can say whether this server hangs.
-        if result.is_err() && time_left < limit / 2 {
-            return Err(CallError::Failed(no_answer()));
-        }
-        std::mem::forget(pending);
-        let result = result.unwrap_or_else(|_| Err(CallError::Failed(no_answer())));
-        if let Err(CallError::Failed(failure) | CallError::OutOfMemory(failure)) = &result
-            && self.discard(&connection)
-        {
-            self.take_down(failure.clone(), key);
-        }
-        result
+        self.run(call, is_redirected, limit).await
     }
 
-    /// Whether a call on this key could run and write. It changes nothing, and loads the script.
+    /// Starts a probe if one is due, and gives it if a call should wait for it.
+    pub(super) fn start_probe(
+        self: &Arc<Self>,
+        key: impl FnOnce() -> String,
+    ) -> Option<JoinHandle<()>> {
+        self.peer.health.probes.start(RETRY_INTERVAL, || {
+            let (server, key) = (Arc::clone(self), key());
+            async move { drop(server.probe(&key, CONNECT_TIMEOUT).await) }
+        })
+    }
+
+    /// Finds out whether a call on this key could run and write, and so whether the server is down.
+    /// It changes nothing, and loads the script.
     pub(super) async fn probe(&self, key: &str, limit: Duration) -> Result<(), CallError> {
-        let (connection, address) = (self.connection(), self.endpoint.address());
-        let probe = async {
-            let open = connection.open(&self.endpoint).await.map_err(CallError::Failed)?;
-            let keys = &[KeyArguments { redis_key: key.to_owned(), ..KeyArguments::default() }];
-            let call = ScriptCall { operation: Operation::Probe, time: None, keys };
-            run(open, &call, false).await.map(drop).map_err(|error| match self.classify(&error) {
-                // TLS 1.3 refuses a client only after the handshake.
-                _ if error.is_io_error() && self.endpoint.is_tls() => {
-                    let cause = format!("{error}: it may want another client certificate");
-                    CallError::Failed(ConnectError::at(address, cause))
-                }
-                other => other,
-            })
-        };
-        let result = timeout(limit, probe).await;
-        let result = result
-            .unwrap_or_else(|_| Err(CallError::Failed(ConnectError::no_answer(address, limit))));
-        // The name may lead to another server next time.
-        if let Err(CallError::Failed(_)) = result {
-            self.discard(&connection);
+        let keys = &[KeyArguments { redis_key: key.to_owned(), ..KeyArguments::default() }];
+        let call = ScriptCall { operation: Operation::Probe, time: None, keys };
+        let result = self.run(&call, false, limit).await;
+        if !matches!(result, Err(CallError::Failed(_) | CallError::OutOfMemory(_))) {
+            self.peer.health.bring_up();
         }
-        result
+        result.map(drop)
     }
 
     /// Whether the user may load the script again, should the server forget it.
     pub(super) async fn may_load_scripts(&self, key: &str) -> Result<(), ConnectError> {
-        match self.try_query::<()>(redis::cmd("EVAL").arg("return 0").arg(1).arg(key)).await? {
-            Err(error) if error.code() == Some("NOPERM") => {
-                Err(ConnectError::in_call(self.endpoint.address(), &error))
-            }
+        let command = cmd("EVAL").arg("return 0").arg(1).arg(key).clone();
+        match self.try_query::<()>(command, CONNECT_TIMEOUT).await? {
+            Err(error) if error.code() == Some("NOPERM") => Err(self.refusal(&error)),
             _ => Ok(()),
         }
     }
 
-    /// A command other than the script. The outer error means that no answer came at all.
+    /// Sends a command other than the script. The inner error is a refusal of that command, which
+    /// some proxies give by hanging up.
     pub(super) async fn try_query<T: FromRedisValue>(
         &self,
-        command: &Cmd,
+        command: Cmd,
+        limit: Duration,
     ) -> Result<RedisResult<T>, ConnectError> {
-        let connection = self.connection();
-        let ask =
-            async { Ok(command.query_async(&mut connection.open(&self.endpoint).await?).await) };
-        let no_answer = |_| Err(ConnectError::no_answer(self.endpoint.address(), CONNECT_TIMEOUT));
-        let result = timeout(CONNECT_TIMEOUT, ask).await.unwrap_or_else(no_answer);
-        // Some proxies hang up on a command that they do not know.
-        if !matches!(result, Ok(Ok(_))) {
-            self.discard(&connection);
+        match self.send(&[command], limit).await.1 {
+            Ok(reply) => Ok(parse(reply)),
+            Err(Unanswered::Failed(cause)) => Err(cause),
+            Err(Unanswered::Backlog) => Err(ConnectError::backlog()),
+            Err(_) => Ok(Err(std::io::Error::other("it hung up").into())),
         }
-        result
     }
 
-    pub(super) async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, ConnectError> {
-        let reply = self.try_query(command).await?;
-        reply.map_err(|error| ConnectError::in_call(self.endpoint.address(), &error))
+    pub(super) async fn query<T: FromRedisValue>(
+        &self,
+        command: &Cmd,
+        limit: Duration,
+    ) -> Result<T, ConnectError> {
+        self.try_query(command.clone(), limit).await?.map_err(|error| self.refusal(&error))
     }
 
-    /// The check probes `key`, which this server should hold.
-    pub(super) fn take_down(self: &Arc<Self>, failure: ConnectError, key: &str) {
-        self.set_failure(failure);
-        self.start_check(key);
+    /// Runs the script. A failure takes the server down.
+    async fn run(
+        &self,
+        call: &ScriptCall<'_>,
+        is_redirected: bool,
+        limit: Duration,
+    ) -> Result<Vec<u64>, CallError> {
+        let (mut connection, mut reply) = if is_redirected {
+            self.send(&[cmd("ASKING"), call.in_full()], limit).await
+        } else {
+            self.send(&[call.by_hash()], limit).await
+        };
+        if matches!(&reply, Ok(Value::ServerError(error)) if error.code() == "NOSCRIPT") {
+            (connection, reply) = self.send(&[call.in_full()], limit).await;
+        }
+        let failed = |cause| CallError::Failed(ConnectError::at(&self.endpoint().address, cause));
+        let error = match reply.map(parse::<Vec<u64>>) {
+            Ok(Ok(numbers)) if call.accepts(&numbers) => return Ok(numbers),
+            Ok(Ok(_)) => failed("its reply is not the script's"),
+            Ok(Err(error)) => self.classify(&error),
+            Err(Unanswered::Backlog) => CallError::Backlog,
+            Err(Unanswered::Closed) => failed("it closes every connection"),
+            // The connection's task has taken the server down.
+            Err(Unanswered::Failed(cause) | Unanswered::Cut(cause)) => {
+                return Err(CallError::Failed(cause));
+            }
+        };
+        // The name may lead to another server next time, and the password may be new.
+        if let CallError::Failed(cause) | CallError::OutOfMemory(cause) = &error
+            && self.discard(&connection)
+        {
+            self.peer.health.take_down(cause.clone());
+        }
+        Err(error)
     }
 
-    fn set_failure(&self, failure: ConnectError) {
-        if self.failure.swap(Some(Arc::new(failure))).is_none() {
-            self.context.outages.fetch_add(1, Relaxed);
+    /// A connection that closed between calls, as on a restart, is no failure: nothing was lost.
+    async fn send(
+        &self,
+        commands: &[Cmd],
+        limit: Duration,
+    ) -> (Arc<Connection>, Result<Value, Unanswered>) {
+        let mut is_first_try = true;
+        loop {
+            let connection = self.connection();
+            match connection.send(commands, limit).await {
+                Err(Unanswered::Closed) if is_first_try => is_first_try = false,
+                reply => return (connection, reply),
+            }
+        }
+    }
+
+    /// This runtime's connection.
+    fn connection(&self) -> Arc<Connection> {
+        let runtime = Handle::current().id();
+        loop {
+            let all = self.connections.load();
+            let open = || all.iter().filter(|each| each.is_open());
+            if let Some(connection) = open().find(|each| each.runtime == runtime) {
+                return Arc::clone(connection);
+            }
+            let own = Arc::new(Connection::new(Arc::clone(&self.peer)));
+            let next = Arc::new(open().chain([&own]).cloned().collect());
+            if Arc::ptr_eq(&self.connections.compare_and_swap(&all, next), &all) {
+                return own;
+            }
         }
     }
 
@@ -204,68 +210,8 @@ impl Server {
         !before.iter().all(|each| is_other(&each))
     }
 
-    fn start_check(self: &Arc<Self>, key: &str) {
-        self.check.start(|| {
-            let (is_down, check) = (self.failure().is_some(), self.check(key, None));
-            async move {
-                if is_down {
-                    sleep(RETRY_INTERVAL).await;
-                }
-                check.await;
-            }
-        });
-    }
-
-    async fn take_over_check(self: &Arc<Self>, key: &str, deadline: Instant) {
-        let check = |first_attempt| {
-            if (1..time_in(Duration::ZERO)).contains(&self.abandoned_call_due.load(Relaxed)) {
-                let address = self.endpoint.address();
-                self.set_failure(ConnectError::no_answer(address, self.context.timeout));
-            }
-            self.check(key, Some(first_attempt))
-        };
-        self.check.take_over(deadline, check).await;
-    }
-
-    /// Probes until the server is up, or is dropped.
-    fn check(
-        self: &Arc<Self>,
-        key: &str,
-        mut first_attempt: Option<FirstAttempt>,
-    ) -> impl Future<Output = ()> + Send + use<> {
-        let (server, key): (Weak<Self>, _) = (Arc::downgrade(self), key.to_owned());
-        async move {
-            while let Some(server) = server.upgrade() {
-                let is_down = server.failure().is_some();
-                let limit = if is_down { CONNECT_TIMEOUT } else { server.context.timeout };
-                let result = server.probe(&key, limit).await;
-                server.abandoned_call_due.store(0, Relaxed);
-                match result {
-                    Err(CallError::Failed(failure) | CallError::OutOfMemory(failure)) => {
-                        server.set_failure(failure);
-                    }
-                    _ => return server.failure.store(None),
-                }
-                drop((server, first_attempt.take()));
-                sleep(RETRY_INTERVAL).await;
-            }
-        }
-    }
-
-    async fn exchange(
-        &self,
-        connection: &Connection,
-        call: &ScriptCall<'_>,
-        is_redirected: bool,
-    ) -> Result<Vec<u64>, CallError> {
-        let open = connection.open(&self.endpoint).await.map_err(CallError::Failed)?;
-        let numbers =
-            run(open, call, is_redirected).await.map_err(|error| self.classify(&error))?;
-        if call.accepts(&numbers) {
-            return Ok(numbers);
-        }
-        let cause = "its reply is not the script's";
-        Err(CallError::Failed(ConnectError::at(self.endpoint.address(), cause)))
+    fn refusal(&self, error: &RedisError) -> ConnectError {
+        ConnectError::refusal(&self.endpoint().address, error)
     }
 
     fn classify(&self, error: &RedisError) -> CallError {
@@ -276,8 +222,7 @@ impl Server {
         if let Some((host, port)) = target {
             return CallError::Redirected { host, port, for_good: error.code() == Some("MOVED") };
         }
-        let failure = ConnectError::in_call(self.endpoint.address(), error);
-        let detail = error.detail().unwrap_or_default();
+        let (failure, detail) = (self.refusal(error), error.detail().unwrap_or_default());
         match error.code() {
             Some("CROSSSLOT") => CallError::CrossSlot,
             Some("TRYAGAIN") => CallError::SlotUnavailable(failure),
@@ -290,36 +235,6 @@ impl Server {
     }
 }
 
-/// Dropped if the caller gives up first. Nobody then waits for the reply, so a check finds out
-/// whether the server hangs.
-struct PendingCall<'a> {
-    server: &'a Arc<Server>,
-    key: &'a str,
-}
-
-impl Drop for PendingCall<'_> {
-    fn drop(&mut self) {
-        let due = time_in(self.server.context.timeout);
-        let _ = self.server.abandoned_call_due.compare_exchange(0, due, Relaxed, Relaxed);
-        self.server.start_check(self.key);
-    }
-}
-
-async fn run(
-    mut connection: MultiplexedConnection,
-    call: &ScriptCall<'_>,
-    is_redirected: bool,
-) -> RedisResult<Vec<u64>> {
-    if is_redirected {
-        let mut asking = redis::pipe();
-        asking.cmd("ASKING").ignore().add_command(call.in_full()).ignore_errors();
-        let replies = asking.query_async::<(RedisResult<_>,)>(&mut connection).await;
-        return replies.and_then(|(numbers,)| numbers);
-    }
-    match call.by_hash().query_async(&mut connection).await {
-        Err(error) if error.code() == Some("NOSCRIPT") => {
-            call.in_full().query_async(&mut connection).await
-        }
-        other => other,
-    }
+fn parse<T: FromRedisValue>(reply: Value) -> RedisResult<T> {
+    Ok(from_redis_value(reply.extract_error()?)?)
 }

@@ -2,8 +2,10 @@
 
 use std::fmt::Display;
 use std::io;
+use std::net::IpAddr;
 use std::sync::Arc;
 
+use redis::ConnectionAddr;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
@@ -66,14 +68,43 @@ impl Certificates {
     }
 }
 
-pub(super) async fn handshake(
-    connector: &TlsConnector,
-    host: &str,
-    stream: TcpStream,
-) -> io::Result<TlsStream<TcpStream>> {
-    let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-    let stream = connector.connect(name, stream).await;
-    stream.map_err(|error| io::Error::other(format!("the TLS handshake failed: {error}")))
+/// How to secure the connections to a host of the URL, and to the servers that it names.
+#[derive(Clone)]
+pub(super) struct Tls {
+    connector: TlsConnector,
+    host_in_url: Option<String>,
+}
+
+impl Tls {
+    pub(super) fn new(connector: TlsConnector, address: &ConnectionAddr) -> Self {
+        let host_in_url = match address {
+            ConnectionAddr::Tcp(host, _) => Some(host.clone()),
+            _ => None,
+        };
+        Self { connector, host_in_url }
+    }
+
+    /// A cluster or a sentinel may announce bare addresses, with a certificate for the URL's host
+    /// alone. That is the name which the user trusts, so it serves for any such address.
+    pub(super) async fn connect<F: Future<Output = io::Result<TcpStream>>>(
+        &self,
+        host: &str,
+        dial: impl Fn() -> F,
+    ) -> io::Result<TlsStream<TcpStream>> {
+        let is_announced = |name: &&str| *name != host && host.parse::<IpAddr>().is_ok();
+        if let Some(name) = self.host_in_url.as_deref().filter(is_announced)
+            && let Ok(stream) = self.handshake(name, dial().await?).await
+        {
+            return Ok(stream);
+        }
+        self.handshake(host, dial().await?).await
+    }
+
+    async fn handshake(&self, name: &str, stream: TcpStream) -> io::Result<TlsStream<TcpStream>> {
+        let name = ServerName::try_from(name.to_owned()).map_err(io::Error::other)?;
+        let stream = self.connector.connect(name, stream).await;
+        stream.map_err(|error| io::Error::other(format!("the TLS handshake failed: {error}")))
+    }
 }
 
 fn parse(what: &str, pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, ConnectError> {

@@ -1,57 +1,115 @@
 //! What a URL names. No error quotes it, as it may hold a password in any place.
 
-use redis::IntoConnectionInfo;
+use redis::{ConnectionAddr, IntoConnectionInfo};
 
-use super::connection::Endpoint;
+use super::endpoint::{Endpoint, Login, PasswordSource};
 use crate::redis::error::ConnectError;
 
-const FORM: &str = "redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE]";
+const FORM: &str = "redis://[[USER]:PASSWORD@]HOST[:PORT][,HOST[:PORT]...][/DATABASE]";
 const SENTINEL_FORM: &str = "redis+sentinel://[[USER]:PASSWORD@]HOST[:PORT][,HOST[:PORT]...]/NAME\
                              [/DATABASE][?sentinel_user=USER&sentinel_password=PASSWORD]";
 const SENTINEL_PORT: u16 = 26379;
 
 pub(in crate::redis) struct ServerUrl {
-    /// Under sentinels, only its login counts.
-    pub(super) seed: Endpoint,
-    pub(super) sentinels: Option<Sentinels>,
-    #[cfg(feature = "redis-tls")]
+    /// The server, a cluster's seeds, or the sentinels.
+    pub(super) hosts: Vec<Endpoint>,
+    /// Under sentinels: their name for the primary, and the login there.
+    pub(super) primary: Option<(String, Login)>,
     is_tls: bool,
 }
 
-pub(super) struct Sentinels {
-    pub(super) endpoints: Vec<Endpoint>,
-    /// What they call the primary.
-    pub(super) name: String,
-}
+/// The part of a URL that is not understood, if it is safe to show.
+struct Wrong(Option<String>);
 
 impl ServerUrl {
-    pub(in crate::redis) fn parse(text: &str) -> Result<Self, ConnectError> {
+    pub(in crate::redis) fn parse(
+        text: &str,
+        password_source: Option<PasswordSource>,
+    ) -> Result<Self, ConnectError> {
         let (scheme, rest) = text.trim().split_once(':').unwrap_or_default();
         let scheme = scheme.to_ascii_lowercase();
         let (scheme, has_sentinels) =
             scheme.strip_suffix("+sentinel").map_or((&*scheme, false), |scheme| (scheme, true));
+        let login = Login { password_source, ..Login::default() };
+        let url =
+            Self::parse_parts(scheme, rest, has_sentinels, login).map_err(|Wrong(part)| {
+                let form = if has_sentinels { SENTINEL_FORM } else { FORM };
+                let advice = part.unwrap_or("percent-encode any / ? # or @ in a password".into());
+                ConnectError::new(format!("the Redis URL is wrong: expected {form}; {advice}"))
+            })?;
+        if url.is_tls && !cfg!(feature = "redis-tls") {
+            return Err(ConnectError::new("a rediss URL needs the feature `redis-tls`"));
+        }
+        Ok(url)
+    }
+
+    fn parse_parts(
+        scheme: &str,
+        rest: &str,
+        has_sentinels: bool,
+        mut login: Login,
+    ) -> Result<Self, Wrong> {
         let is_tls = matches!(scheme, "rediss" | "valkeys");
-        // With the feature, TLS is added to a plain connection.
-        let scheme = if is_tls && cfg!(feature = "redis-tls") { "redis" } else { scheme };
-        let (form, parsed) = if has_sentinels {
-            (SENTINEL_FORM, with_sentinels(scheme, rest))
-        } else {
-            (FORM, one_server(&format!("{scheme}:{rest}")).map(|seed| (seed, None)))
+        let (scheme, is_unix) = (if is_tls { "redis" } else { scheme }, scheme.ends_with("unix"));
+        let rest = rest.strip_prefix("//").unwrap_or(rest);
+        let (authority, tail) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+        let (user_info, hosts) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
+        // Part of such a password would be taken for the host, and be sent out and shown.
+        if tail.contains('@') && !is_unix {
+            return Err(Wrong(None));
+        }
+
+        let parse = |host: &str| {
+            redis::parse_redis_url(&format!("{scheme}://{user_info}{}{tail}", host.trim()))
         };
-        let (seed, sentinels) = parsed.ok_or_else(|| {
-            let lacks_tls = is_tls && !cfg!(feature = "redis-tls");
-            ConnectError::new(format!(
-                "the Redis URL is wrong: expected {form}, with any / ? # or @ in a password \
-                 percent-encoded{}",
-                if lacks_tls { "; TLS also needs the feature `redis-tls`" } else { "" }
-            ))
-        })?;
-        Ok(Self {
-            seed,
-            sentinels,
-            #[cfg(feature = "redis-tls")]
-            is_tls,
-        })
+        let urls: Vec<_> = hosts.split(',').map(parse).collect::<Option<_>>().ok_or(Wrong(None))?;
+        if let Some(fragment) = urls[0].fragment() {
+            return Err(unknown('#', fragment));
+        }
+        let path = if is_unix { "" } else { urls[0].path().trim_matches('/') };
+        let (name, database) =
+            if has_sentinels { path.split_once('/').unwrap_or((path, "")) } else { ("", path) };
+        let mut databases: Vec<_> = [database.to_owned()].into();
+        let mut at_sentinels = Login::default();
+        for (option, value) in urls[0].query_pairs().into_owned() {
+            match &*option {
+                "db" => databases.push(value),
+                "user" if is_unix => login.user = Some(value),
+                "pass" if is_unix => login.password = Some(value),
+                "sentinel_user" if has_sentinels => at_sentinels.user = Some(value),
+                "sentinel_password" if has_sentinels => at_sentinels.password = Some(value),
+                _ => return Err(unknown('?', &option)),
+            }
+        }
+        databases.retain(|database| !database.is_empty());
+        login.database = match &databases[..] {
+            [] => 0,
+            [only] => only.parse::<u32>().map_err(|_| Wrong(None))?.into(),
+            _ => return Err(Wrong(Some("it names the database twice".into()))),
+        };
+        if has_sentinels && name.is_empty() {
+            return Err(Wrong(Some("it lacks the primary's NAME".into())));
+        }
+
+        let (name, mut addresses) = (name.to_owned(), Vec::<ConnectionAddr>::new());
+        for mut url in urls {
+            url.set_query(None);
+            if !is_unix {
+                url.set_path("");
+            }
+            if has_sentinels {
+                url.set_port(url.port().or(Some(SENTINEL_PORT))).map_err(|()| Wrong(None))?;
+            }
+            let info = url.into_connection_info().map_err(|_| Wrong(None))?;
+            let settings = info.redis_settings();
+            login.user = settings.username().map(str::to_owned).or(login.user);
+            login.password = settings.password().map(str::to_owned).or(login.password);
+            addresses.push(info.addr().clone());
+        }
+        let (login, primary) =
+            if has_sentinels { (at_sentinels, Some((name, login))) } else { (login, None) };
+        let endpoint = |address| Endpoint::new(address, login.clone());
+        Ok(Self { hosts: addresses.into_iter().map(endpoint).collect(), primary, is_tls })
     }
 
     #[cfg(feature = "redis-tls")]
@@ -61,9 +119,8 @@ impl ServerUrl {
     ) -> Result<Self, ConnectError> {
         if self.is_tls {
             let connector = certificates.connector()?;
-            let sentinels = self.sentinels.iter_mut().flat_map(|all| &mut all.endpoints);
-            for endpoint in sentinels.chain([&mut self.seed]) {
-                endpoint.tls = Some(connector.clone());
+            for endpoint in &mut self.hosts {
+                endpoint.tls = Some(super::tls::Tls::new(connector.clone(), &endpoint.address));
             }
         } else if !certificates.is_empty() {
             return Err(ConnectError::new("certificates need a URL that starts with rediss"));
@@ -72,41 +129,12 @@ impl ServerUrl {
     }
 }
 
-fn one_server(text: &str) -> Option<Endpoint> {
-    let url = redis::parse_redis_url(text)?;
-    // Part of such a password would be taken for the host, and be sent out and shown.
-    let after_host = [Some(url.path()), url.query(), url.fragment()];
-    if url.has_host() && after_host.iter().flatten().any(|part| part.contains('@')) {
-        return None;
-    }
-    url.into_connection_info().ok().map(Endpoint::new)
-}
-
-fn with_sentinels(scheme: &str, rest: &str) -> Option<(Endpoint, Option<Sentinels>)> {
-    let (authority, tail) = rest.strip_prefix("//")?.split_once('/')?;
-    let (login, hosts) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
-    let path = tail.split('?').next()?;
-    let (name, database) = path.split_once('/').unwrap_or((path, ""));
-    if name.is_empty() || tail.contains(['@', '#']) {
-        return None;
-    }
-    let sentinel = |host: &str| {
-        let mut url = redis::parse_redis_url(&format!("{scheme}://{host}/{tail}"))?;
-        url.set_port(url.port().or(Some(SENTINEL_PORT))).ok()?;
-        let options: Vec<_> = url.query_pairs().into_owned().collect();
-        url.set_path("");
-        let info = url.into_connection_info().ok()?;
-        let mut greeting = info.redis_settings().clone();
-        for (option, value) in options {
-            greeting = match &*option {
-                "sentinel_user" => greeting.set_username(value),
-                "sentinel_password" => greeting.set_password(value),
-                _ => return None,
-            };
-        }
-        Some(Endpoint::new(info.set_redis_settings(greeting)))
-    };
-    let endpoints = hosts.split(',').map(|host| sentinel(host.trim())).collect::<Option<_>>()?;
-    let seed = one_server(&format!("{scheme}://{login}primary/{database}"))?;
-    Some((seed, Some(Sentinels { endpoints, name: name.to_owned() })))
+/// Only a plain word is shown, as anything else may be a secret that was put in the wrong place.
+fn unknown(mark: char, name: &str) -> Wrong {
+    let is_word = name.len() <= 32 && name.chars().all(|it| it.is_ascii_alphabetic() || it == '_');
+    let shown = if is_word { name } else { "..." };
+    let is_about_tls = ["ssl", "tls", "insecure"].iter().any(|it| name.to_lowercase().contains(it));
+    let advice =
+        if is_about_tls { "; for TLS, which is always verified, write rediss" } else { "" };
+    Wrong(Some(format!("`{mark}{shown}` is not supported{advice}")))
 }

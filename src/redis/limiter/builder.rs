@@ -34,7 +34,6 @@ impl Store {
             outage: self.settings.outage,
             max_keys: MAX_KEYS,
             max_waiters: usize::MAX,
-            settles_exactly: false,
         }
     }
 
@@ -83,7 +82,6 @@ pub struct SharedLimiterBuilder {
     outage: Outage,
     max_keys: usize,
     max_waiters: usize,
-    settles_exactly: bool,
 }
 
 impl SharedLimiterBuilder {
@@ -113,7 +111,7 @@ impl SharedLimiterBuilder {
         Self { outage, ..self }
     }
 
-    /// For how many keys this process keeps denials, leases and a fallback's debts. The default is
+    /// For how many keys this process keeps denials, leases and what a fallback needs. The default is
     /// 100,000. It does not bound the keys in Redis.
     pub fn max_keys(self, max_keys: usize) -> Self {
         Self { max_keys, ..self }
@@ -124,11 +122,6 @@ impl SharedLimiterBuilder {
         Self { max_waiters, ..self }
     }
 
-    /// Settles as [`LimiterBuilder::settle_exactly`](crate::LimiterBuilder::settle_exactly) does.
-    pub fn settle_exactly(self) -> Self {
-        Self { settles_exactly: true, ..self }
-    }
-
     /// Builds the limiter. Redis is not asked.
     ///
     /// # Errors
@@ -136,22 +129,15 @@ impl SharedLimiterBuilder {
     /// empty or goes with a lockout or the leaky bucket.
     pub fn build(self) -> Result<SharedLimiter, BuildError> {
         let leases = self.leases()?;
-        let Self { store, name, quota, max_keys, settles_exactly, .. } = self;
+        let Self { store, name, quota, max_keys, .. } = self;
         let config = ScriptConfig::new(quota, self.algorithm, self.lockout)?;
         let limit = RateState {
-            fallback: RateFallback::new(
-                self.outage,
-                &config,
-                &store.settings,
-                max_keys,
-                settles_exactly,
-            )?,
+            fallback: RateFallback::new(self.outage, &config, &store.settings, max_keys)?,
             denials: Denials::new(max_keys, quota),
             waiters: SharedWaiters::new(max_keys, self.max_waiters as u64),
             store,
             name,
             config,
-            settles_exactly,
             leases,
         };
         Ok(SharedLimiter { limit: Arc::new(limit) })

@@ -4,8 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::denials::RoundTrip;
+use super::fallback::fixed_decision;
 use super::permit::{ConcurrencyState, PermitEntry, SharedPermit};
-use super::receipt::SharedReceipt;
+use super::receipt::{Charge, SharedReceipt};
 use super::state::RateState;
 use crate::redis::key::KeyDigest;
 use crate::redis::script::{KeyAnswer, KeyArguments, Operation};
@@ -59,8 +60,8 @@ impl<'a> Claim<'a> {
     }
 
     #[inline]
-    pub(super) fn new(limit: ClaimedLimit<'a>, key: &[u8]) -> Self {
-        Self { limit, key: KeyDigest::of(key), cost: 1, wants_receipt: false }
+    pub(super) fn new(limit: ClaimedLimit<'a>, key: KeyDigest) -> Self {
+        Self { limit, key, cost: 1, wants_receipt: false }
     }
 
     /// A claim on a rate then gives a receipt, and never draws on a lease.
@@ -101,14 +102,24 @@ impl<'a> Claim<'a> {
     }
 
     #[inline]
+    pub(super) fn changes(&self) -> u64 {
+        self.store().pending.changes(self.key)
+    }
+
+    #[inline]
+    fn algorithm(&self) -> Algorithm {
+        self.rate().map_or(Algorithm::default(), |limit| limit.config.algorithm)
+    }
+
+    #[inline]
     pub(super) fn decision(&self, answer: KeyAnswer) -> Decision {
-        let algorithm = self.rate().map_or(Algorithm::default(), |limit| limit.config.algorithm);
-        answer.decision(algorithm, self.cost)
+        answer.decision(self.algorithm(), self.cost)
     }
 
     #[inline]
     pub(super) fn remembered_denial(&self, now: u64) -> Option<Decision> {
-        self.rate()?.denials.recall(self.key, self.cost, now).map(|answer| self.decision(answer))
+        let answer = self.rate()?.denials.recall(self.key, self.cost, now, self.changes())?;
+        Some(self.decision(answer))
     }
 
     /// What a call that takes needs for a claim on places.
@@ -139,7 +150,7 @@ impl<'a> Claim<'a> {
         let mut result = ClaimResult::from(decision);
         match self.limit {
             ClaimedLimit::Rate(limit) => {
-                let mut local = None;
+                limit.fallback.hear(&limit.config, self.key, answer, trip.received);
                 // Only a denial that could start a lockout can stand in for one that does.
                 let is_final = match operation {
                     Operation::Wait => limit.config.lockout == 0,
@@ -147,12 +158,11 @@ impl<'a> Claim<'a> {
                 };
                 if answer.taken > 0 {
                     limit.denials.forget(self.key);
-                    local = limit.fallback.follow(self.key, answer.taken, self.wants_receipt);
                 } else if is_final && !decision.is_allowed() {
                     limit.denials.remember(self.key, self.cost, answer, trip);
                 }
                 if is_taken {
-                    result.receipt = self.receipt(limit, decision, Some(answer.receipt), local);
+                    result.receipt = self.receipt(limit, decision, Charge::InRedis(answer.receipt));
                 }
             }
             ClaimedLimit::Concurrency(limit) => {
@@ -174,9 +184,14 @@ impl<'a> Claim<'a> {
         let is_taken = |decision: Decision| operation.takes() && decision.is_allowed();
         match self.limit {
             ClaimedLimit::Rate(limit) => {
-                let (decision, local) =
-                    limit.fallback.decide(&limit.config, self.key, self.cost, operation);
-                let receipt = self.receipt(limit, decision, None, local);
+                let (decision, local) = limit.fallback.decide(
+                    &limit.config,
+                    self.key,
+                    self.cost,
+                    operation,
+                    self.now(),
+                );
+                let receipt = self.receipt(limit, decision, Charge::Local(local));
                 ClaimResult { receipt: receipt.filter(|_| is_taken(decision)), ..decision.into() }
             }
             ClaimedLimit::Concurrency(limit) => {
@@ -188,12 +203,24 @@ impl<'a> Claim<'a> {
         }
     }
 
+    /// The answer when too many calls are waiting. Only a cost of 0 passes.
+    pub(super) fn shed(&self, operation: Operation, entry: Option<PermitEntry>) -> ClaimResult {
+        let decision = fixed_decision(self.algorithm(), self.cost, 0, u64::MAX);
+        let mut result = ClaimResult::from(decision);
+        if operation.takes() && decision.is_allowed() {
+            result.permit = entry.map(|entry| SharedPermit::new(entry, decision, None));
+            if let ClaimedLimit::Rate(limit) = self.limit {
+                result.receipt = self.receipt(limit, decision, Charge::InRedis([0; 2]));
+            }
+        }
+        result
+    }
+
     fn receipt(
         &self,
         limit: &Arc<RateState>,
         decision: Decision,
-        in_redis: Option<[u64; 2]>,
-        local: Option<crate::Receipt>,
+        charge: Charge,
     ) -> Option<SharedReceipt> {
         let Self { key, cost, wants_receipt, .. } = *self;
         wants_receipt.then(|| SharedReceipt {
@@ -201,8 +228,7 @@ impl<'a> Claim<'a> {
             key,
             cost,
             decision,
-            in_redis,
-            local,
+            charge,
         })
     }
 }

@@ -3,13 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-use tokio::time::Instant;
-
 use super::claim::{Claim, ClaimedLimit};
 use super::decide::decide;
 use super::permit::{ConcurrencyState, SharedPermit};
 use crate::redis::error::KeyError;
-use crate::redis::key::KeyDigest;
+use crate::redis::key::{KeyDigest, SharedKey};
 use crate::redis::script::{KeyArguments, MOST_TOKENS, Operation};
 
 /// A cap on each key's requests in flight, across every process that uses the same name on the
@@ -34,9 +32,9 @@ impl SharedConcurrencyLimiter {
     ///
     /// # Errors
     /// If the key holds something else in Redis. An outage is no error.
-    pub async fn try_acquire(
+    pub async fn try_acquire<K>(
         &self,
-        key: impl AsRef<[u8]>,
+        key: impl SharedKey<K>,
     ) -> Result<Option<SharedPermit>, KeyError> {
         self.try_acquire_n(key, 1).await
     }
@@ -45,9 +43,9 @@ impl SharedConcurrencyLimiter {
     ///
     /// # Errors
     /// As for [`try_acquire`](Self::try_acquire).
-    pub async fn try_acquire_n(
+    pub async fn try_acquire_n<K>(
         &self,
-        key: impl AsRef<[u8]>,
+        key: impl SharedKey<K>,
         cost: u64,
     ) -> Result<Option<SharedPermit>, KeyError> {
         Ok(decide(&[self.claim(key).cost(cost)], Operation::Take).await?.remove(0).permit)
@@ -57,23 +55,24 @@ impl SharedConcurrencyLimiter {
     ///
     /// # Errors
     /// As for [`try_acquire`](Self::try_acquire).
-    pub async fn in_flight(&self, key: impl AsRef<[u8]>) -> Result<u64, KeyError> {
-        let (limit, key) = (&self.limit, KeyDigest::of(key.as_ref()));
+    pub async fn in_flight<K>(&self, key: impl SharedKey<K>) -> Result<u64, KeyError> {
+        let (limit, key) = (&self.limit, KeyDigest::of(key));
+        limit.store.pending.wait(key).await;
         // More than the limit can be taken, after it was lowered.
         let keys = [KeyArguments { most: MOST_TOKENS, ..limit.arguments(key, 0, 0) }];
-        Ok(match limit.store.call(Operation::Peek, &keys, Instant::now()).await? {
+        Ok(match limit.store.call(Operation::Peek, &keys).await? {
             Ok(answers) => MOST_TOKENS - answers[0].figures.remaining,
             Err(_) => limit.local.in_flight(&key),
         })
     }
 
     /// One of the key's places, as a part of [`reserve_all`](super::reserve_all).
-    pub fn claim(&self, key: impl AsRef<[u8]>) -> Claim<'_> {
-        Claim::new(ClaimedLimit::Concurrency(&self.limit), key.as_ref())
+    pub fn claim<K>(&self, key: impl SharedKey<K>) -> Claim<'_> {
+        Claim::new(ClaimedLimit::Concurrency(&self.limit), KeyDigest::of(key))
     }
 
     /// The name under which Redis holds the key's permits.
-    pub fn redis_key(&self, key: impl AsRef<[u8]>) -> String {
+    pub fn redis_key<K>(&self, key: impl SharedKey<K>) -> String {
         self.claim(key).redis_key()
     }
 

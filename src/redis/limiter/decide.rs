@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use tokio::time::Instant;
-
 use super::claim::{Claim, ClaimResult};
 use super::denials::RoundTrip;
 use super::lease::{Renewal, TokenLease};
@@ -104,7 +102,7 @@ pub(super) async fn decide(
     operation: Operation,
 ) -> Result<Vec<ClaimResult>, KeyError> {
     let results = claims.iter().map(|_| ClaimResult::default()).collect();
-    let mut pending = PendingDecision { claims, start: Instant::now(), results, drawn: Vec::new() };
+    let mut pending = PendingDecision { claims, results, drawn: Vec::new() };
     let outcome = pending.run(operation).await;
     if outcome.is_err() || pending.is_denied() {
         for (index, lease) in pending.drawn {
@@ -125,7 +123,6 @@ pub(super) async fn decide(
 
 struct PendingDecision<'a> {
     claims: &'a [Claim<'a>],
-    start: Instant,
     results: Vec<ClaimResult>,
     /// The claims that a lease has paid for.
     drawn: Vec<(usize, Arc<TokenLease>)>,
@@ -134,6 +131,13 @@ struct PendingDecision<'a> {
 impl PendingDecision<'_> {
     async fn run(&mut self, operation: Operation) -> Result<(), KeyError> {
         self.refuse_repeats()?;
+        for claim in self.claims {
+            let pending = &claim.store().pending;
+            pending.wait(claim.key).await;
+            if claim.wants_receipt || claim.rate().is_none() {
+                pending.note_runtime();
+            }
+        }
         for (index, claim) in self.claims.iter().enumerate() {
             if operation.takes() && claim.rate().is_some_and(|limit| limit.leases.is_some()) {
                 Box::pin(self.draw_on_lease(index)).await?;
@@ -194,7 +198,7 @@ impl PendingDecision<'_> {
 
     /// Leaves the claim undecided if no lease can be had for it, to be asked for like any other.
     async fn draw_on_lease(&mut self, index: usize) -> Result<(), KeyError> {
-        let (claim, start) = (self.claims[index], self.start);
+        let claim = self.claims[index];
         let leases = claim.rate().and_then(|limit| limit.leases.as_ref());
         let Some(leases) = leases.filter(|_| claim.cost > 0 && !claim.wants_receipt) else {
             return Ok(());
@@ -203,11 +207,11 @@ impl PendingDecision<'_> {
             lease.spend(claim.cost, claim.cost, claim.now()).map(|answer| (lease, answer))
         };
         let fetch = |most| async move {
-            let (mut keys, sent) = ([claim.arguments(None)], claim.now());
+            let (mut keys, sent, changes) = ([claim.arguments(None)], claim.now(), claim.changes());
             keys[0].most = most;
-            let answers = claim.store().call(Operation::Take, &keys, start).await?;
+            let answers = claim.store().call(Operation::Take, &keys).await?;
             Ok(answers.ok().map(|answers| {
-                let trip = RoundTrip { sent, received: claim.now() };
+                let trip = RoundTrip { sent, received: claim.now(), changes };
                 claim.answered(answers[0], trip, Operation::Take, None);
                 (answers[0], trip)
             }))
@@ -265,32 +269,42 @@ impl PendingDecision<'_> {
             let mut entry = claims[index].permit_entry(operation);
             keys.push(claims[index].arguments(entry.as_ref()));
             entry.iter_mut().for_each(|entry| entry.may_be_stored = true);
-            entries.push((index, entry));
+            entries.push((index, entry, claims[index].changes()));
         }
         let sent = store.time.now();
-        match store.call(operation, &keys, self.start).await? {
+        match store.call(operation, &keys).await? {
             Ok(answers) => {
-                let trip = RoundTrip { sent, received: store.time.now() };
-                for ((index, entry), answer) in entries.into_iter().zip(answers) {
+                let received = store.time.now();
+                for ((index, entry, changes), answer) in entries.into_iter().zip(answers) {
+                    let trip = RoundTrip { sent, received, changes };
                     self.results[index] = claims[index].answered(answer, trip, operation, entry);
                 }
             }
             Err(SendError::Outage(_)) => self.fall_back(entries, operation),
+            Err(SendError::Backlog) => {
+                for (index, entry, _) in entries {
+                    self.results[index] = claims[index].shed(operation, entry);
+                }
+            }
             Err(SendError::CrossSlot) => return Ok(false),
         }
         Ok(true)
     }
 
     /// Local limiters are checked and charged one by one, as slots are.
-    fn fall_back(&mut self, mut entries: Vec<(usize, Option<PermitEntry>)>, operation: Operation) {
+    fn fall_back(
+        &mut self,
+        mut entries: Vec<(usize, Option<PermitEntry>, u64)>,
+        operation: Operation,
+    ) {
         if !operation.takes() || entries.len() > 1 {
             let dry_run = if operation == Operation::Peek { operation } else { Operation::Check };
-            for &(index, _) in &entries {
+            for &(index, ..) in &entries {
                 self.results[index] = self.claims[index].fall_back(dry_run, None);
             }
-            entries.sort_by_key(|&(index, _)| self.requests_left(index));
+            entries.sort_by_key(|&(index, ..)| self.requests_left(index));
         }
-        for (index, entry) in entries {
+        for (index, entry, _) in entries {
             if operation.takes() && !self.is_denied() {
                 self.results[index] = self.claims[index].fall_back(operation, entry);
             }

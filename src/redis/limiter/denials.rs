@@ -23,7 +23,7 @@ struct RememberedDenial {
     quota: Quota,
     cost: u64,
     answer: KeyAnswer,
-    received: u64,
+    trip: RoundTrip,
     holds_until: u64,
 }
 
@@ -32,6 +32,8 @@ struct RememberedDenial {
 pub(super) struct RoundTrip {
     pub(super) sent: u64,
     pub(super) received: u64,
+    /// The key's [changes](crate::redis::pending::PendingUpdates::changes) when the call left.
+    pub(super) changes: u64,
 }
 
 impl Denials {
@@ -44,11 +46,20 @@ impl Denials {
     }
 
     #[inline]
-    pub(super) fn recall(&self, key: KeyDigest, cost: u64, now: u64) -> Option<KeyAnswer> {
+    pub(super) fn recall(
+        &self,
+        key: KeyDigest,
+        cost: u64,
+        now: u64,
+        changes: u64,
+    ) -> Option<KeyAnswer> {
         self.by_key.read(&key, |denials| {
             let is_same = |old: &&RememberedDenial| old.cost == cost && old.quota == self.quota;
-            let denial = denials.iter().find(is_same).filter(|old| now < old.holds_until)?;
-            Some(denial.answer.aged(now.saturating_sub(denial.received)))
+            let denial = denials
+                .iter()
+                .find(is_same)
+                .filter(|old| now < old.holds_until && old.trip.changes == changes)?;
+            Some(denial.answer.aged(now.saturating_sub(denial.trip.received)))
         })?
     }
 
@@ -56,13 +67,8 @@ impl Denials {
         let changes = [answer.figures.refill, answer.locked_for];
         let life = changes.into_iter().filter(|&time| time > 0).fold(LONGEST_MEMORY, u64::min);
         let holds_until = trip.sent.saturating_add(life);
-        let mut denials = vec![RememberedDenial {
-            quota: self.quota,
-            cost,
-            answer,
-            received: trip.received,
-            holds_until,
-        }];
+        let mut denials =
+            vec![RememberedDenial { quota: self.quota, cost, answer, trip, holds_until }];
         let still_holds = |old: &&RememberedDenial| {
             let is_as_locked = (old.answer.locked_for > 0) == (answer.locked_for > 0);
             old.cost != cost

@@ -5,8 +5,8 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::runtime::Handle;
 use tokio::sync::oneshot;
+use tokio::sync::oneshot::error::TryRecvError;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::fallback::fixed_decision;
@@ -49,7 +49,8 @@ impl ConcurrencyState {
         cost: u64,
         takes: bool,
     ) -> (Decision, Option<Permit>) {
-        let decision = |cost, free| fixed_decision(Algorithm::default(), cost, free, self.limit);
+        let decision =
+            |cost, free| fixed_decision(Algorithm::default(), cost, free, self.limit).as_fallback();
         match self.outage {
             Outage::Allow => (decision(cost, self.limit), None),
             Outage::Deny => (decision(cost, 0), None),
@@ -72,13 +73,16 @@ pub(super) struct PermitEntry {
     cost: u64,
     pub(super) id: u128,
     pub(super) may_be_stored: bool,
+    /// Whether Redis gave the place. An outage policy can give permits without bound, so only
+    /// these are worth releasing again after an outage.
+    is_from_redis: bool,
 }
 
 impl PermitEntry {
     pub(super) fn new(limit: &Arc<ConcurrencyState>, key: KeyDigest, cost: u64) -> Self {
         let random = RandomState::new();
         let id = u128::from(random.hash_one(0)) << 64 | u128::from(random.hash_one(1));
-        Self { limit: Arc::clone(limit), key, cost, id, may_be_stored: false }
+        Self { limit: Arc::clone(limit), key, cost, id, may_be_stored: false, is_from_redis: false }
     }
 
     /// One that does nothing when it is dropped.
@@ -92,46 +96,46 @@ impl PermitEntry {
         !matches!(self.limit.store.update(operation, arguments).await, Err(StoreError::Outage(_)))
     }
 
-    /// Renews until `dropped` ends, and then releases. One task does both, so they keep their order.
-    async fn hold(mut self, mut is_stored: bool, mut dropped: oneshot::Receiver<()>) {
-        let lease_time = self.limit.lease_time;
-        let mut is_current = is_stored;
+    /// Renews the lease until `dropped` ends.
+    async fn renew(mut self, mut dropped: oneshot::Receiver<()>) {
+        let (interval, mut is_current) = (self.limit.lease_time / 3, self.is_from_redis);
         loop {
-            let pause =
-                if is_current { lease_time / 3 } else { RETRY_INTERVAL.min(lease_time / 3) };
+            let pause = if is_current { interval } else { RETRY_INTERVAL.min(interval) };
             if timeout(pause, &mut dropped).await.is_ok() {
-                break;
+                return;
             }
             // A lease that has lapsed, or that the outage policy gave, is put in whatever the limit.
-            self.may_be_stored = true;
             is_current = self.send(Operation::Renew).await;
-            is_stored |= is_current;
-        }
-        let lapses = Instant::now() + lease_time;
-        while self.may_be_stored && !self.send(Operation::Release).await {
-            // An outage policy can give permits without bound, so those are not tried again.
-            if !is_stored || Instant::now() > lapses {
-                break;
+            // The release may have overtaken that renewal.
+            if dropped.try_recv() == Err(TryRecvError::Closed) {
+                self.may_be_stored = true;
+                return;
             }
-            sleep(RETRY_INTERVAL).await;
         }
-        self.may_be_stored = false;
     }
 }
 
 impl Drop for PermitEntry {
     fn drop(&mut self) {
-        if self.may_be_stored
-            && let Ok(runtime) = Handle::try_current()
-        {
-            let entry = self.copy();
-            runtime.spawn(async move { entry.send(Operation::Release).await });
+        if !self.may_be_stored || self.cost == 0 {
+            return;
         }
+        let entry = self.copy();
+        self.limit.store.pending.start(self.key, async move {
+            let mut is_over = entry.send(Operation::Release).await || !entry.is_from_redis;
+            let lapses = Instant::now() + entry.limit.lease_time;
+            async move {
+                while !is_over && Instant::now() < lapses {
+                    sleep(RETRY_INTERVAL).await;
+                    is_over = entry.send(Operation::Release).await;
+                }
+            }
+        });
     }
 }
 
 /// A place under a [`SharedConcurrencyLimiter`](super::SharedConcurrencyLimiter). Dropping it frees
-/// the place, in the background.
+/// the place, in the background but before this process's next call on the key.
 ///
 /// A task on the runtime that acquired it renews its lease. If that runtime or the process stops,
 /// the place comes free when the lease ends.
@@ -149,20 +153,19 @@ impl Drop for PermitEntry {
 pub struct SharedPermit {
     decision: Decision,
     _local: Option<Permit>,
-    /// The task sees it dropped.
+    /// The task that renews the lease sees this dropped.
     held: oneshot::Sender<()>,
-    /// For a release from here, as the task's runtime may be idle.
     entry: PermitEntry,
 }
 
 impl SharedPermit {
-    pub(super) fn new(entry: PermitEntry, decision: Decision, local: Option<Permit>) -> Self {
-        let (cost, (held, dropped)) = (entry.cost, oneshot::channel());
-        let own = entry.copy();
-        if cost > 0 {
-            tokio::spawn(entry.hold(!decision.is_fallback(), dropped));
+    pub(super) fn new(mut entry: PermitEntry, decision: Decision, local: Option<Permit>) -> Self {
+        let (held, dropped) = oneshot::channel();
+        (entry.may_be_stored, entry.is_from_redis) = (true, !decision.is_fallback());
+        if entry.cost > 0 {
+            tokio::spawn(entry.copy().renew(dropped));
         }
-        Self { decision, _local: local, held, entry: own }
+        Self { decision, _local: local, held, entry }
     }
 
     /// How many places it holds.
@@ -176,10 +179,9 @@ impl SharedPermit {
     }
 
     /// Frees the place, and waits until Redis has heard or the store's timeout is over.
-    pub async fn release(self) {
-        // The task releases once more, after any renewal that is under way.
+    pub async fn release(mut self) {
         drop(self.held);
-        self.entry.send(Operation::Release).await;
+        self.entry.may_be_stored = !self.entry.send(Operation::Release).await;
     }
 }
 

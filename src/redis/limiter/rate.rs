@@ -6,18 +6,17 @@ use std::time::Duration;
 
 use super::claim::{Claim, ClaimedLimit};
 use super::decide::{decide, decide_each};
-use super::fallback::share;
 use super::receipt::SharedReceipt;
 use super::state::RateState;
 use crate::redis::error::{KeyError, StoreError};
-use crate::redis::key::KeyDigest;
-use crate::redis::script::{KeyArguments, Operation, micros};
+use crate::redis::key::{KeyDigest, SharedKey};
+use crate::redis::script::{KeyAnswer, KeyArguments, Operation, micros};
 use crate::{Algorithm, BuildError, Decision, Quota, WaitError};
 
 /// One limit for each key, across every process that uses the same name on the same
 /// [`Store`](crate::redis::Store).
 ///
-/// A key is any text or bytes; a limit on everything uses one fixed key. Clones share their state.
+/// A [key](SharedKey) is text, bytes, an integer or an address; a limit on everything uses one fixed key. Clones share their state.
 /// A call that is dropped halfway may have taken its tokens.
 ///
 /// ```no_run
@@ -40,7 +39,7 @@ impl SharedLimiter {
     ///
     /// # Errors
     /// If the key holds something else in Redis. An outage is no error.
-    pub async fn try_acquire(&self, key: impl AsRef<[u8]>) -> Result<Decision, KeyError> {
+    pub async fn try_acquire<K>(&self, key: impl SharedKey<K>) -> Result<Decision, KeyError> {
         self.decide(self.claim(key), Operation::Take).await
     }
 
@@ -48,9 +47,9 @@ impl SharedLimiter {
     ///
     /// # Errors
     /// As for [`try_acquire`](Self::try_acquire).
-    pub async fn try_acquire_n(
+    pub async fn try_acquire_n<K>(
         &self,
-        key: impl AsRef<[u8]>,
+        key: impl SharedKey<K>,
         cost: u64,
     ) -> Result<Decision, KeyError> {
         self.decide(self.claim(key).cost(cost), Operation::Take).await
@@ -60,7 +59,7 @@ impl SharedLimiter {
     ///
     /// # Errors
     /// As for [`try_acquire`](Self::try_acquire).
-    pub async fn peek(&self, key: impl AsRef<[u8]>) -> Result<Decision, KeyError> {
+    pub async fn peek<K>(&self, key: impl SharedKey<K>) -> Result<Decision, KeyError> {
         self.decide(self.claim(key), Operation::Peek).await
     }
 
@@ -68,7 +67,7 @@ impl SharedLimiter {
     ///
     /// # Errors
     /// As for [`try_acquire`](Self::try_acquire).
-    pub async fn peek_n(&self, key: impl AsRef<[u8]>, cost: u64) -> Result<Decision, KeyError> {
+    pub async fn peek_n<K>(&self, key: impl SharedKey<K>, cost: u64) -> Result<Decision, KeyError> {
         self.decide(self.claim(key).cost(cost), Operation::Peek).await
     }
 
@@ -76,9 +75,9 @@ impl SharedLimiter {
     ///
     /// # Errors
     /// As for [`try_acquire`](Self::try_acquire).
-    pub async fn reserve(
+    pub async fn reserve<K>(
         &self,
-        key: impl AsRef<[u8]>,
+        key: impl SharedKey<K>,
         cost: u64,
     ) -> Result<Result<SharedReceipt, Decision>, KeyError> {
         let result = decide_each(&[self.claim(key).cost(cost).with_receipt()]).await?.remove(0);
@@ -91,22 +90,26 @@ impl SharedLimiter {
     ///
     /// # Errors
     /// As for [`try_acquire`](Self::try_acquire).
-    pub async fn charge(&self, key: impl AsRef<[u8]>, cost: u64) -> Result<(), KeyError> {
-        let (limit, key) = (&self.limit, KeyDigest::of(key.as_ref()));
-        let arguments = limit.arguments(key, cost, cost);
-        if limit.try_update(key, Operation::Charge, arguments).await?.is_some() {
-            limit.fallback.follow(key, cost, false);
-        } else if let Some(local) = limit.fallback.local() {
-            local.charge(&key, cost);
-        }
-        Ok(())
+    pub async fn charge<K>(&self, key: impl SharedKey<K>, cost: u64) -> Result<(), KeyError> {
+        let (limit, key) = (&self.limit, KeyDigest::of(key));
+        limit.store.pending.wait(key).await;
+        limit.settle(key, [0; 2], 0, cost).await.map(drop)
+    }
+
+    /// Charges for a caller that cannot wait, ahead of this process's next call on the key.
+    #[cfg(feature = "rules")]
+    pub(crate) fn charge_in_background<K>(&self, key: impl SharedKey<K>, cost: u64) {
+        self.limit.settle_in_background(KeyDigest::of(key), [0; 2], 0, cost);
     }
 
     /// Waits for one token.
     ///
     /// # Errors
     /// As for [`try_acquire`](Self::try_acquire).
-    pub async fn acquire(&self, key: impl AsRef<[u8]>) -> Result<Result<(), WaitError>, KeyError> {
+    pub async fn acquire<K>(
+        &self,
+        key: impl SharedKey<K>,
+    ) -> Result<Result<(), WaitError>, KeyError> {
         self.acquire_within(key, 1, Duration::MAX).await
     }
 
@@ -115,9 +118,9 @@ impl SharedLimiter {
     ///
     /// # Errors
     /// As for [`try_acquire`](Self::try_acquire).
-    pub async fn acquire_within(
+    pub async fn acquire_within<K>(
         &self,
-        key: impl AsRef<[u8]>,
+        key: impl SharedKey<K>,
         cost: u64,
         timeout: Duration,
     ) -> Result<Result<(), WaitError>, KeyError> {
@@ -127,26 +130,33 @@ impl SharedLimiter {
     }
 
     /// Forgives the key's debt, and ends its lockout or pause. Its receipts become worthless.
-    /// Other processes notice within a second.
+    /// Other processes notice within a second. It returns whether there was anything to forgive.
     ///
     /// # Errors
     /// If the key holds something else in Redis, or Redis gives no answer. The local fallback has
     /// been changed all the same.
-    pub async fn reset(&self, key: impl AsRef<[u8]>) -> Result<(), StoreError> {
-        let key = KeyDigest::of(key.as_ref());
-        self.limit.fallback.local().inspect(|local| local.reset(&key));
-        self.change(key, Operation::Reset, self.limit.arguments(key, 0, 0)).await
+    pub async fn reset<K>(&self, key: impl SharedKey<K>) -> Result<bool, StoreError> {
+        let key = KeyDigest::of(key);
+        self.limit.fallback.reset(key);
+        Ok(self.change(key, Operation::Reset, self.limit.arguments(key, 0, 0)).await?.taken > 0)
     }
 
     /// Denies the key in every process for so long, as a lockout does. It never shortens one.
     ///
     /// # Errors
     /// As for [`reset`](Self::reset).
-    pub async fn pause(&self, key: impl AsRef<[u8]>, duration: Duration) -> Result<(), StoreError> {
-        let key = KeyDigest::of(key.as_ref());
-        let _ = self.limit.fallback.local().map(|local| local.pause(&key, duration));
+    pub async fn pause<K>(
+        &self,
+        key: impl SharedKey<K>,
+        duration: Duration,
+    ) -> Result<(), StoreError> {
+        let key = KeyDigest::of(key);
         let arguments = KeyArguments { span: micros(duration), ..self.limit.arguments(key, 0, 0) };
-        self.change(key, Operation::Pause, arguments).await
+        let answer = self.change(key, Operation::Pause, arguments).await;
+        if let (Err(_), Some(local)) = (&answer, self.limit.fallback.local()) {
+            let _ = local.limiter.pause(&key, duration);
+        }
+        answer.map(drop)
     }
 
     /// Gives one key a quota of its own in every process, and carries its debt over. The key keeps
@@ -154,27 +164,29 @@ impl SharedLimiter {
     ///
     /// # Errors
     /// If the quota cannot work, or as for [`reset`](Self::reset).
-    pub async fn set_key_quota(
+    pub async fn set_key_quota<K>(
         &self,
-        key: impl AsRef<[u8]>,
+        key: impl SharedKey<K>,
         quota: Quota,
     ) -> Result<(), StoreError> {
-        let (limit, key) = (&self.limit, KeyDigest::of(key.as_ref()));
+        let (limit, key) = (&self.limit, KeyDigest::of(key));
         let text = limit.config.with_quota(quota).map_err(StoreError::Quota)?.text_as_keys_own();
-        let part = share(quota, limit.store.settings.processes);
-        let _ = limit.fallback.local().map(|local| local.set_key_quota(&key, part));
+        let _ = limit
+            .fallback
+            .local()
+            .map(|local| local.limiter.set_key_quota(&key, local.share(quota)));
         let arguments = KeyArguments { text, ..limit.arguments(key, 0, 0) };
-        self.change(key, Operation::SetQuota, arguments).await
+        self.change(key, Operation::SetQuota, arguments).await.map(drop)
     }
 
     /// Puts the key back on the limiter's quota, and carries its debt over.
     ///
     /// # Errors
     /// As for [`reset`](Self::reset).
-    pub async fn clear_key_quota(&self, key: impl AsRef<[u8]>) -> Result<(), StoreError> {
-        let key = KeyDigest::of(key.as_ref());
-        self.limit.fallback.local().inspect(|local| local.clear_key_quota(&key));
-        self.change(key, Operation::SetQuota, self.limit.arguments(key, 0, 0)).await
+    pub async fn clear_key_quota<K>(&self, key: impl SharedKey<K>) -> Result<(), StoreError> {
+        let key = KeyDigest::of(key);
+        self.limit.fallback.local().inspect(|local| local.limiter.clear_key_quota(&key));
+        self.change(key, Operation::SetQuota, self.limit.arguments(key, 0, 0)).await.map(drop)
     }
 
     /// A handle on the same keys whose calls bring this quota, such as a plan from a database. It is
@@ -188,13 +200,13 @@ impl SharedLimiter {
 
     /// One token of the key, as a part of [`try_acquire_all`](super::try_acquire_all).
     #[inline]
-    pub fn claim(&self, key: impl AsRef<[u8]>) -> Claim<'_> {
-        Claim::new(ClaimedLimit::Rate(&self.limit), key.as_ref())
+    pub fn claim<K>(&self, key: impl SharedKey<K>) -> Claim<'_> {
+        Claim::new(ClaimedLimit::Rate(&self.limit), KeyDigest::of(key))
     }
 
     /// The name under which Redis holds the key. Deleting it forgives the key's debt and lockout,
     /// which every process notices within a second.
-    pub fn redis_key(&self, key: impl AsRef<[u8]>) -> String {
+    pub fn redis_key<K>(&self, key: impl SharedKey<K>) -> String {
         self.claim(key).redis_key()
     }
 
@@ -212,13 +224,7 @@ impl SharedLimiter {
     #[cfg(feature = "rules")]
     pub(crate) fn carried_from(mut self, old: &Self, max_keys: usize) -> Self {
         let limit = Arc::get_mut(&mut self.limit).expect("it has no clone yet");
-        if let (Some(new), Some(local)) = (limit.fallback.local(), old.limit.fallback.local()) {
-            local.set_algorithm(new.algorithm(), new.quota()).expect("both are adjustable");
-            local.set_lockout(Duration::from_micros(limit.config.lockout));
-            local.set_settle_exactly(limit.settles_exactly);
-            local.set_max_keys(max_keys);
-            limit.fallback = old.limit.fallback.clone();
-        }
+        limit.fallback.carry_from(&old.limit.fallback, &limit.config, max_keys);
         self
     }
 
@@ -241,10 +247,11 @@ impl SharedLimiter {
         key: KeyDigest,
         operation: Operation,
         arguments: KeyArguments,
-    ) -> Result<(), StoreError> {
+    ) -> Result<KeyAnswer, StoreError> {
+        self.limit.store.pending.wait(key).await;
         let answer = self.limit.update(key, operation, arguments).await;
         self.limit.leases.as_ref().inspect(|leases| leases.discard(key));
-        answer.map(drop)
+        answer
     }
 }
 

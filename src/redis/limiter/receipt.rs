@@ -6,7 +6,6 @@ use std::sync::Arc;
 use super::state::RateState;
 use crate::redis::error::KeyError;
 use crate::redis::key::KeyDigest;
-use crate::redis::script::Operation;
 use crate::{Decision, Receipt};
 
 /// Proof that a cost was taken from a key of a [`SharedLimiter`](super::SharedLimiter). It gives
@@ -25,10 +24,15 @@ pub struct SharedReceipt {
     pub(super) key: KeyDigest,
     pub(super) cost: u64,
     pub(super) decision: Decision,
-    /// `None` if the outage policy admitted the request.
-    pub(super) in_redis: Option<[u64; 2]>,
-    /// For what the local fallback counted of it.
-    pub(super) local: Option<Receipt>,
+    pub(super) charge: Charge,
+}
+
+/// Where a cost was counted.
+pub(super) enum Charge {
+    /// These numbers let the script know the charge again.
+    InRedis([u64; 2]),
+    /// The outage policy admitted it. There is a receipt if that was the local limiter.
+    Local(Option<Receipt>),
 }
 
 impl SharedReceipt {
@@ -42,7 +46,7 @@ impl SharedReceipt {
         self.cost
     }
 
-    /// Gives the cost back, as far as that cannot over-admit.
+    /// Gives the cost back, while it still counts.
     ///
     /// # Errors
     /// As for [`settle`](Self::settle).
@@ -50,36 +54,31 @@ impl SharedReceipt {
         self.settle(0).await.map(drop)
     }
 
-    /// Replaces the cost with the actual one, and returns the part of an overrun that was not taken.
-    /// During an outage the charge in Redis stays as it is, and only the local fallback settles.
+    /// Replaces the cost with the actual one: a surplus is refunded, and an overrun is charged in
+    /// full. During an outage only the local fallback settles, and this returns the overrun that
+    /// could not be recorded where the cost was. Otherwise it returns 0.
     ///
     /// # Errors
     /// If the key holds something else in Redis.
     pub async fn settle(self, actual: u64) -> Result<u64, KeyError> {
-        let Self { limit, key, cost, in_redis, local, .. } = self;
-        let overrun = actual.saturating_sub(cost);
-        let untaken_here = limit.fallback.local().zip(local).map(|(limiter, receipt)| {
-            // It may have had room for only a part of the cost.
-            let counted = receipt.cost();
-            let own_part = if counted < cost { actual.min(counted) } else { actual };
-            overrun - own_part.saturating_sub(counted) + limiter.settle(&key, receipt, own_part)
-        });
-        let Some(receipt) = in_redis.filter(|_| actual != cost) else {
-            return Ok(untaken_here.unwrap_or(overrun));
+        let Self { limit, key, cost, charge, .. } = self;
+        let is_recorded = match charge {
+            Charge::InRedis(receipt) => {
+                limit.store.pending.wait(key).await;
+                limit.settle(key, receipt, cost, actual).await?
+            }
+            Charge::Local(receipt) => limit.fallback.settle_own(key, receipt, actual),
         };
-        let operation = Operation::Settle { receipt, is_exact: limit.settles_exactly };
-        Ok(match limit.try_update(key, operation, limit.arguments(key, cost, actual)).await? {
-            Some(_) if limit.settles_exactly => 0,
-            Some(answer) => overrun.saturating_sub(answer.taken),
-            None => overrun,
-        })
+        Ok(if is_recorded { 0 } else { actual.saturating_sub(cost) })
     }
 
-    /// For callers that cannot wait. Outside a runtime the charge stays.
+    /// Settles for a caller that cannot wait, ahead of this process's next call on the key.
     #[cfg(feature = "rules")]
     pub(crate) fn settle_in_background(self, actual: u64) {
-        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            runtime.spawn(self.settle(actual));
+        let Self { limit, key, cost, charge, .. } = self;
+        match charge {
+            Charge::InRedis(receipt) => limit.settle_in_background(key, receipt, cost, actual),
+            Charge::Local(receipt) => drop(limit.fallback.settle_own(key, receipt, actual)),
         }
     }
 }

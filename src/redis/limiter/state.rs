@@ -16,7 +16,6 @@ pub(super) struct RateState {
     pub(super) store: Store,
     pub(super) name: Arc<str>,
     pub(super) config: ScriptConfig,
-    pub(super) settles_exactly: bool,
     pub(super) denials: Denials,
     pub(super) leases: Option<Leases>,
     pub(super) waiters: SharedWaiters,
@@ -30,11 +29,10 @@ impl RateState {
             store: self.store.clone(),
             name: Arc::clone(&self.name),
             config: self.config.with_quota(quota)?,
-            settles_exactly: self.settles_exactly,
             denials: self.denials.with_quota(quota),
             leases: None,
             waiters: self.waiters.clone(),
-            fallback: self.fallback.with_quota(quota, self.store.settings.processes)?,
+            fallback: self.fallback.with_quota(quota)?,
         })
     }
 
@@ -47,27 +45,64 @@ impl RateState {
         KeyArguments { redis_key: self.redis_key(key), text, span, cost, most }
     }
 
-    pub(super) async fn update(
-        &self,
+    /// Changes the key in Redis, and brings what this process knows of it up to date.
+    pub(super) fn update(
+        self: &Arc<Self>,
         key: KeyDigest,
         operation: Operation,
         arguments: KeyArguments,
-    ) -> Result<KeyAnswer, StoreError> {
-        let answer = self.store.update(operation, arguments).await;
-        self.denials.forget(key);
-        answer
+    ) -> impl Future<Output = Result<KeyAnswer, StoreError>> + use<> {
+        let (limit, update) = (Arc::clone(self), self.store.update(operation, arguments));
+        async move {
+            let answer = update.await;
+            limit.store.pending.note_change(key);
+            answer.inspect(|&answer| {
+                limit.fallback.hear(&limit.config, key, answer, limit.store.time.now())
+            })
+        }
     }
 
-    /// The same, where an outage is no error and gives `None`.
-    pub(super) async fn try_update(
-        &self,
+    /// Replaces a cost that Redis has counted, which may be 0, with the actual one. It gives false if
+    /// only the fallback could be told.
+    pub(super) fn settle(
+        self: &Arc<Self>,
         key: KeyDigest,
-        operation: Operation,
-        arguments: KeyArguments,
-    ) -> Result<Option<KeyAnswer>, KeyError> {
-        match self.update(key, operation, arguments).await {
-            Err(StoreError::Key(error)) => Err(error),
-            other => Ok(other.ok()),
+        receipt: [u64; 2],
+        counted: u64,
+        actual: u64,
+    ) -> impl Future<Output = Result<bool, KeyError>> + use<> {
+        let (operation, tokens) = match actual.checked_sub(counted) {
+            Some(overrun) => (Operation::Charge, overrun),
+            None => (Operation::Refund { receipt }, counted - actual),
+        };
+        let update = self.update(key, operation, self.arguments(key, tokens, tokens));
+        let limit = Arc::clone(self);
+        async move {
+            if tokens == 0 {
+                return Ok(true);
+            }
+            match update.await {
+                Ok(_) => return Ok(true),
+                Err(StoreError::Key(error)) => return Err(error),
+                Err(_) => {}
+            }
+            limit.fallback.settle(&limit.config, key, counted, actual, limit.store.time.now());
+            Ok(false)
+        }
+    }
+
+    /// Settles for a caller that cannot wait, ahead of this process's next call on the key.
+    #[cfg(feature = "rules")]
+    pub(super) fn settle_in_background(
+        self: &Arc<Self>,
+        key: KeyDigest,
+        receipt: [u64; 2],
+        counted: u64,
+        actual: u64,
+    ) {
+        if counted != actual {
+            let settlement = self.settle(key, receipt, counted, actual);
+            self.store.pending.start(key, async { std::future::ready(settlement.await) });
         }
     }
 }

@@ -29,9 +29,8 @@ pub(in crate::redis) enum Operation {
     Check,
     Peek,
     Charge,
-    Settle {
+    Refund {
         receipt: [u64; 2],
-        is_exact: bool,
     },
     Reset,
     Pause,
@@ -55,7 +54,7 @@ impl Operation {
             Self::Check => "check",
             Self::Peek => "peek",
             Self::Charge => "charge",
-            Self::Settle { .. } => "settle",
+            Self::Refund { .. } => "refund",
             Self::Reset => "reset",
             Self::Pause => "pause",
             Self::SetQuota => "quota",
@@ -75,7 +74,7 @@ pub(in crate::redis) struct KeyArguments {
     /// A lockout, a pause or a permit's lease time, in microseconds.
     pub(in crate::redis) span: u64,
     pub(in crate::redis) cost: u64,
-    /// The most tokens to take if they are there, a settlement's actual cost, or the most permits.
+    /// The most tokens to take if they are there, or the most permits.
     pub(in crate::redis) most: u64,
 }
 
@@ -99,7 +98,8 @@ impl ScriptCall<'_> {
 
     /// Whether the script could have given this reply.
     pub(in crate::redis) fn accepts(&self, numbers: &[u64]) -> bool {
-        numbers.len() == KeyAnswer::NUMBERS * self.keys.len()
+        let answers = if self.operation == Operation::Probe { 0 } else { self.keys.len() };
+        numbers.len() == KeyAnswer::NUMBERS * answers
             || matches!(numbers, &[position] if position < self.keys.len() as u64)
     }
 
@@ -128,8 +128,8 @@ impl ScriptCall<'_> {
         for KeyArguments { text, span, cost, most, .. } in self.keys {
             command.arg(text).arg(span).arg(cost).arg(most);
         }
-        if let Operation::Settle { receipt: [at, version], is_exact } = self.operation {
-            command.arg(at).arg(version).arg(u8::from(is_exact));
+        if let Operation::Refund { receipt: [at, version] } = self.operation {
+            command.arg(at).arg(version);
         }
         command
     }

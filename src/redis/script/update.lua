@@ -15,17 +15,12 @@ function updates.charge(account)
   return charge(account, cost)
 end
 
--- The receipt's cost becomes `most`. ARGV[7] to [9] are its two numbers, and 1 to settle exactly.
-function updates.settle(account)
-  local meter, is_exact = account.meter, ARGV[9] == '1'
-  if most > cost then
-    local room = account.locked_until > meter.now and 0 or room_in(meter)
-    if meter.config.name == 'leaky_bucket' and most - cost > room then room = min(room, 1) end
-    return charge(account, is_exact and most - cost or min(most - cost, room))
-  end
+-- ARGV[7] and ARGV[8] are the receipt's two numbers.
+function updates.refund(account)
+  local meter = account.meter
   local is_same_config = meter.config.text == text or meter.config.is_keys_own
   if meter.key and is_same_config and account.excess_until == tonumber(ARGV[8]) then
-    refunds[meter.config.name](meter, cost - most, tonumber(ARGV[7]), is_exact)
+    refunds[meter.config.name](meter, cost, tonumber(ARGV[7]), true)
     account.is_changed = true
   end
 end
@@ -34,9 +29,11 @@ end
 function updates.reset(account)
   local meter = account.meter
   if not meter.key then return end
+  local owed = meter.config.algorithm.debt(meter) + account.excess > 0 or account.locked_until > meter.now
   account.excess_until = max(account.excess_until + 1, meter.now + time_until_owing(meter, 0))
   account.meter, account.locked_until, account.excess = fresh_meter(meter.config, meter.now), 0, 0
   account.is_changed, account.is_rebuilt = true, true
+  return owed and 1
 end
 
 function updates.pause(account)

@@ -1,7 +1,7 @@
 //! Rules' state on Redis.
 
 use std::hash::RandomState;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use super::acquired::Acquired;
 use super::active::Limits;
@@ -30,7 +30,7 @@ pub(crate) struct RedisRate {
 
 impl Clock for Redis {
     fn now(&self) -> Duration {
-        UNIX_EPOCH.elapsed().unwrap_or_default()
+        self.0.now()
     }
 }
 
@@ -46,7 +46,7 @@ impl Backend for Redis {
         if let Some(lease) = rule.lease {
             builder = builder.lease(lease.batch, lease.lifetime);
         }
-        let builder = builder.settle_exactly().max_keys(rule.max_keys);
+        let builder = builder.max_keys(rule.max_keys);
         // A lockout that the limiter does not start by itself must still be one that Redis can hold.
         builder.clone().lockout(rule.lockout).build().map_err(|error| {
             let field = if builder.clone().build().is_ok() { "lockout" } else { "limit" };
@@ -110,11 +110,7 @@ impl Backend for Redis {
                 answers[at].record(decision, is_in_flight);
             }
             if let Some(receipt) = result.receipt {
-                let settle = |cost| {
-                    if cost != receipt.cost() {
-                        receipt.settle_in_background(cost);
-                    }
-                };
+                let settle = |cost| receipt.settle_in_background(cost);
                 acquired.charges.push((answers[at].found, Box::new(settle)));
             }
             acquired.permits.extend(result.permit.map(|permit| Box::new(permit) as _));
@@ -133,10 +129,7 @@ impl Rate for RedisRate {
     }
 
     fn record(&self, key: &ClientKey, cost: u64) {
-        let (limiter, key) = (self.limiter.clone(), key.to_bytes());
-        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            runtime.spawn(async move { limiter.charge(key, cost).await });
-        }
+        self.limiter.charge_in_background(key.to_bytes(), cost);
     }
 
     async fn lock_out(&self, key: &ClientKey, time: Duration) {
@@ -145,9 +138,7 @@ impl Rate for RedisRate {
     }
 
     async fn forgive(&self, key: &ClientKey) -> Result<bool, CheckError> {
-        let owed =
-            self.limiter.peek(key.to_bytes()).await.is_ok_and(|it| !it.reset_after().is_zero());
-        self.limiter.reset(key.to_bytes()).await.map_err(|error| match error {
+        let owed = self.limiter.reset(key.to_bytes()).await.map_err(|error| match error {
             StoreError::Key(error) => CheckError::Key(error),
             _ => CheckError::Outage,
         })?;
