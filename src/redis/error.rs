@@ -19,11 +19,22 @@ use crate::BuildError;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ConnectError {
     message: Arc<str>,
+    is_unreachable: bool,
 }
 
 impl ConnectError {
+    /// Whether Redis is down, silent or still loading, which may pass by itself. It is false for a
+    /// mistake in the set-up, such as a wrong URL, password or certificate.
+    pub fn is_unreachable(&self) -> bool {
+        self.is_unreachable
+    }
+
+    pub(super) fn unreachable_if(self, is_unreachable: bool) -> Self {
+        Self { is_unreachable, ..self }
+    }
+
     pub(super) fn new(message: impl Into<Arc<str>>) -> Self {
-        Self { message: message.into() }
+        Self { message: message.into(), is_unreachable: false }
     }
 
     pub(super) fn at(address: &ConnectionAddr, cause: impl fmt::Display) -> Self {
@@ -31,7 +42,7 @@ impl ConnectError {
     }
 
     pub(super) fn no_answer(address: &ConnectionAddr, timeout: Duration) -> Self {
-        Self::at(address, format_args!("it gave no answer within {timeout:?}"))
+        Self::at(address, format_args!("it gave no answer within {timeout:?}")).unreachable_if(true)
     }
 
     pub(super) fn wrong_login(address: &ConnectionAddr) -> Self {
@@ -40,17 +51,18 @@ impl ConnectError {
 
     pub(super) fn not_found() -> Self {
         Self::new("Redis cannot be used: no server of the URL has answered yet")
+            .unreachable_if(true)
     }
 
     pub(super) fn backlog() -> Self {
-        Self::new("too many of this process's calls are waiting for Redis")
+        Self::new("too many of this process's calls are waiting for Redis").unreachable_if(true)
     }
 
     /// The server's own words, after what they mean here.
     pub(super) fn refusal(address: &ConnectionAddr, error: &RedisError) -> Self {
         let Some(code) = error.code() else {
             return match error.kind() {
-                ErrorKind::Io => Self::at(address, error),
+                ErrorKind::Io => Self::at(address, error).unreachable_if(true),
                 _ => Self::at(address, "its answer was unexpected"),
             };
         };
@@ -63,6 +75,7 @@ impl ConnectError {
             _ => "it refused a call",
         };
         Self::at(address, format_args!("{meaning} ({code} {detail})"))
+            .unreachable_if(matches!(code, "LOADING" | "BUSY" | "CLUSTERDOWN" | "TRYAGAIN"))
     }
 }
 

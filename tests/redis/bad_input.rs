@@ -17,6 +17,7 @@ async fn assert_refused(builder: StoreBuilder, cause: &str) {
     assert!(!format!("{builder:?}").contains(PASSWORD));
     let error = builder.connect().await.unwrap_err();
     assert!(error.to_string().contains(cause), "{error}");
+    assert_eq!(error.is_unreachable(), ["refused", "no answer within 2s"].contains(&cause));
     assert!(!format!("{error} {error:?}").contains(PASSWORD), "{error}");
 }
 

@@ -37,7 +37,7 @@ async fn post(layer: &RateLimitLayer, path: &str, client: Option<u8>) -> String 
     if let Some(client) = client {
         request.extensions_mut().insert(SocketAddr::from(([192, 0, 2, client], 4711)));
     }
-    let service = service_fn(async |_| Ok::<_, Infallible>(Response::new(String::new())));
+    let service = service_fn(|_| async { Ok::<_, Infallible>(Response::new(String::new())) });
     let response = layer.layer(service).oneshot(request).await.unwrap();
     let fields =
         ["ratelimit", "retry-after"].into_iter().flat_map(|name| response.headers().get(name));

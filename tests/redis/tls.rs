@@ -101,7 +101,9 @@ async fn a_certificate_that_is_wrong_or_missing_is_named() {
         (Store::builder(&url).ca_certificate(keys.read("ca.pem")), "client certificate"),
         (keys.builder(&server.url()), "a URL that starts with rediss"),
     ] {
-        let error = builder.connect().await.expect_err(cause).to_string();
+        let error = builder.connect().await.expect_err(cause);
+        assert!(!error.is_unreachable(), "{error}");
+        let error = error.to_string();
         assert!(error.contains(cause) && !error.contains(key.lines().nth(1).unwrap()), "{error}");
     }
 }

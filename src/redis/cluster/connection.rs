@@ -142,7 +142,11 @@ impl Peer {
         let auth = auth.ok_or_else(|| refuse("the password did not come in time"))?;
         let auth = auth.map_err(Unanswered::Failed)?;
         let socket = self.wait_for(limit, self.endpoint.dial()).await?;
-        let mut socket = socket.map_err(|error| refuse(&error.to_string()))?;
+        let mut socket = socket.map_err(|error| {
+            // Only a failed TLS handshake is of this kind.
+            let is_unreachable = error.kind() != std::io::ErrorKind::Other;
+            Unanswered::Failed(ConnectError::at(address, error).unreachable_if(is_unreachable))
+        })?;
         let mut ask = async |command: &Cmd| {
             let exchange = async {
                 socket.write_all(&command.get_packed_command()).await?;
@@ -225,7 +229,8 @@ impl Peer {
         } else {
             error.to_string()
         };
-        ConnectError::at(&self.endpoint.address, cause)
+        let is_unreachable = error.is_io_error() && !self.endpoint.is_tls();
+        ConnectError::at(&self.endpoint.address, cause).unreachable_if(is_unreachable)
     }
 }
 
