@@ -131,3 +131,84 @@ fn rules_report_by_name_across_reloads() {
         assert!(samples.iter().any(|other| other == sample), "{samples:#?}");
     }
 }
+
+#[test]
+#[cfg(feature = "rules")]
+fn a_rule_reports_its_guesses_and_its_gauges_end_with_it() {
+    use millpond::rules::{Request, RuleLimiter, RuleSet};
+
+    let rules = || {
+        let text = "rule = [{ name = 'a', key = 'user', limit = '9/h', shadow = true }]";
+        RuleSet::from_toml(text).unwrap()
+    };
+    let clock = ManualClock::new();
+    let limiter = RuleLimiter::with_clock(rules(), clock.clone()).unwrap();
+    let (reporter, recorder) = (Reporter::new().rules("edge", &limiter), recorder());
+    let proxied = Request::new("GET", "/").peer_name("10.0.0.1").header("x-real-ip", "192.0.2.7");
+    let values = || {
+        let samples = scrape(&reporter, &recorder);
+        ["rule_shadow", "rule_missing_keys", "rule_proxy_keys"].map(|name| {
+            let sample = samples.iter().find(|sample| sample.starts_with(name)).unwrap();
+            sample.rsplit(' ').next().unwrap().parse::<u64>().unwrap()
+        })
+    };
+    (0..3).for_each(|_| drop(limiter.check(&proxied)));
+    assert_eq!(values(), [1, 3, 3]);
+    limiter.reload(RuleSet::new()).unwrap();
+    assert_eq!(values(), [0, 3, 3]);
+
+    // It comes back too late to keep its counts, and the totals go on from where they were.
+    clock.advance(Duration::from_secs(7200));
+    limiter.reload(rules()).unwrap();
+    drop(limiter.check(&proxied));
+    assert_eq!(values(), [1, 4, 4]);
+}
+
+#[test]
+fn totals_are_right_whatever_an_exporter_makes_of_an_absolute_value() {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+    use metrics::{
+        Counter, CounterFn, Gauge, Histogram, Key, KeyName, Metadata, SharedString, Unit,
+    };
+
+    /// The sum of all counters, in which an absolute value is added so many times.
+    struct Sum(AtomicU64, u64);
+    struct Exporter(Arc<Sum>);
+
+    impl CounterFn for Sum {
+        fn increment(&self, value: u64) {
+            self.0.fetch_add(value, Relaxed);
+        }
+        fn absolute(&self, value: u64) {
+            self.increment(value * self.1);
+        }
+    }
+
+    impl metrics::Recorder for Exporter {
+        fn describe_counter(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+        fn describe_gauge(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+        fn describe_histogram(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+        fn register_counter(&self, _: &Key, _: &Metadata<'_>) -> Counter {
+            Counter::from_arc(self.0.clone())
+        }
+        fn register_gauge(&self, _: &Key, _: &Metadata<'_>) -> Gauge {
+            Gauge::noop()
+        }
+        fn register_histogram(&self, _: &Key, _: &Metadata<'_>) -> Histogram {
+            Histogram::noop()
+        }
+    }
+
+    for times in [0, 1] {
+        let exporter = Exporter(Arc::new(Sum(AtomicU64::new(0), times)));
+        let limiter = Limiter::builder(Quota::per_hour(9)).stats().build().unwrap();
+        let reporter = Reporter::new().limiter("a", &limiter);
+        for total in 1..=3 {
+            assert!(limiter.try_acquire().is_allowed());
+            metrics::with_local_recorder(&exporter, || reporter.report());
+            assert_eq!(exporter.0.0.load(Relaxed), total);
+        }
+    }
+}

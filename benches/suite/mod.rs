@@ -14,6 +14,8 @@ pub mod loading;
 pub mod markdown;
 pub mod references;
 pub mod row;
+#[cfg(feature = "rules")]
+pub mod rules;
 
 /// The entry counts at which time and memory are measured.
 pub const SIZES: [u32; 4] = [10_000, 100_000, 1_000_000, 10_000_000];
@@ -27,6 +29,8 @@ pub fn rows() -> Vec<row::Row> {
     if cfg!(feature = "caches") {
         rows.extend(cache_rows::all());
     }
+    #[cfg(feature = "rules")]
+    rows.extend(rules::all());
     rows.sort_by_key(|row| row.section);
     rows
 }

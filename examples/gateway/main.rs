@@ -1,50 +1,64 @@
-//! A gateway in front of a language model. Each tenant has requests a minute, tokens a minute that
-//! are settled afterwards, and a number of answers in flight. All of it shows in `/metrics`, and
-//! debts outlast a restart.
+//! A gateway in front of a language model. Each customer has calls a month by plan, requests a
+//! minute, tokens a minute that are settled afterwards, and a number of answers in flight. Gateways
+//! on one Redis share all of that. A lone one can keep its debts in a file.
 //!
 //! ```text
-//! cargo run --release --example gateway --all-features -- --state gateway.json
+//! ADMIN_TOKEN=letmein cargo run --release --example gateway --all-features -- --state gateway.json
 //! curl -i localhost:3000/v1/complete -H 'Authorization: Bearer key-a' \
 //!      --json '{"prompt": "still waters run deep", "max_tokens": 4000}'
 //! curl localhost:3000/v1/limits -H 'Authorization: Bearer key-a'
+//! curl localhost:3000/admin/throttled -H 'Authorization: Bearer letmein'
+//! curl -X POST localhost:3000/admin/reset/user:acme -H 'Authorization: Bearer letmein'
 //! ```
 
+mod accounts;
+mod admin;
 mod model;
-#[path = "../server/state.rs"]
 mod state;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use axum::body::Body;
 use axum::extract::rejection::JsonRejection;
 use axum::extract::{FromRequest, Request, State};
-use axum::http::{StatusCode, header::AUTHORIZATION};
-use axum::middleware::map_request;
+use axum::http::{HeaderMap, StatusCode, header::AUTHORIZATION};
+use axum::middleware::{map_request, map_request_with_state};
 use axum::routing::{get, post};
 use axum::{Extension, Json, Router};
 use clap::Parser;
 use metrics_exporter_prometheus::PrometheusBuilder;
-use millpond::http::RateLimitLayer;
+use millpond::http::{RateLimitLayer, RequestHead};
 use millpond::metrics::Reporter;
-use millpond::rules::{self, RuleLimiter, RuleSet, Verdict};
+use millpond::redis::Store;
+use millpond::rules::{self, AnyRuleLimiter, RuleLimiter, RuleSet, SharedRuleLimiter, Verdict};
 use tokio::net::TcpListener;
 
+use crate::accounts::Account;
 use crate::model::Call;
 use crate::state::{StateFile, stop_signal};
 
-/// These stand in for a database of API keys.
-const TENANTS: [(&str, &str); 2] = [("Bearer key-a", "acme"), ("Bearer key-b", "bolt")];
+type Failure = (StatusCode, String);
 
-/// A gateway that limits each tenant's requests, tokens and answers in flight.
+/// A gateway that limits each customer's calls, tokens and answers in flight.
 #[derive(Parser)]
 struct Options {
     /// Rules in place of the built-in ones.
     #[arg(long, value_name = "FILE")]
     rules: Option<PathBuf>,
+    /// Accounts in place of the built-in ones. A change applies at once.
+    #[arg(long, value_name = "FILE")]
+    accounts: Option<PathBuf>,
+    /// Share the limits with every gateway that uses this Redis.
+    #[arg(long, value_name = "URL", conflicts_with = "state")]
+    redis: Option<String>,
+    /// How long a request waits for Redis, before this gateway decides alone.
+    #[arg(long, default_value = "250ms", value_parser = humantime::parse_duration)]
+    redis_timeout: Duration,
     /// Keep debts in this file, and start from what it holds.
     #[arg(long, value_name = "FILE")]
     state: Option<PathBuf>,
@@ -53,18 +67,20 @@ struct Options {
     listen: SocketAddr,
 }
 
-#[derive(Clone)]
-struct Tenant(&'static str);
-
 #[tokio::main]
 async fn main() -> Result<()> {
-    let Options { rules, state, listen } = Options::parse();
+    let Options { rules, accounts, redis, redis_timeout, state, listen } = Options::parse();
     let built_in = || RuleSet::from_toml(include_str!("rules.toml"));
     let rules = rules.map_or_else(built_in, RuleSet::from_file)?;
     rules.warnings().iter().for_each(|warning| eprintln!("warning: {warning}"));
-    let limiter = RuleLimiter::new(rules)?;
-    let state = state.map(|path| StateFile::open(path, limiter.clone())).transpose()?;
-    let (app, stop) = (router(limiter)?, stop_signal()?);
+    let (limiter, state) = if let Some(url) = redis {
+        let store = Store::builder(url).timeout(redis_timeout).connect().await?;
+        (SharedRuleLimiter::new(rules, store)?, None)
+    } else {
+        let limiter = RuleLimiter::new(rules)?;
+        (limiter.clone().into(), state.map(|path| StateFile::open(path, limiter)).transpose()?)
+    };
+    let (app, stop) = (router(limiter, accounts)?, stop_signal()?);
 
     let listener =
         TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
@@ -73,7 +89,7 @@ async fn main() -> Result<()> {
     state::run(axum::serve(listener, app).with_graceful_shutdown(stop), state).await
 }
 
-fn router(limiter: RuleLimiter) -> Result<Router> {
+fn router(limiter: AnyRuleLimiter, accounts: Option<PathBuf>) -> Result<Router> {
     let prometheus = PrometheusBuilder::new().install_recorder()?;
     let reporter = Arc::new(Reporter::new().rules("gateway", &limiter));
     let metrics = async move || {
@@ -81,7 +97,9 @@ fn router(limiter: RuleLimiter) -> Result<Router> {
         prometheus.render()
     };
     let limits = RateLimitLayer::new(limiter.clone())
-        .user(|request| Some(request.extensions().get::<Tenant>()?.0))
+        .user(|request| Some(&account(request)?.name))
+        .tier(|request| Some(&account(request)?.plan))
+        .quota("calls", |request| account(request)?.calls())
         .cost(|request| request.extensions().get().map(Call::estimate));
     // A later layer runs earlier: authentication, then reading the call, then the limits.
     Ok(Router::new()
@@ -89,16 +107,36 @@ fn router(limiter: RuleLimiter) -> Result<Router> {
         .route_layer(limits)
         .route_layer(map_request(read_call))
         .route("/v1/limits", get(what_is_left))
-        .route_layer(map_request(authenticate))
+        .route_layer(map_request_with_state(accounts, authenticate))
         .route("/metrics", get(metrics))
-        .with_state(limiter))
+        .with_state(limiter.clone())
+        .nest("/admin", admin::router(limiter, std::env::var("ADMIN_TOKEN").ok())))
 }
 
-async fn authenticate(mut request: Request) -> Result<Request, (StatusCode, &'static str)> {
-    let sent = request.headers().get(AUTHORIZATION);
-    let known = TENANTS.iter().find(|(key, _)| sent.is_some_and(|sent| sent == key));
-    let (_, tenant) = known.ok_or((StatusCode::UNAUTHORIZED, "unknown API key\n"))?;
-    request.extensions_mut().insert(Tenant(tenant));
+fn account<'a>(request: &RequestHead<'a>) -> Option<&'a Account> {
+    request.extensions().get()
+}
+
+fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+    headers.get(AUTHORIZATION)?.to_str().ok()?.strip_prefix("Bearer ")
+}
+
+/// Digests compare in constant time.
+fn is_same_secret(known: &str, sent: &str) -> bool {
+    blake3::hash(known.as_bytes()) == blake3::hash(sent.as_bytes())
+}
+
+async fn authenticate(
+    State(accounts): State<Option<PathBuf>>,
+    mut request: Request,
+) -> Result<Request, (StatusCode, &'static str)> {
+    const UNKNOWN: (StatusCode, &str) = (StatusCode::UNAUTHORIZED, "unknown API key\n");
+    let found =
+        accounts::find(accounts.as_deref(), bearer_token(request.headers()).ok_or(UNKNOWN)?);
+    // The cause may quote the file, and with it a key.
+    let found =
+        found.map_err(|_| (StatusCode::INTERNAL_SERVER_ERROR, "cannot read the accounts\n"))?;
+    request.extensions_mut().insert(found.ok_or(UNKNOWN)?);
     Ok(request)
 }
 
@@ -119,10 +157,15 @@ async fn complete(
 }
 
 async fn what_is_left(
-    State(limiter): State<RuleLimiter>,
-    Extension(Tenant(tenant)): Extension<Tenant>,
-) -> Result<Json<BTreeMap<String, u64>>, (StatusCode, String)> {
-    let verdict = limiter.peek(&rules::Request::new("POST", "/v1/complete").user(tenant));
+    State(limiter): State<AnyRuleLimiter>,
+    Extension(account): Extension<Account>,
+) -> Result<Json<BTreeMap<String, u64>>, Failure> {
+    let mut call =
+        rules::Request::new("POST", "/v1/complete").user(&account.name).tier(&account.plan);
+    if let Some(quota) = account.calls() {
+        call = call.quota("calls", quota);
+    }
+    let verdict = limiter.peek(&call).await;
     let verdict =
         verdict.map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
     Ok(Json(verdict.outcomes().map(|it| (it.rule().into(), it.decision().remaining())).collect()))

@@ -70,28 +70,39 @@ impl<I: Id + ?Sized + 'static> Id for &I {
 }
 
 // A closure's result may borrow from its argument only if the bound says so, and one bound has to
-// serve borrowed and owned results alike. So the bound names the result as `IdOf<'a, K, D>`, where
-// `K` is the result with every lifetime made static. The compiler works `K` out from the closure's
-// body, through `Lend`. It must not try that before it has read the body, and `D` holds it back: `D`
-// is always `()`, but that is known only once the closure's own type is, through `Inferred`.
+// serve borrowed and owned results alike. So the bound names the result as `IdOf<'a, K, D>`, which
+// is `K::Borrowing<'a>`, and the compiler has to work `K` out from the closure's body:
+//
+// 1. `D` is always `()`, but `Inferred` tells that only once the closure has been read. Until then
+//    the result stays as it is written, with its `'a`.
+// 2. Then `Lend` equates it with what the body gives, and `MadeStatic` finds `K` from that.
+//
+// The traits are public only so that the layer's bounds may name them.
 
 /// The [`Id`] that a closure gives for a request that lives for `'a`.
 pub(super) type IdOf<'a, K, D> = <D as Lend<'a, K>>::Id;
 
-/// It is public only so that the layer's bounds may name it.
 pub trait Lend<'a, K> {
     type Id: Id;
 }
 
-impl<'a, K, I> Lend<'a, K> for ()
+impl<'a, K: Id> Lend<'a, K> for ()
 where
-    K: Id<Borrowing<'a> = I>,
-    I: Id<Borrowing<'static> = K>,
+    (): MadeStatic<K::Borrowing<'a>, K>,
 {
+    type Id = <() as MadeStatic<K::Borrowing<'a>, K>>::Id;
+}
+
+/// Holds if `I`, with its lifetime made static, is `K`.
+pub trait MadeStatic<I, K> {
+    type Id: Id;
+}
+
+impl<I: Id<Borrowing<'static> = K>, K> MadeStatic<I, K> for () {
     type Id = I;
 }
 
-/// It is public only so that the layer's bounds may name it, and must be the first of them.
+/// It must come before the `Fn` among a closure's bounds.
 pub trait Inferred<D>: Send + Sync + 'static {}
 
 impl<F: Send + Sync + 'static> Inferred<()> for F {}

@@ -63,7 +63,7 @@ impl Reporter {
         self.with("rules", name.into(), limiter.clone().into(), sources::rules)
     }
 
-    /// Adds a Redis store. A report sends nothing to Redis.
+    /// Adds a Redis store. A report never waits for Redis.
     #[cfg(feature = "redis")]
     pub fn redis(self, name: impl Into<String>, store: &crate::redis::Store) -> Self {
         self.with("store", name.into(), store.clone(), sources::redis)

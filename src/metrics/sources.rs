@@ -141,6 +141,11 @@ pub(super) fn redis(store: &crate::redis::Store, samples: &mut Samples) {
     samples.counter("millpond_redis_calls_total", stats.calls, "Calls that Redis answered");
     samples.counter("millpond_redis_failures_total", stats.failures, "Calls that got no answer");
     samples.counter("millpond_redis_fallbacks_total", stats.fallbacks, FALLBACKS);
+    samples.counter(
+        "millpond_redis_overloads_total",
+        stats.overloads,
+        "Calls denied for a backlog",
+    );
     samples.counter("millpond_redis_outages_total", stats.outages, "Outages of a server or slot");
     samples.gauge("millpond_redis_ongoing_outages", stats.ongoing_outages, "Servers or slots down");
 }

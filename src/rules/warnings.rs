@@ -140,7 +140,7 @@ fn about_path(text: &str) -> Option<String> {
         && let Some((choices, after)) = rest.split_once(')').filter(|(it, _)| it.contains('|'))
     {
         let method = method.map(|method| format!("{method} ")).unwrap_or_default();
-        let choices = choices.trim_start_matches("?:").split('|');
+        let choices = choices.split('|');
         let paths: Vec<_> = choices.map(|it| format!("{method}{before}{it}{after}")).collect();
         return Some(format!("this is read as plain text, not as a pattern: write {paths:?}"));
     }

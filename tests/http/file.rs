@@ -183,3 +183,71 @@ fn the_example_and_the_manual_have_valid_rules() {
         assert_eq!(RuleSet::from_toml(sample).err(), None);
     }
 }
+
+#[test]
+fn a_file_of_comments_and_a_rule_in_single_brackets_are_refused_with_the_right_form() {
+    let cases = [
+        ("# nothing yet\n\n  # at all\r\n", None, "`rule = []`"),
+        ("\n[rule]\nname = 'a'\nlimit = '1/s'", Some(2), "`[[rule]]`"),
+        ("[rule]\nname = 'a'\n[rule]\nname = 'b'", Some(3), "`[[rule]]`"),
+        ("[rule.api]\nlimit = '1/s'", Some(1), "`[[rule]]`"),
+    ];
+    for (text, line, form) in cases {
+        let error = RuleSet::from_toml(text).unwrap_err();
+        assert!(error.line() == line && error.to_string().contains(form), "{error}");
+    }
+}
+
+#[test]
+fn one_value_is_a_list_of_one() {
+    let text = "trusted_proxies = ['::1']\nexempt = ['user:a']\n\
+                rule = [{ name = 'a', limit = '1/s', exempt = ['user:b'] }]";
+    let bare = text.replace("['", "'").replace("']", "'");
+    assert_eq!(RuleSet::from_toml(&bare).unwrap(), RuleSet::from_toml(text).unwrap());
+}
+
+const MONTHLY: &str = "[[rule]]\nname = 'a'\nlimit = '9/month'\n";
+
+#[test]
+fn a_start_is_the_same_quoted_as_a_date_in_code_and_through_serde() {
+    let start = std::time::UNIX_EPOCH + Duration::from_secs(20_819 * 86_400);
+    let rules = RuleSet::new().rule(Rule::new("a", Quota::per_month(9).starting_at(start)));
+    for written in
+        ["'2027-01-01T00:00:00Z'", "2027-01-01T00:00:00Z", "2027-01-01 00:00:00Z", "2027-01-01"]
+    {
+        assert_eq!(
+            RuleSet::from_toml(&format!("{MONTHLY}starting_at = {written}")),
+            Ok(rules.clone())
+        );
+    }
+    let rules =
+        RuleSet::from_toml(&format!("{MONTHLY}starting_at = 2027-03-01T00:00:00+09:00")).unwrap();
+    assert_eq!(RuleSet::from_toml(&toml::to_string(&rules).unwrap()).unwrap(), rules);
+    assert_eq!(postcard::from_bytes(&postcard::to_allocvec(&rules).unwrap()), Ok(rules));
+}
+
+#[test]
+fn a_month_or_a_start_that_cannot_work_says_why() {
+    let cases = [
+        (format!("{MONTHLY}algorithm = 'token_bucket'"), "line 4: `algorithm`: ", "fixed window"),
+        (format!("{MONTHLY}burst = 3"), "line 4: `burst`: ", "token_bucket"),
+        (format!("{MONTHLY}starting_at = '1 March'"), "line 4: `starting_at`: ", "expected"),
+        (format!("{MONTHLY}starting_at = 15"), "line 4: `starting_at`: ", "a time such as"),
+        (MONTHLY.replace("month", "M"), "line 3: `limit`: ", "month"),
+        (
+            "\n[[rule]]\nname = 'a'\nin_flight = 1\nstarting_at = 2027-01-01".into(),
+            "line 2: ",
+            "needs a `limit`",
+        ),
+    ];
+    for (text, start, cause) in cases {
+        let message = RuleSet::from_toml(&text).unwrap_err().to_string();
+        assert!(message.starts_with(start) && message.contains(cause), "{message}");
+    }
+}
+
+#[test]
+fn rules_that_an_old_version_stored_without_field_names_are_read() {
+    let stored = postcard::from_bytes(include_bytes!("stored-rules.postcard"));
+    assert_eq!(stored, Ok(crate::stored::rules()));
+}

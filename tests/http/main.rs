@@ -2,16 +2,20 @@
 
 #![cfg(all(feature = "rules", not(millpond_loom)))]
 
+mod backends;
 mod clients;
+#[cfg(feature = "axum")]
+mod closures;
 mod deciding;
 #[cfg(feature = "axum")]
 mod direct;
-#[cfg(all(feature = "axum", feature = "metrics", unix))]
-mod examples;
 mod file;
 mod forms;
+#[cfg(all(feature = "axum", feature = "metrics", unix))]
+mod gateway;
 #[cfg(feature = "tonic")]
 mod grpc;
+mod guesses;
 #[cfg(feature = "axum")]
 mod in_flight;
 #[cfg(feature = "axum")]
@@ -32,12 +36,48 @@ mod server;
 #[cfg(feature = "axum")]
 mod settling;
 mod snapshot;
+mod stored;
+#[cfg(feature = "axum")]
+mod versions;
 #[cfg(all(feature = "axum", feature = "tokio"))]
 mod waiting;
 mod warnings;
 
 use millpond::ManualClock;
 use millpond::rules::{Request, RuleLimiter, RuleSet};
+
+macro_rules! in_memory {
+    ($($scenario:ident),*) => {$(
+        #[tokio::test]
+        async fn $scenario() {
+            let clock = ManualClock::new();
+            let its_clock = clock.clone();
+            let build = Box::new(move |rules| RuleLimiter::with_clock(rules, its_clock.clone()).unwrap().into());
+            backends::$scenario(backends::Backend { clock, build }).await;
+        }
+    )*};
+}
+backends::with_scenarios!(in_memory);
+
+/// Makes two tests of each async function that takes a version of HTTP.
+#[cfg(feature = "axum")]
+macro_rules! over_both_versions {
+    ($($test:ident),*) => {$(
+        mod $test {
+            #[tokio::test]
+            async fn http1() {
+                super::$test(axum::http::Version::HTTP_11).await;
+            }
+
+            #[tokio::test]
+            async fn http2() {
+                super::$test(axum::http::Version::HTTP_2).await;
+            }
+        }
+    )*};
+}
+#[cfg(feature = "axum")]
+use over_both_versions;
 
 fn limiter(toml: &str) -> (RuleLimiter, ManualClock) {
     let clock = ManualClock::new();

@@ -1,34 +1,42 @@
 //! The layer, in real servers.
 
-use std::convert::Infallible;
 use std::sync::mpsc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::http::{HeaderValue, Request, Response};
-use hyper_util::rt::TokioIo;
-use hyper_util::service::TowerToHyperService;
+use axum::http::{HeaderValue, Version};
 use millpond::http::RateLimitLayer;
 use millpond::rules::RuleSet;
 use millpond::{ManualClock, Quota};
-use tower::ServiceBuilder;
 
 use crate::loopback::{Client, listen, serve};
-use crate::{counts, limiter};
+use crate::{counts, limiter, over_both_versions};
+
+over_both_versions!(
+    three_otp_tries_and_then_thirty_minutes_out,
+    each_api_key_gets_its_tier_s_quota,
+    the_second_answer_s_fields_are_right_at_the_edges,
+    the_fields_name_the_rule_that_binds,
+    x_forwarded_for_from_a_peer_that_is_not_trusted_is_ignored,
+    no_forgery_or_respelling_gets_round_a_rule,
+    a_shadow_rule_reports_until_a_reload_enforces_it,
+    a_one_line_layer_takes_a_key_and_a_body_of_its_own,
+    a_server_that_gives_no_peer_address_gets_a_clear_error
+);
 
 const XFF: &str = "x-forwarded-for";
 
-async fn serve_rules(toml: &str) -> (Client, ManualClock) {
+async fn serve_rules(version: Version, toml: &str) -> (Client, ManualClock) {
     let (limiter, clock) = limiter(toml);
     let layer = RateLimitLayer::new(limiter)
         .user(|request| request.headers().get("user").cloned())
         .tier(|request| request.headers().get("tier")?.to_str().ok());
-    (serve(layer).await, clock)
+    (serve(layer, version).await, clock)
 }
 
-#[tokio::test]
-async fn three_otp_tries_and_then_thirty_minutes_out() {
-    let (client, clock) = serve_rules(include_str!("../../examples/server/rules.toml")).await;
+async fn three_otp_tries_and_then_thirty_minutes_out(version: Version) {
+    let (client, clock) =
+        serve_rules(version, include_str!("../../examples/server/rules.toml")).await;
     let otp = async || client.limits("POST /otp", &[]).await.replace(r#""otp";"#, "");
     for left in [2, 1, 0] {
         assert_eq!(otp().await, format!("200 q=3;w=600 r={left};t=600"));
@@ -45,9 +53,8 @@ async fn three_otp_tries_and_then_thirty_minutes_out() {
     assert_eq!(otp().await, "200 q=3;w=600 r=2;t=600");
 }
 
-#[tokio::test]
-async fn each_api_key_gets_its_tier_s_quota() {
-    let (client, _) = serve_rules(include_str!("../../examples/server/rules.toml")).await;
+async fn each_api_key_gets_its_tier_s_quota(version: Version) {
+    let (client, _) = serve_rules(version, include_str!("../../examples/server/rules.toml")).await;
     for left in (0..100).rev() {
         let answer = client.limits("GET /api/orders", &[("x-api-key", "a")]).await;
         assert_eq!(answer, format!(r#"200 "api";q=100;w=60 "api";r={left};t=1"#));
@@ -60,8 +67,7 @@ async fn each_api_key_gets_its_tier_s_quota() {
     );
 }
 
-#[tokio::test]
-async fn the_second_answer_s_fields_are_right_at_the_edges() {
+async fn the_second_answer_s_fields_are_right_at_the_edges(version: Version) {
     let cases = [
         ("limit = '5/s', burst = 1", "429 q=5;w=1 r=0;t=1 1"),
         ("limit = '1/200ms'", "429 q=5;w=1 r=0;t=1 1"),
@@ -73,15 +79,15 @@ async fn the_second_answer_s_fields_are_right_at_the_edges() {
         ),
     ];
     for (rule, expected) in cases {
-        let (client, _) = serve_rules(&format!("rule = [{{ name = 'a', {rule} }}]")).await;
+        let (client, _) = serve_rules(version, &format!("rule = [{{ name = 'a', {rule} }}]")).await;
         client.status("GET /", &[]).await;
         assert_eq!(client.limits("GET /", &[]).await.replace(r#""a";"#, ""), expected);
     }
 }
 
-#[tokio::test]
-async fn the_fields_name_the_rule_that_binds() {
+async fn the_fields_name_the_rule_that_binds(version: Version) {
     let (client, _) = serve_rules(
+        version,
         "rule = [{ name = 'all', key = 'global', limit = '2/min' },
                  { name = 'user', key = 'user', limit = '1/h' },
                  { name = 'trial', limit = '0/day', shadow = true }]",
@@ -94,19 +100,18 @@ async fn the_fields_name_the_rule_that_binds() {
     assert_eq!(from("a").await, r#"429 "user";q=1;w=3600 "user";r=0;t=3600 3600"#);
 }
 
-#[tokio::test]
-async fn x_forwarded_for_from_a_peer_that_is_not_trusted_is_ignored() {
+async fn x_forwarded_for_from_a_peer_that_is_not_trusted_is_ignored(version: Version) {
     for proxies in ["", "trusted_proxies = ['10.0.0.0/8']"] {
         let rules = format!("{proxies}\nrule = [{{ name = 'a', limit = '1/h' }}]");
-        let (client, _) = serve_rules(&rules).await;
+        let (client, _) = serve_rules(version, &rules).await;
         assert_eq!(client.status("GET /", &[(XFF, "192.0.2.7")]).await, 200);
         assert_eq!(client.status("GET /", &[(XFF, "192.0.2.8")]).await, 429);
     }
 }
 
-#[tokio::test]
-async fn no_forgery_or_respelling_gets_round_a_rule() {
+async fn no_forgery_or_respelling_gets_round_a_rule(version: Version) {
     let (client, _) = serve_rules(
+        version,
         "trusted_proxies = ['127.0.0.1']\nrule = [{ name = 'a', path = '/otp', limit = '1/h' }]",
     )
     .await;
@@ -131,16 +136,15 @@ async fn no_forgery_or_respelling_gets_round_a_rule() {
     }
 }
 
-#[tokio::test]
-async fn a_shadow_rule_reports_until_a_reload_enforces_it() {
+async fn a_shadow_rule_reports_until_a_reload_enforces_it(version: Version) {
     let (limiter, _) = limiter("rule = [{ name = 'a', limit = '1/h', shadow = true }]");
     let (report, reports) = mpsc::channel();
     let layer = RateLimitLayer::new(limiter.clone()).on_denial(move |request, denial| {
         report
-            .send(format!("{} {} {}", request.uri(), denial.client(), denial.is_shadow()))
+            .send(format!("{} {} {}", request.uri().path(), denial.client(), denial.is_shadow()))
             .unwrap();
     });
-    let client = serve(layer).await;
+    let client = serve(layer, version).await;
     assert_eq!(client.limits("GET /1", &[]).await, "200");
     assert_eq!(client.limits("GET /2", &[]).await, "200");
     limiter.reload(RuleSet::from_toml("rule = [{ name = 'a', limit = '1/h' }]").unwrap()).unwrap();
@@ -149,8 +153,7 @@ async fn a_shadow_rule_reports_until_a_reload_enforces_it() {
     assert_eq!(counts(&limiter), [(1, 2)]);
 }
 
-#[tokio::test]
-async fn a_one_line_layer_takes_a_key_and_a_body_of_its_own() {
+async fn a_one_line_layer_takes_a_key_and_a_body_of_its_own(version: Version) {
     let layer =
         RateLimitLayer::keyed(Quota::per_day(1), |request| request.headers().get("k").cloned())
             .unwrap()
@@ -158,7 +161,7 @@ async fn a_one_line_layer_takes_a_key_and_a_body_of_its_own() {
             .denial_body(HeaderValue::from_static("text/html"), |denial| {
                 format!("<p>{}", denial.rule())
             });
-    let client = serve(layer).await;
+    let client = serve(layer, version).await;
     assert_eq!(client.send("GET /", &[("k", "a")]).await.body(), "ok");
     assert_eq!(client.limits("GET /", &[("k", "b")]).await, "200");
     let denial = client.send("GET /", &[("k", "a")]).await;
@@ -167,36 +170,12 @@ async fn a_one_line_layer_takes_a_key_and_a_body_of_its_own() {
     assert!(denial.headers().contains_key("retry-after"));
 }
 
-#[tokio::test]
-async fn a_server_that_gives_no_peer_address_gets_a_clear_error() {
-    let (listener, client) = listen().await;
+async fn a_server_that_gives_no_peer_address_gets_a_clear_error(version: Version) {
+    let (listener, client) = listen(version).await;
     let layer = RateLimitLayer::per_address(Quota::per_day(9)).unwrap();
     tokio::spawn(axum::serve(listener, Router::new().fallback("ok").layer(layer)).into_future());
     let response = client.send("GET /", &[]).await;
     assert_eq!(response.status(), 500);
     assert!(response.body().contains("no peer address"), "{}", response.body());
     assert!(response.body().contains("into_make_service_with_connect_info"));
-}
-
-#[tokio::test]
-async fn plain_hyper_gives_the_address_in_an_extension() {
-    let (listener, client) = listen().await;
-    let layer = RateLimitLayer::per_address(Quota::per_day(1)).unwrap();
-    tokio::spawn(async move {
-        while let Ok((stream, peer)) = listener.accept().await {
-            let service = ServiceBuilder::new()
-                .map_request(move |mut request: Request<_>| {
-                    request.extensions_mut().insert(peer);
-                    request
-                })
-                .layer(layer.clone())
-                .service_fn(async |_| Ok::<_, Infallible>(Response::new(String::from("ok"))));
-            let server = hyper::server::conn::http1::Builder::new();
-            tokio::spawn(
-                server.serve_connection(TokioIo::new(stream), TowerToHyperService::new(service)),
-            );
-        }
-    });
-    assert_eq!(client.send("GET /", &[]).await.body(), "ok");
-    assert_eq!(client.send("GET /", &[]).await.body(), "Too many requests\n");
 }

@@ -141,3 +141,17 @@ fn real_use_follows_the_quota_whatever_the_estimates() {
         assert!((57_000..=63_000).contains(&(served / 30)), "{estimate}: {}", served / 30);
     }
 }
+
+#[test]
+fn no_race_of_good_logins_starts_a_lockout() {
+    let (limiter, _) = limiter(&format!("rule = [{{ name = 'a', {LOGINS}, lockout = '1h' }}]"));
+    let login = |_| {
+        let verdict = limiter.check(&request("POST", "/")).unwrap();
+        thread::yield_now();
+        verdict.finish(200);
+    };
+    thread::scope(|scope| (0..64).for_each(|_| drop(scope.spawn(|| (0..200).for_each(login)))));
+    let left =
+        limiter.peek(&request("POST", "/")).unwrap().binding().unwrap().decision().remaining();
+    assert_eq!((limiter.stats()[0].locked_out(), left), (0, 5));
+}

@@ -6,7 +6,7 @@ use millpond::ManualClock;
 use millpond::rules::{Request, RuleLimiter, RuleSet, RulesSnapshot};
 use serde_json::{Value, json};
 
-use crate::{admitted, request};
+use crate::{admitted, request, stored};
 
 const SAMPLE: &str = include_str!("snapshot-v1.json");
 const RULES: &str = "rule = [
@@ -98,4 +98,52 @@ fn a_bad_snapshot_says_why_and_changes_nothing() {
 fn keys_stay_out_of_logs() {
     let shown = format!("{:?}", serde_json::from_str::<RulesSnapshot>(SAMPLE).unwrap());
     assert!(shown.contains("posts") && !shown.contains("alice"), "{shown}");
+}
+
+#[test]
+fn old_snapshots_with_secrets_restore_from_any_format_and_are_saved_without_them() {
+    let json = include_str!("snapshot-v1-secrets.json");
+    assert!(json.contains("s3cret"));
+    let from_postcard = postcard::from_bytes(include_bytes!("snapshot-v1-secrets.postcard"));
+    for mut snapshot in [serde_json::from_str(json).unwrap(), from_postcard.unwrap()] {
+        for _restart in 0..2 {
+            let limiter = started(include_str!("stored-rules.toml"), 0);
+            limiter.restore(snapshot).unwrap();
+            let saved = postcard::to_allocvec(&limiter.snapshot()).unwrap();
+            assert!(!String::from_utf8_lossy(&saved).contains("s3cret"));
+            snapshot = postcard::from_bytes(&saved).unwrap();
+            assert!(limiter.throttled()[0].is_locked_out());
+            for (client, sent) in stored::clients() {
+                assert_eq!(
+                    admitted(&limiter, &client, 9),
+                    4_usize.saturating_sub(sent),
+                    "{client:?}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn nothing_that_is_saved_listed_or_printed_holds_a_secret() {
+    let limiter = RuleLimiter::new(stored::rules()).unwrap();
+    let mut shown = String::new();
+    for (client, _) in stored::clients() {
+        admitted(&limiter, &client, 4);
+        let verdict = limiter.check(&client).unwrap();
+        shown += &format!("{client:?} {verdict:?} {}", verdict.binding().unwrap().client());
+    }
+    let error = limiter.reset_client("Bearer s3cret").unwrap_err();
+    shown += &format!("{limiter:?} {:?} {error} {error:?}", limiter.throttled());
+    shown += &serde_json::to_string(&limiter.snapshot()).unwrap();
+    assert!(shown.contains("header:x-api-key=blake3:") && !shown.contains("s3cret"), "{shown}");
+}
+
+#[test]
+fn failures_from_before_a_restart_still_lead_to_a_lockout() {
+    let (before, after) = [(); 2].map(|()| started(include_str!("stored-rules.toml"), 0)).into();
+    let login = request("POST", "/login").user("alice");
+    (0..4).for_each(|_| before.check(&login).unwrap().finish(401));
+    after.restore(before.snapshot()).unwrap();
+    assert!(after.check(&login).unwrap().binding().unwrap().decision().is_locked_out());
 }

@@ -48,6 +48,9 @@ fn each_kind_of_warning_names_its_line_and_its_cure() {
         ("path = '/a, /b'", "line 8: `path`: ", r#"["/a", "/b"]"#),
         ("path = [\n'/a',\n'/b/<id>']", "line 10: `path`: ", "/b/{id}"),
         ("path = '/media/*'\nexcept = '/health'", "line 9: `except`: ", "the whole path"),
+        ("path = '/(login|signin)'", "line 8: `path`: ", r#"["/login", "/signin"]"#),
+        ("path = 'PUT /(a|b)/c'", "line 8: `path`: ", r#"["PUT /a/c", "PUT /b/c"]"#),
+        ("exempt = 'user:a, user:b'", "line 8: `exempt`: ", r#"["user:a", "user:b"]"#),
         ("method = 'PSOT'", "line 8: `method`: ", "POST"),
         ("key = 'header:X-Forwarded-For'", "line 8: `key`: ", "trusted_proxies"),
         ("algorithm = 'sliding_counter'", "line 8: `algorithm`: ", "sliding_log"),
@@ -93,4 +96,38 @@ fn ordinary_paths_get_no_warning() {
     for path in ["/", "/a.b/c+d", "/odata/$metadata", "/Café", "/a,b", "/~me/@you", "/u/{id}/*"] {
         assert_eq!(warnings(&file(&format!("path = '{path}'"))), [""; 0], "{path}");
     }
+}
+
+#[test]
+fn a_condition_with_an_operator_a_wildcard_or_a_list_gets_a_spelling_that_works() {
+    let cases = [
+        ("when = 'query:a==1'", r#"when = "query:a=1""#, "/?a=1", "/?a=2"),
+        ("when = 'query:a!=2'", r#"unless = "query:a=2""#, "/?a=1", "/?a=2"),
+        ("unless = 'query:a != 2'", r#"when = "query:a=2""#, "/?a=2", "/?a=1"),
+        ("when = 'query:a=*'", r#"when = "query:a""#, "/?a=1", "/"),
+        ("when = 'query:a>=3'", r#"when = "query:a""#, "/?a=3", "/"),
+        ("when = 'query:a=1,2'", r#"when_any = ["query:a=1", "query:a=2"]"#, "/?a=2", "/?a=3"),
+        ("unless = 'query:a=1|2'", r#"unless = ["query:a=1", "query:a=2"]"#, "/?a=3", "/?a=2"),
+    ];
+    for (written, works, meets, skips) in cases {
+        let found = warnings(&file(written));
+        let [warning] = &found[..] else { panic!("{written}: {found:?}") };
+        assert!(
+            warning.starts_with("line 8: ") && warning.ends_with(&format!("`{works}`")),
+            "{warning}"
+        );
+        assert_eq!(warnings(&file(works)), [""; 0]);
+        let (mended, _) = limiter(&file(works));
+        assert_eq!([meets, skips].map(|it| applied(&mended, &request("GET", it)).len()), [2, 1]);
+    }
+    assert!(!warnings(&file("when = 'header:k==s3cret-key'"))[0].contains("s3cret"));
+    assert_eq!(warnings(&file("when = ['header:accept=text/*', 'cookie:a=YQ==']")), [""; 0]);
+}
+
+#[test]
+fn tiers_with_no_default_get_a_warning() {
+    let found = warnings(&file("tier = ['free', 'pro']"));
+    let [warning] = &found[..] else { panic!("{found:?}") };
+    assert!(warning.starts_with("line 8: ") && warning.contains(r#"`default_tier = "free"`"#));
+    assert_eq!(warnings(&format!("default_tier = 'free'\n{}", file("tier = 'free'"))), [""; 0]);
 }

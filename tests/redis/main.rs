@@ -12,6 +12,8 @@ mod decisions;
 #[cfg(feature = "axum")]
 mod example;
 mod faults;
+#[cfg(all(feature = "axum", feature = "metrics"))]
+mod gateway;
 mod local;
 mod operations;
 mod order;
@@ -27,6 +29,8 @@ mod recovery;
 mod refusals;
 #[cfg(feature = "rules")]
 mod rule_forms;
+#[cfg(feature = "rules")]
+mod rule_scenarios;
 #[cfg(feature = "tower")]
 mod rules;
 mod sentinel;

@@ -14,6 +14,7 @@ use super::one_or_many::{OneOrMany, list};
 use super::redacted::Redacted;
 use super::rule::{LeaseConfig, Rule, default_algorithm, default_key, default_max_keys};
 use crate::limit::Start;
+use crate::rules::RulesError;
 use crate::{Algorithm, Quota};
 
 /// Formats without field names store these in order, so the order is that of [`Rule`] and is fixed.
@@ -112,7 +113,7 @@ impl<'de> Visitor<'de> for TextOrDate {
     }
 
     fn visit_str<E: Error>(self, text: &str) -> Result<Start, E> {
-        text.parse().map_err(E::custom)
+        text.parse().map_err(|expected| E::custom(RulesError::unexpected(text, expected)))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, date: A) -> Result<Start, A::Error> {

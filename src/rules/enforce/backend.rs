@@ -64,8 +64,8 @@ pub(crate) trait Rate: Clone + Send + Sync + 'static {
     /// Whether the key owed anything or was locked out.
     fn forgive(&self, key: &ClientKey) -> impl Future<Output = Result<bool, CheckError>> + Send;
 
-    /// Hears the last word on each request, for a backend that cannot list its keys.
-    fn decided(&self, _key: &ClientKey, _decision: &Decision) {}
+    /// Hears of each denial, for a backend that cannot list its keys.
+    fn note_denial(&self, _key: &ClientKey, _denial: &Decision) {}
 
     /// The keys that are known to owe, each with what a request of this cost would be told.
     fn owing(&self, cost: u64) -> Vec<(ClientKey, Decision)>;

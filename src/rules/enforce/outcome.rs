@@ -23,13 +23,16 @@ pub(crate) struct Answer {
 pub(super) struct Answers {
     /// In the order of the set, but with shadow rules last. A rule has one for each of its keys.
     pub(super) list: SmallVec<[Answer; 4]>,
-    /// The rules under which the client has a quota of its own.
-    pub(super) plans: SmallVec<[(usize, Quota); 1]>,
+    pub(super) plans: Plans,
 }
 
-impl Answers {
-    pub(super) fn plan(&self, rule: usize) -> Option<&Quota> {
-        self.plans.iter().find(|plan| plan.0 == rule).map(|plan| &plan.1)
+/// The rules under which the client has a quota of its own, each with that quota.
+#[derive(Clone, Default)]
+pub(super) struct Plans(pub(super) SmallVec<[(usize, Quota); 1]>);
+
+impl Plans {
+    pub(super) fn of(&self, rule: usize) -> Option<&Quota> {
+        self.0.iter().find(|plan| plan.0 == rule).map(|plan| &plan.1)
     }
 }
 

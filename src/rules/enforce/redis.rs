@@ -84,6 +84,8 @@ impl Backend for Redis {
         }
         // For each claim: its answer, and whether it is for `in_flight`.
         let (mut claims, mut origins) = (Vec::new(), Vec::new());
+        // An admission ends only a denial that came before it was asked for.
+        let mut listed = Vec::new();
         for (at, answer) in answers.iter().enumerate() {
             let (found, key) = (&answer.found, answer.found.key.to_bytes());
             let active = &limits.rules[found.rule];
@@ -95,6 +97,9 @@ impl Backend for Redis {
                     claim
                 });
                 origins.push((at, false));
+                if mode == Mode::Take && rate.denied.contains_key(&found.key) {
+                    listed.push((at, rate));
+                }
             }
             if let Some(cap) = active.cap() {
                 claims.push(cap.claim(&key).cost(found.places()));
@@ -114,6 +119,11 @@ impl Backend for Redis {
                 acquired.charges.push((answers[at].found, Box::new(settle)));
             }
             acquired.permits.extend(result.permit.map(|permit| Box::new(permit) as _));
+        }
+        for (at, rate) in listed {
+            if answers[at].decision.is_some_and(|decision| decision.is_allowed()) {
+                rate.denied.invalidate(&answers[at].found.key);
+            }
         }
         Ok(())
     }
@@ -146,12 +156,10 @@ impl Rate for RedisRate {
         Ok(owed)
     }
 
-    fn decided(&self, key: &ClientKey, decision: &Decision) {
+    fn note_denial(&self, key: &ClientKey, denial: &Decision) {
         // A cost that can never pass says nothing about the client's next request.
-        if decision.retry_after().is_some() {
-            self.denied.insert(*key, (*decision, self.redis.now()));
-        } else if decision.is_allowed() && self.denied.contains_key(key) {
-            self.denied.invalidate(key);
+        if denial.retry_after().is_some() {
+            self.denied.insert(*key, (*denial, self.redis.now()));
         }
     }
 

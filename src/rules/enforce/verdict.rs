@@ -240,7 +240,7 @@ impl Verdict {
             found,
             decision: decision.as_ref()?,
             is_in_flight: *is_in_flight,
-            plan: self.answers.plan(found.rule),
+            plan: self.answers.plans.of(found.rule),
             cost: charge.map_or(found.cost, |(charge, _)| charge.cost()),
             clock: self.version.clock(),
         })

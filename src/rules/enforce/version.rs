@@ -9,7 +9,7 @@ use super::acquired::Acquired;
 use super::active::{ActiveRule, Limits};
 use super::backend::{Backend, Mode, Rate, while_in_flight};
 use super::memory::Memory;
-use super::outcome::{Answer, Answers, Outcome};
+use super::outcome::{Answer, Answers, Outcome, Plans};
 use super::stats::RuleStats;
 use crate::rules::matching::{ClientKey, Guess, Match, Matcher, RequestView, RuleIndexes};
 use crate::rules::{CheckError, Rule};
@@ -67,6 +67,7 @@ impl<B: Backend> Version<B> {
             for rule in list.chunk_by(are_of_one_rule).map(|answers| answers[0].found.rule) {
                 answers
                     .plans
+                    .0
                     .extend(request.quota(&self.rule(rule).name).map(|quota| (rule, quota)));
             }
         }
@@ -93,7 +94,7 @@ impl<B: Backend> Version<B> {
         acquired: &mut Acquired,
     ) -> Result<(), CheckError> {
         let mut plans = SmallVec::<[_; 1]>::new();
-        answers.plans.retain(|&mut (rule, quota)| {
+        answers.plans.0.retain(|&mut (rule, quota)| {
             let handle = self.active_rules[rule].rate().and_then(|rate| rate.with_plan(quota));
             let works = handle.is_some();
             plans.extend(handle.map(|handle| (rule, handle)));
@@ -117,27 +118,26 @@ impl<B: Backend> Version<B> {
         if mode != Mode::Take {
             return Ok(());
         }
-        for at in 0..answers.list.len() {
-            let answer = &answers.list[at];
-            if answer.is_denied()
-                && !answer.is_in_flight
-                && let Some(counted) = self.counted(answers, answer.found.rule)
-            {
-                let answer = &mut answers.list[at];
+        for answer in answers.list.iter_mut().filter(|it| it.is_denied() && !it.is_in_flight) {
+            let rule = answer.found.rule;
+            if let Some(counted) = self.counted(&answers.plans, rule) {
                 Box::pin(self.lock_out_if_counted(&counted, limits, answer)).await;
+            }
+            if let Some((rate, denial)) = limits.rate(rule).zip(answer.decision.as_ref()) {
+                rate.note_denial(&answer.found.key, denial);
             }
         }
         if !acquired.charges.is_empty() {
-            self.count_when_settled(answers, acquired);
+            self.count_when_settled(&answers.plans, acquired);
         }
         answers.list.chunk_by(are_of_one_rule).for_each(|answers| self.count(answers, passes));
         Ok(())
     }
 
     /// The rule's [second limiter](ActiveRule::counted), under the request's own quota.
-    fn counted(&self, answers: &Answers, rule: usize) -> Option<B::Rate> {
+    fn counted(&self, plans: &Plans, rule: usize) -> Option<B::Rate> {
         let counted = self.active_rules[rule].counted()?;
-        answers.plan(rule).map_or_else(|| Some(counted.clone()), |plan| counted.with_plan(*plan))
+        plans.of(rule).map_or_else(|| Some(counted.clone()), |plan| counted.with_plan(*plan))
     }
 
     /// Locks a denied client out if it is over the limit on counted requests alone. Otherwise its
@@ -165,9 +165,9 @@ impl<B: Backend> Version<B> {
     }
 
     /// Makes each charge reach its rule's second limiter, at the cost that it ends with.
-    fn count_when_settled(&self, answers: &Answers, acquired: &mut Acquired) {
+    fn count_when_settled(&self, plans: &Plans, acquired: &mut Acquired) {
         for (found, settle) in &mut acquired.charges {
-            let Some(counted) = self.counted(answers, found.rule) else { continue };
+            let Some(counted) = self.counted(plans, found.rule) else { continue };
             let (key, first) = (found.key, mem::replace(settle, Box::new(drop)));
             *settle = Box::new(move |cost| {
                 if cost > 0 {
@@ -183,11 +183,6 @@ impl<B: Backend> Version<B> {
     #[inline]
     fn count(&self, answers: &[Answer], passes: bool) {
         let active = &self.active_rules[answers[0].found.rule];
-        for answer in answers.iter().filter(|answer| !answer.is_in_flight) {
-            if let (Some(rate), Some(decision)) = (active.rate(), &answer.decision) {
-                rate.decided(&answer.found.key, decision);
-            }
-        }
         let denial = answers.iter().find(|answer| answer.is_denied());
         if let Some(Answer { decision: Some(decision), .. }) =
             denial.or(passes.then(|| &answers[0]))
