@@ -9,8 +9,6 @@ mod changes;
 mod cluster;
 mod connecting;
 mod decisions;
-#[cfg(feature = "axum")]
-mod example;
 mod faults;
 #[cfg(all(feature = "axum", feature = "metrics"))]
 mod gateway;
