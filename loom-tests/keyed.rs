@@ -23,7 +23,7 @@ const FORMS: [Form; 3] = [Form::Inline, Form::Boxed, Form::Log];
 fn keyed(count: u64, form: Form, max_keys: usize, clock: impl Clock) -> Keyed {
     let algorithm = if form == Form::Log { Algorithm::SlidingLog } else { Algorithm::TokenBucket };
     let first = Quota::per_second(count + u64::from(form == Form::Boxed));
-    let builder = Limiter::builder(first).algorithm(algorithm).clock(clock).adjustable();
+    let builder = Limiter::builder(first).algorithm(algorithm).clock(clock);
     let builder = builder.overflow(Overflow::Share(1)).hasher(Sixteenths::default());
     let limiter = builder.build_keyed(max_keys).unwrap();
     limiter.set_quota(Quota::per_second(count)).unwrap();
@@ -187,7 +187,7 @@ fn a_receipt_does_not_revive_when_its_key_gives_up_its_own_quota() {
 
 /// Each of the keys has used 1 of a window that outlasts the model.
 fn windowed(keys: &[u8], clock: &ModelClock) -> Keyed {
-    let builder = Limiter::builder(Quota::new(9, 100 * DAY)).clock(clock.clone()).adjustable();
+    let builder = Limiter::builder(Quota::new(9, 100 * DAY)).clock(clock.clone());
     let builder = builder.algorithm(Algorithm::FixedWindow).hasher(Sixteenths::default());
     let limiter = builder.overflow(Overflow::Share(1)).build_keyed(8).unwrap();
     keys.iter().for_each(|&key| assert_eq!(take(&limiter, key), 1));

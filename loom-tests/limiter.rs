@@ -165,7 +165,7 @@ fn a_live_change_loses_no_request() {
     ] {
         model(USUAL, move || {
             let (builder, clock) = builder(5, from);
-            let limiter = builder.adjustable().build().unwrap();
+            let limiter = builder.build().unwrap();
             // These leave a log with room to append.
             fill(&limiter, &clock, 3);
             let (taken, ()) = race(&limiter, take, |limiter| {
@@ -180,7 +180,7 @@ fn a_live_change_loses_no_request() {
 fn a_stalled_change_does_not_backdate_debts() {
     model(DEEP, || {
         let (builder, clock) = builder(1, Algorithm::FixedWindow);
-        let limiter = builder.adjustable().build().unwrap();
+        let limiter = builder.build().unwrap();
         take(&limiter);
         let change = |limiter: &Limiter| limiter.set_quota(Quota::per_second(2)).unwrap();
         let ((), taken) = race(&limiter, change, |limiter| {
@@ -208,7 +208,7 @@ fn a_lockout_holds_whoever_starts_it() {
 #[test]
 fn a_new_quota_does_not_undo_a_new_algorithm() {
     model(USUAL, || {
-        let limiter = builder(3, Algorithm::TokenBucket).0.adjustable().build().unwrap();
+        let limiter = builder(3, Algorithm::TokenBucket).0.build().unwrap();
         take(&limiter);
         race(
             &limiter,
@@ -298,7 +298,7 @@ fn a_peek_counts_no_refund_of_a_record_that_it_has_not_seen() {
 #[test]
 fn a_pause_survives_a_live_change() {
     model(USUAL, || {
-        let limiter = builder(1, Algorithm::TokenBucket).0.adjustable().build().unwrap();
+        let limiter = builder(1, Algorithm::TokenBucket).0.build().unwrap();
         limiter.pause(SECOND).unwrap();
         race(
             &limiter,

@@ -68,7 +68,7 @@ fn a_waiter_that_joins_during_a_refund_is_served() {
 #[test]
 fn a_waiter_that_joins_during_a_change_of_quota_is_served() {
     model(SHALLOW, || {
-        let limiter = builder(1).adjustable().build().unwrap();
+        let limiter = builder(1).build().unwrap();
         assert!(limiter.try_acquire().is_allowed());
         let (caller, ()) = race(
             &limiter,

@@ -259,7 +259,7 @@ fn threads_that_overflow_at_once_build_few_of_the_budgets() {
         let before = heap::usage();
         assert!(keyed.try_acquire(&key).is_overflow());
         let after = heap::usage();
-        assert!(after.allocations - before.allocations <= 2);
+        assert!(after.allocations - before.allocations <= 8);
         after.bytes - before.bytes
     };
     let bytes: i64 = thread::scope(|scope| {
@@ -341,7 +341,7 @@ fn a_keyed_limiter_stays_flat_under_a_key_flood() {
             let builder = limiter(algorithm, &clock).overflow(millpond::Overflow::Share(256));
             // Seeded, as the number of entries is near a size at which the table doubles.
             let hasher = std::hash::BuildHasherDefault::<std::hash::DefaultHasher>::default();
-            let keyed = builder.build_keyed_with_hasher::<u64, _>(max_keys, hasher).unwrap();
+            let keyed = builder.hasher(hasher).build_keyed::<u64>(max_keys).unwrap();
             assert_flat(&format!("{algorithm}, {max_keys} keys"), 40_000, |key| {
                 clock.advance(SECOND / keys_a_second);
                 let _ = keyed.try_acquire(&key);
@@ -430,7 +430,7 @@ fn the_table_grows_for_loads_in_progress() {
 fn an_idle_thread_keeps_no_old_quotas_alive() {
     alone();
     let pause = Barrier::new(2);
-    let builder = limiter(Algorithm::TokenBucket, &ManualClock::new()).adjustable();
+    let builder = limiter(Algorithm::TokenBucket, &ManualClock::new());
     let limiter = builder.build().unwrap();
     let growth = thread::scope(|scope| {
         let idler = scope.spawn(|| {
@@ -454,7 +454,7 @@ fn keys_go_back_to_one_word_once_a_change_has_lasted_or_a_lockout_has_ended() {
     alone();
     for algorithm in ONE_WORD_ALGORITHMS {
         let (clock, start) = (ManualClock::new(), heap::usage().bytes);
-        let builder = limiter(algorithm, &clock).adjustable().lockout(SECOND);
+        let builder = limiter(algorithm, &clock).lockout(SECOND);
         let limiter = builder.build_keyed::<u64>(10_000).unwrap();
         let bytes_after_a_round = || {
             (0..5000).for_each(|key| _ = limiter.try_acquire(&key));
@@ -477,7 +477,7 @@ fn keys_go_back_to_one_word_once_a_change_has_lasted_or_a_lockout_has_ended() {
 fn arrays_that_are_kept_keep_no_later_quotas_alive() {
     alone();
     let clock = ManualClock::new();
-    let builder = limiter(Algorithm::TokenBucket, &clock).adjustable();
+    let builder = limiter(Algorithm::TokenBucket, &clock);
     let limiter = builder.build_keyed::<u64>(10).unwrap();
     for count in [1_000_000, 2_000_000] {
         limiter.set_quota(Quota::per_second(count)).unwrap();

@@ -103,30 +103,19 @@ fn more_rows() -> [Row; 4] {
 }
 
 /// What the builder's options cost.
-fn option_rows() -> [Row; 5] {
+fn option_rows() -> [Row; 3] {
     let against_plain = |name, title, quota, ours| {
         let plain = keyed(TokenBucket, quota, 2 * USERS).named("our plain limiter");
         let contenders = vec![ours, plain.target([0.8; 3])];
         Row::new(More, name, &format!("10,000 keys, {title}"), contenders).zipf(USERS, 1.0)
-    };
-    let adjustable = |name, title, quota| {
-        against_plain(
-            name,
-            title,
-            quota,
-            keyed_from(Limiter::builder(quota).adjustable(), 2 * USERS),
-        )
     };
     let lockout = |name, title, quota| {
         let builder = Limiter::builder(quota).lockout(Duration::from_secs(60));
         against_plain(name, title, quota, keyed_from(builder, 2 * USERS))
     };
     [
-        adjustable("adjustable-allowed", "adjustable, all allowed", ALLOW_ALL),
-        adjustable("adjustable-busy", "adjustable, 100 a second each", BUSY)
-            .expect(BUSY_ADMISSIONS),
         against_plain(
-            "adjustable-changed",
+            "keyed-changed",
             "after a live change, all allowed",
             ALLOW_ALL,
             keyed_changed(ALLOW_ALL, 2 * USERS),

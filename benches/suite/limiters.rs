@@ -57,7 +57,7 @@ pub fn keyed_from(builder: LimiterBuilder, max_keys: u32) -> Contender {
 /// It is built with another quota, and then changed to this one.
 pub fn keyed_changed(quota: Quota, max_keys: u32) -> Contender {
     Contender::new("millpond", move || {
-        let builder = Limiter::builder(Quota::per_second(7)).adjustable();
+        let builder = Limiter::builder(Quota::per_second(7));
         let limiter = builder.build_keyed::<u64>(max_keys as usize).expect(FITS);
         limiter.set_quota(quota).expect(FITS);
         subject(move |key| limiter.try_acquire(&u64::from(key)).is_allowed())

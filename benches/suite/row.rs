@@ -16,7 +16,7 @@ pub enum Section {
     Main,
     /// What each of the cache's options costs
     Options,
-    /// String keys, adjustable limiters, the sliding log, and other uses of the cache
+    /// String keys, live changes, the sliding log, and other uses of the cache
     More,
     /// Each one-word algorithm against the token bucket
     Algorithms,

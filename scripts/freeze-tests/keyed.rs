@@ -13,7 +13,7 @@ const COUNT: u64 = 2;
 
 fn keyed(builder: LimiterBuilder, max_keys: usize) -> Keyed {
     let builder = builder.overflow(Overflow::Share(1024));
-    builder.build_keyed_with_hasher(max_keys, FixedHashes::default()).unwrap()
+    builder.hasher(FixedHashes::default()).build_keyed(max_keys).unwrap()
 }
 
 fn take_each(limiter: &Keyed, keys: Range<u64>) -> Vec<u64> {
@@ -74,7 +74,7 @@ fn keys_are_reclaimed_and_overflow() {
 fn a_live_change_of_every_key_and_of_one() {
     at_every_step(
         || {
-            let limiter = keyed(builder(COUNT, Algorithm::TokenBucket).adjustable(), 8);
+            let limiter = keyed(builder(COUNT, Algorithm::TokenBucket), 8);
             take_each(&limiter, 0..3);
             limiter
         },
@@ -97,7 +97,7 @@ fn arrays_catch_up_with_a_change_that_has_lasted() {
         || {
             let clock = ManualClock::new();
             let builder = Limiter::builder(Quota::per_hour(9)).algorithm(Algorithm::FixedWindow);
-            let limiter = keyed(builder.clock(clock.clone()).adjustable(), 8);
+            let limiter = keyed(builder.clock(clock.clone()), 8);
             take_each(&limiter, 0..3);
             limiter.set_quota(Quota::per_hour(COUNT + 1)).unwrap();
             clock.advance(Duration::from_secs(1));

@@ -65,7 +65,7 @@ fn a_live_change() {
     for (from, to) in algorithms.into_iter().flat_map(|from| algorithms.map(|to| (from, to))) {
         at_every_step(
             || {
-                let limiter = builder(4, from).adjustable().build().unwrap();
+                let limiter = builder(4, from).build().unwrap();
                 assert!(limiter.try_acquire().is_allowed());
                 limiter
             },

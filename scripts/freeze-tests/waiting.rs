@@ -26,7 +26,7 @@ fn behind_a_frozen_waiter(quota: Quota, check: impl Fn(usize) -> bool) {
     at_every_step(
         || {
             let clock = ManualClock::new();
-            let builder = Limiter::builder(quota).algorithm(Algorithm::LeakyBucket).adjustable();
+            let builder = Limiter::builder(quota).algorithm(Algorithm::LeakyBucket);
             let limiter = builder.clock(clock.clone()).build().unwrap();
             assert!(limiter.try_acquire().is_allowed());
             (limiter, clock)

@@ -22,10 +22,11 @@ fn stopped(quota: Quota) -> LimiterBuilder {
 #[test]
 fn a_denial_writes_nothing() {
     for &algorithm in Algorithm::ALL {
-        for option in [std::convert::identity, LimiterBuilder::adjustable] {
-            let builder = option(stopped(Quota::per_second(2)).algorithm(algorithm));
+        for count in [2, 3] {
+            let builder = stopped(Quota::per_second(2)).algorithm(algorithm);
             let single = builder.clone().build().unwrap();
             let keyed = builder.clone().build_keyed::<u64>(4).unwrap();
+            keyed.set_quota(Quota::per_second(count)).unwrap();
             let ample = stopped(AMPLE).build().unwrap();
             let both = Composite::<()>::new().limit("a", ample).limit("b", single.clone());
             // Half of the keys overflow.

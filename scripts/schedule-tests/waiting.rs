@@ -32,7 +32,7 @@ fn every_waiter_is_served_when_the_tokens_come_back_and_none_too_many() {
         };
         let single = builder(random.choice(algorithms).unwrap()).build().unwrap();
         let keyed = builder(random.choice(algorithms).unwrap());
-        let keyed = keyed.build_keyed_with_hasher::<u8, _>(2, FixedHashes::default()).unwrap();
+        let keyed = keyed.hasher(FixedHashes::default()).build_keyed::<u8>(2).unwrap();
         let limiter: Box<dyn RateLimit<u8>> = match random.u32(..3) {
             0 => Box::new(single),
             1 => Box::new(keyed),

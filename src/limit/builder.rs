@@ -5,9 +5,11 @@ use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::algorithm::Config;
-use super::options::LimitOptions;
-use super::state::LimitSettings;
+use super::algorithm::{Config, Terms};
+use super::parts::Parts;
+use super::queue::RateWaiters;
+use super::state::Settings;
+use super::stats::DecisionCounts;
 use super::{Algorithm, BuildError, KeyedLimiter, Limiter, Overflow, Quota, StripedLimiter};
 use crate::clock::{Clock, Timeline, nanos};
 use crate::table::DefaultHashBuilder;
@@ -30,72 +32,56 @@ use crate::table::DefaultHashBuilder;
 #[derive(Clone)]
 #[must_use]
 pub struct LimiterBuilder<S = DefaultHashBuilder> {
+    options: Options,
+    hasher: S,
+}
+
+#[derive(Clone)]
+struct Options {
     quota: Quota,
-    algorithm: Algorithm,
+    algorithm: Option<Algorithm>,
     clock: Option<Arc<dyn Clock>>,
     lockout: Duration,
-    is_adjustable: bool,
-    overflow: Overflow,
-    options: LimitOptions,
-    hasher: S,
+    overflow: Option<Overflow>,
+    max_waiters: Option<usize>,
+    has_stats: bool,
 }
 
 impl Limiter {
     /// Starts to build a limiter of any kind.
     pub fn builder(quota: Quota) -> LimiterBuilder {
-        LimiterBuilder {
-            quota,
-            algorithm: Algorithm::default(),
-            clock: None,
-            lockout: Duration::ZERO,
-            is_adjustable: false,
-            overflow: Overflow::default(),
-            options: LimitOptions::default(),
-            hasher: DefaultHashBuilder::default(),
-        }
+        let (algorithm, clock, lockout, overflow, max_waiters, has_stats) = Default::default();
+        let options =
+            Options { quota, algorithm, clock, lockout, overflow, max_waiters, has_stats };
+        LimiterBuilder { options, hasher: DefaultHashBuilder::default() }
     }
 }
 
 impl<S> LimiterBuilder<S> {
-    /// The default is the token bucket.
-    pub fn algorithm(self, algorithm: Algorithm) -> Self {
-        Self { algorithm, ..self }
+    /// The default is the token bucket, or the fixed window for a quota with months or a start.
+    pub fn algorithm(mut self, algorithm: Algorithm) -> Self {
+        self.options.algorithm = Some(algorithm);
+        self
     }
 
     /// Replaces the default clock.
-    pub fn clock(self, clock: impl Clock) -> Self {
-        Self { clock: Some(Arc::new(clock)), ..self }
+    pub fn clock(mut self, clock: impl Clock) -> Self {
+        self.options.clock = Some(Arc::new(clock));
+        self
     }
 
     /// Blocks a key for this long once it goes over. Zero, the default, means no lockout.
     ///
     /// Requests during a lockout do not lengthen it. A peek, a waiter, a cost that can never pass
-    /// and a denial by a shared overflow budget start none.
-    pub fn lockout(self, lockout: Duration) -> Self {
-        Self { lockout, ..self }
-    }
-
-    /// Lets the quota and the algorithm be changed while the limiter runs. That costs nothing until
-    /// a change. A key that is used then takes an allocation, until the change has lasted a while.
-    pub fn adjustable(self) -> Self {
-        Self { is_adjustable: true, ..self }
+    /// and a denial for what others spent in a shared budget start none.
+    pub fn lockout(mut self, lockout: Duration) -> Self {
+        self.options.lockout = lockout;
+        self
     }
 
     /// Lets at most this many callers wait at once, for each key. The default is no bound.
     pub fn max_waiters(mut self, max_waiters: usize) -> Self {
         self.options.max_waiters = Some(max_waiters);
-        self
-    }
-
-    /// For costs that are known only afterwards. [`settle`](crate::RateLimit::settle) then
-    /// [charges](crate::RateLimit::charge) an overrun in full, and a bucket gives back all that was
-    /// unused, up to its burst.
-    ///
-    /// So a bucket's real use over a long run is its rate, whatever the estimates. Over any span it
-    /// is at most the burst and the refill, plus the estimates of the calls that are open at the
-    /// start and the overruns of those that are open at the end.
-    pub fn settle_exactly(mut self) -> Self {
-        self.options.settles_exactly = true;
         self
     }
 
@@ -107,22 +93,13 @@ impl<S> LimiterBuilder<S> {
 
     /// Replaces a keyed limiter's hash function.
     pub fn hasher<H: BuildHasher>(self, hasher: H) -> LimiterBuilder<H> {
-        let Self { quota, algorithm, clock, lockout, is_adjustable, overflow, options, .. } = self;
-        LimiterBuilder {
-            quota,
-            algorithm,
-            clock,
-            lockout,
-            is_adjustable,
-            overflow,
-            options,
-            hasher,
-        }
+        LimiterBuilder { options: self.options, hasher }
     }
 
     /// What a keyed limiter does with keys that do not fit.
-    pub fn overflow(self, overflow: Overflow) -> Self {
-        Self { overflow, ..self }
+    pub fn overflow(mut self, overflow: Overflow) -> Self {
+        self.options.overflow = Some(overflow);
+        self
     }
 
     /// One limit for everything.
@@ -130,27 +107,23 @@ impl<S> LimiterBuilder<S> {
     /// # Errors
     /// If the quota cannot work with the algorithm.
     pub fn build(self) -> Result<Limiter, BuildError> {
-        Ok(Limiter::new(self.settings()?, &self.options))
+        self.parts().map(Limiter::new)
     }
 
     /// One token bucket for everything, on which threads do not contend.
     ///
     /// # Errors
-    /// If the quota cannot work, or another algorithm, a lockout or `adjustable` was asked for.
+    /// If the quota cannot work, or another algorithm or a lockout was asked for.
     pub fn build_striped(self) -> Result<StripedLimiter, BuildError> {
-        if self.algorithm != Algorithm::TokenBucket {
-            return Err(BuildError::new(format!(
-                "a striped limiter is a token_bucket, and cannot be a {}",
-                self.algorithm
-            )));
+        match self.terms().algorithm {
+            _ if !self.options.lockout.is_zero() => {
+                Err(BuildError::new("a striped limiter cannot have a lockout"))
+            }
+            Algorithm::TokenBucket => StripedLimiter::new(self.parts()?),
+            other => Err(BuildError::new(format!(
+                "a striped limiter is a token_bucket, and cannot be a {other}"
+            ))),
         }
-        let settings = self.settings()?;
-        if self.is_adjustable || !self.lockout.is_zero() {
-            return Err(BuildError::new(
-                "a striped limiter cannot have a lockout or be adjustable",
-            ));
-        }
-        StripedLimiter::new(self.quota, settings.time, &self.options)
     }
 
     /// One limit for each key, with at most `max_keys` entries. Memory follows the keys that are
@@ -163,7 +136,7 @@ impl<S> LimiterBuilder<S> {
         K: Hash + Eq + Clone + Send + Sync + 'static,
         S: BuildHasher,
     {
-        if let Overflow::Share(budgets) = self.overflow
+        if let Some(Overflow::Share(budgets)) = self.options.overflow
             && !(1..=Overflow::MOST_BUDGETS).contains(&budgets)
         {
             let most = Overflow::MOST_BUDGETS;
@@ -171,37 +144,34 @@ impl<S> LimiterBuilder<S> {
                 "{budgets} overflow budgets cannot work: the range is 1 to {most}"
             )));
         }
-        Ok(KeyedLimiter::new(self.settings()?, &self.options, max_keys, self.overflow, self.hasher))
+        Ok(KeyedLimiter::new(self.parts()?, max_keys, self.options.overflow, self.hasher))
     }
 
-    /// [`hasher`](Self::hasher) and [`build_keyed`](Self::build_keyed) in one.
-    ///
-    /// # Errors
-    /// As for `build_keyed`.
-    pub fn build_keyed_with_hasher<K, H>(
-        self,
-        max_keys: usize,
-        hasher: H,
-    ) -> Result<KeyedLimiter<K, H>, BuildError>
-    where
-        K: Hash + Eq + Clone + Send + Sync + 'static,
-        H: BuildHasher,
-    {
-        self.hasher(hasher).build_keyed(max_keys)
+    fn terms(&self) -> Terms {
+        let Options { quota, algorithm, .. } = self.options;
+        algorithm.map_or(Terms::implied(quota, Algorithm::default()), |algorithm| Terms {
+            quota,
+            algorithm,
+        })
     }
 
-    fn settings(&self) -> Result<LimitSettings, BuildError> {
-        let time = Timeline::start(self.clock.clone());
-        let config = Config::new(self.quota, self.algorithm, time.origin())?;
-        Ok(LimitSettings::new(config, time, nanos(self.lockout), self.is_adjustable))
+    fn parts<K>(&self) -> Result<Parts<K>, BuildError> {
+        let (options, Terms { quota, algorithm }) = (&self.options, self.terms());
+        let time = Timeline::start(options.clock.clone());
+        Ok(Parts {
+            config: Config::new(quota, algorithm, time.origin())?,
+            waiters: RateWaiters::new(time.clone(), options.max_waiters),
+            counts: DecisionCounts::new(options.has_stats),
+            settings: Settings::new(time, nanos(options.lockout)),
+        })
     }
 }
 
 impl<S> fmt::Debug for LimiterBuilder<S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("LimiterBuilder")
-            .field("quota", &self.quota)
-            .field("algorithm", &self.algorithm)
+            .field("quota", &self.options.quota)
+            .field("algorithm", &self.terms().algorithm)
             .finish_non_exhaustive()
     }
 }

@@ -1,21 +1,22 @@
 //! Several limits that a request must pass together.
 
-use std::cmp::Reverse;
 use std::fmt;
+use std::marker::PhantomData;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::algorithm::{Attempt, Availability, Figures};
-use super::engine::Engine;
+use super::engine::{Engine, Others, forward_engine};
 use super::queue::Positions;
-use super::refund::ChargeRecords;
+use super::receipt::{Amount, Charges};
 use super::{Algorithm, Decision, RateLimit, Receipt};
 
 /// Any number of named limits on requests of type `R`, all or nothing.
 ///
 /// Every limit is checked before any is charged, so a denial takes nothing. If another thread
-/// wins a token between the check and the charge, the limits charged so far are
-/// [refunded](RateLimit::refund). For that moment a racing caller can see them charged and be
+/// wins a token between the check and the charge, the limits charged so far are rolled back, less
+/// what a bucket has refilled meanwhile. For that moment a racing caller can see them charged and be
 /// denied. Nobody is ever over-admitted.
 ///
 /// Waiters follow the first limit's clock,
@@ -54,7 +55,7 @@ struct Member<R: ?Sized> {
 impl<R: ?Sized> Member<R> {
     fn attempt(&self, request: &R, attempt: Attempt) -> Attempt {
         match &self.own_cost {
-            Some(cost_of) => Attempt { cost: cost_of(request), ..attempt },
+            Some(cost_of) => attempt.with_cost(cost_of(request)),
             None => attempt,
         }
     }
@@ -88,7 +89,7 @@ impl<R: ?Sized> Composite<R> {
     where
         R: 'static,
     {
-        let limiter = Arc::new(ByKey { limiter: Box::new(limiter), key: Box::new(key) });
+        let limiter = Arc::new(ByKey { limiter, key, part: PhantomData });
         self.limits.push(Member { name: name.into(), limiter, own_cost: None });
         self
     }
@@ -102,7 +103,7 @@ impl<R: ?Sized> Composite<R> {
     /// use millpond::{Composite, Limiter, ManualClock, Quota};
     ///
     /// let limiter = |count| Limiter::builder(Quota::per_minute(count)).clock(ManualClock::new());
-    /// let (requests, tokens) = (limiter(60).build()?, limiter(9000).settle_exactly().build()?);
+    /// let (requests, tokens) = (limiter(60).build()?, limiter(9000).build()?);
     /// let limits = Composite::new()
     ///     .limit("requests", requests.clone())
     ///     .cost(|_| 1)
@@ -130,12 +131,12 @@ impl<R: ?Sized> Composite<R> {
 
     /// Takes `cost` tokens from every limit, or from none.
     pub fn try_acquire_n(&self, request: &R, cost: u64) -> CompositeDecision<'_> {
-        self.decide(request, Attempt::take(cost), &mut ChargeRecords::default())
+        self.decide(request, Attempt::take(cost), &mut Charges::for_rollback())
     }
 
     /// Whether one token would pass every limit. Takes nothing.
     pub fn peek(&self, request: &R) -> CompositeDecision<'_> {
-        self.decide(request, Attempt::peek(1), &mut ChargeRecords::default())
+        self.decide(request, Attempt::peek(1), &mut Charges::for_rollback())
     }
 
     /// [`RateLimit::reserve`], with the name of the limit that denies.
@@ -143,39 +144,29 @@ impl<R: ?Sized> Composite<R> {
     /// # Errors
     /// The denial.
     pub fn reserve(&self, request: &R, cost: u64) -> Result<Receipt, CompositeDecision<'_>> {
-        let mut records = ChargeRecords::for_receipt();
-        let answer = self.decide(request, Attempt::take(cost), &mut records);
+        let mut charges = Charges::for_receipt();
+        let answer = self.decide(request, Attempt::take(cost), &mut charges);
         let decision = answer.decision;
-        if answer.is_allowed() { Ok(Receipt { decision, cost, records }) } else { Err(answer) }
+        if answer.is_allowed() { Ok(Receipt { decision, cost, charges }) } else { Err(answer) }
     }
 
     fn decide(
         &self,
         request: &R,
         attempt: Attempt,
-        records: &mut ChargeRecords,
+        charges: &mut Charges,
     ) -> CompositeDecision<'_> {
-        let ask = |index: usize, is_dry_run| {
+        let member = |index: usize| {
             let member = &self.limits[index];
-            let attempt = member.attempt(request, attempt);
-            if is_dry_run && attempt.is_turn() {
-                // A waiter has looked at every limit already.
-                CompositeDecision::new(None).decision
-            } else if is_dry_run {
-                member.limiter.request(request, attempt.dry_run(), None)
-            } else {
-                member.limiter.request(request, attempt, Some(records))
-            }
+            (&*member.limiter, request, member.attempt(request, attempt))
         };
-        let binding = all_or_nothing(self.limits.len(), ask, !attempt.is_dry_run());
-        let binding = binding.unwrap_or_else(|LostRace { index, decision }| {
-            for member in &self.limits[..index] {
-                member.limiter.give_back(request, u64::MAX, records);
-            }
-            Some((index, decision))
-        });
-        let named = binding.map(|(index, decision)| (&*self.limits[index].name, decision));
-        CompositeDecision::new(named)
+        let mut binding = None;
+        let mut answer = |index, decision: &Decision| {
+            let this = (index, *decision);
+            binding = Some(binding.map_or(this, |later| tighter(this, later)));
+        };
+        all_or_nothing(self.limits.len(), &member, &mut answer, charges);
+        CompositeDecision::new(binding.map(|(index, it)| (&*self.limits[index].name, it)))
     }
 
     /// The limits that take each call's cost.
@@ -184,41 +175,64 @@ impl<R: ?Sized> Composite<R> {
     }
 }
 
-/// Limit `index` denied after all had passed the check. Those before it are to be refunded.
-pub(crate) struct LostRace {
-    pub(crate) index: usize,
-    pub(crate) decision: Decision,
+/// Makes the attempts of `len` limits, all or none of them, and says whether all were allowed.
+/// `answer` is given each limit's decision, from the last to the first.
+///
+/// Each limit checks its request and then asks those after it, so the last is the first to take its
+/// cost. One that then loses a race rolls back those after it.
+pub(crate) fn all_or_nothing<'a, K: ?Sized + 'a, E: Engine<K> + ?Sized + 'a>(
+    len: usize,
+    member: &impl Fn(usize) -> (&'a E, &'a K, Attempt),
+    answer: &mut impl FnMut(usize, &Decision),
+    charges: &mut Charges,
+) -> bool {
+    len == 0 || ask_from(0..len, true, member, answer, charges)
 }
 
-/// Checks `limits` limits with `ask(index, true)`, then, if all pass and the request `charges`,
-/// charges them with `ask(index, false)`. Gives the limit that binds.
-pub(crate) fn all_or_nothing(
-    limits: usize,
-    mut ask: impl FnMut(usize, bool) -> Decision,
-    charges: bool,
-) -> Result<Option<(usize, Decision)>, LostRace> {
-    // A lone limit is all or nothing by itself.
-    if limits > 1 || !charges {
-        let checked = (0..limits).map(|index| (index, ask(index, true))).reduce(tighter);
-        if !charges || checked.is_some_and(|(_, decision)| !decision.is_allowed()) {
-            return Ok(checked);
-        }
+/// Asks the limits in a range that is not empty. Those before it `would_pass`, or else these take
+/// nothing.
+fn ask_from<'a, K: ?Sized + 'a, E: Engine<K> + ?Sized + 'a>(
+    Range { start, end }: Range<usize>,
+    would_pass: bool,
+    member: &impl Fn(usize) -> (&'a E, &'a K, Attempt),
+    answer: &mut impl FnMut(usize, &Decision),
+    charges: &mut Charges,
+) -> bool {
+    let ((limiter, key, attempt), later) = (member(start), start + 1..end);
+    let (attempt, mut have_passed) =
+        (if would_pass { attempt } else { attempt.dry_run() }, would_pass);
+    let mut others = |passes: bool, charges: &mut Charges| {
+        have_passed = ask_from(later.clone(), would_pass && passes, member, answer, charges);
+        have_passed
+    };
+    let decision = if later.is_empty() {
+        limiter.request(key, attempt, (!attempt.is_dry_run()).then_some(&mut *charges))
+    } else if attempt.is_dry_run() {
+        let decision = limiter.request(key, attempt, None);
+        others(decision.is_allowed(), charges);
+        decision
+    } else {
+        limiter.request_with(key, attempt, charges, &mut others)
+    };
+    if have_passed && !decision.is_allowed() {
+        later
+            .map(member)
+            .for_each(|(limiter, key, _)| limiter.give_back(key, Amount::Rollback, charges));
     }
-    (0..limits).try_fold(None, |binding, index| match ask(index, false) {
-        decision if decision.is_allowed() => {
-            Ok(Some(binding.map_or((index, decision), |other| tighter(other, (index, decision)))))
-        }
-        decision => Err(LostRace { index, decision }),
-    })
+    answer(start, &decision);
+    have_passed && decision.is_allowed()
 }
 
 /// The denial with the longest wait, or else the admission with the least left. The first on a tie.
+#[inline]
 pub(crate) fn tighter(first: (usize, Decision), second: (usize, Decision)) -> (usize, Decision) {
-    let tightness = |decision: Decision| match decision.is_allowed() {
-        true => (None, Reverse(decision.remaining())),
-        false => (Some(decision.retry_after().unwrap_or(Duration::MAX)), Reverse(0)),
+    let wait = |decision: &Decision| decision.retry_after().unwrap_or(Duration::MAX);
+    let is_second = match (first.1.is_allowed(), second.1.is_allowed()) {
+        (true, true) => second.1.remaining() < first.1.remaining(),
+        (false, false) => wait(&second.1) > wait(&first.1),
+        (is_first_allowed, _) => is_first_allowed,
     };
-    if tightness(second.1) > tightness(first.1) { second } else { first }
+    if is_second { second } else { first }
 }
 
 /// A [`Composite`]'s answer: the decision of the limit that binds, and its name.
@@ -270,20 +284,20 @@ impl<'a> CompositeDecision<'a> {
 impl<R: ?Sized> RateLimit<R> for Composite<R> {}
 
 impl<R: ?Sized> Engine<R> for Composite<R> {
-    fn request(&self, key: &R, attempt: Attempt, records: Option<&mut ChargeRecords>) -> Decision {
-        self.decide(key, attempt, records.unwrap_or(&mut ChargeRecords::default())).decision
+    fn request(&self, key: &R, attempt: Attempt, charges: Option<&mut Charges>) -> Decision {
+        self.decide(key, attempt, charges.unwrap_or(&mut Charges::for_rollback())).decision
     }
 
-    fn give_back(&self, key: &R, tokens: u64, records: &mut ChargeRecords) {
-        self.limits.iter().for_each(|member| member.limiter.give_back(key, tokens, records));
+    fn give_back(&self, key: &R, amount: Amount, charges: &mut Charges) {
+        self.limits.iter().for_each(|member| member.limiter.give_back(key, amount, charges));
     }
 
-    fn overdraw(&self, key: &R, cost: u64) {
-        self.on_call_cost().for_each(|limiter| limiter.overdraw(key, cost));
+    fn overdraw(&self, key: &R, cost: u64) -> bool {
+        self.on_call_cost().filter(|limiter| !limiter.overdraw(key, cost)).count() == 0
     }
 
-    fn settle_records(&self, key: &R, taken: u64, actual: u64, records: &mut ChargeRecords) -> u64 {
-        let settle = |limiter: &dyn Engine<R>| limiter.settle_records(key, taken, actual, records);
+    fn settle_charges(&self, key: &R, taken: u64, actual: u64, charges: &mut Charges) -> u64 {
+        let settle = |limiter: &dyn Engine<R>| limiter.settle_charges(key, taken, actual, charges);
         self.on_call_cost().map(settle).fold(0, u64::max)
     }
 
@@ -295,47 +309,22 @@ impl<R: ?Sized> Engine<R> for Composite<R> {
     }
 }
 
-type KeyInRequest<R, K> = dyn Fn(&R) -> &K + Send + Sync;
-
-struct ByKey<R: ?Sized, K: ?Sized> {
-    limiter: Box<dyn Engine<K>>,
-    key: Box<KeyInRequest<R, K>>,
+/// A limiter whose key, a `K`, is a part of the request.
+struct ByKey<L, F, K: ?Sized> {
+    limiter: L,
+    key: F,
+    part: PhantomData<fn(&K)>,
 }
 
-impl<R: ?Sized, K: ?Sized> Engine<R> for ByKey<R, K> {
-    fn request(
-        &self,
-        whole: &R,
-        attempt: Attempt,
-        records: Option<&mut ChargeRecords>,
-    ) -> Decision {
-        self.limiter.request((self.key)(whole), attempt, records)
-    }
-
-    fn give_back(&self, whole: &R, tokens: u64, records: &mut ChargeRecords) {
-        self.limiter.give_back((self.key)(whole), tokens, records);
-    }
-
-    fn overdraw(&self, whole: &R, cost: u64) {
-        self.limiter.overdraw((self.key)(whole), cost);
-    }
-
-    fn settle_records(
-        &self,
-        whole: &R,
-        taken: u64,
-        actual: u64,
-        records: &mut ChargeRecords,
-    ) -> u64 {
-        self.limiter.settle_records((self.key)(whole), taken, actual, records)
-    }
-
-    fn line_up(&self, whole: &R, cost: u64, positions: &mut Positions) {
-        self.limiter.line_up((self.key)(whole), cost, positions);
-    }
+impl<R: ?Sized, K: ?Sized, L, F> Engine<R> for ByKey<L, F, K>
+where
+    L: Engine<K>,
+    F: Fn(&R) -> &K + Send + Sync,
+{
+    forward_engine!(R, |self, whole| self.limiter, (self.key)(whole));
 }
 
-impl<R: ?Sized, K: ?Sized> fmt::Debug for ByKey<R, K> {
+impl<L: fmt::Debug, F, K: ?Sized> fmt::Debug for ByKey<L, F, K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.limiter.fmt(f)
     }

@@ -94,9 +94,9 @@ impl Decision {
         Self { reading: figures.into(), ..self }.with(denial)
     }
 
-    /// Until the cost passes.
+    /// The nanoseconds until the cost passes.
     #[inline]
-    fn wait(&self) -> u64 {
+    pub(crate) fn wait(&self) -> u64 {
         self.locked_for.max(if self.has(Self::LATER) { self.reading.wait() } else { 0 })
     }
 

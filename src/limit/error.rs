@@ -42,14 +42,13 @@ impl std::error::Error for BuildError {}
 /// use millpond::{ChangeError, Limiter, Quota};
 ///
 /// let limiter = Limiter::builder(Quota::per_second(5)).build()?;
-/// assert_eq!(limiter.set_quota(Quota::per_second(9)), Err(ChangeError::NotAdjustable));
+/// let error = limiter.set_quota(Quota::per_second(9).with_burst(0));
+/// assert!(matches!(error, Err(ChangeError::Quota(_))));
 /// # Ok::<(), millpond::BuildError>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ChangeError {
-    /// The limiter was not built with [`adjustable`](crate::LimiterBuilder::adjustable).
-    NotAdjustable,
     /// The new quota cannot work.
     Quota(BuildError),
     /// A key with a pause or a quota of its own needs an entry, and all `max_keys` are in use.
@@ -65,7 +64,6 @@ impl From<BuildError> for ChangeError {
 impl fmt::Display for ChangeError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::NotAdjustable => f.write_str("the limiter was not built with `adjustable()`"),
             Self::Quota(error) => error.fmt(f),
             Self::Full => f.write_str("the limiter has no room for another key: raise `max_keys`"),
         }

@@ -15,11 +15,13 @@ use crate::AsKey;
 macro_rules! forward_to_trait {
     ([$($generics:tt)*], [$($name:ident: $type:ty)?], $key:expr, $Key:ty) => {
         /// As [`RateLimit::refund`].
+        #[inline]
         pub fn refund<$($generics)*>(&self, $($name: &$type,)? receipt: Receipt) {
             RateLimit::refund(self, $key, receipt);
         }
 
         /// As [`RateLimit::settle`].
+        #[inline]
         pub fn settle<$($generics)*>(&self, $($name: &$type,)? receipt: Receipt, actual: u64) -> u64 {
             RateLimit::settle(self, $key, receipt, actual)
         }
@@ -103,6 +105,7 @@ where
     ///
     /// # Errors
     /// The denial.
+    #[inline]
     pub fn reserve<Q: AsKey<K> + ?Sized>(&self, key: &Q, cost: u64) -> Result<Receipt, Decision> {
         RateLimit::reserve(self, key, cost)
     }

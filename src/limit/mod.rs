@@ -4,7 +4,7 @@
 //! [`keyed`] and [`striped`] are the limiters. Each implements [`engine`], on which [`composite`],
 //! [`wait`] and the public trait in [`rate_limit`] are built.
 //!
-//! One decision goes from `single.rs`, or from `keyed/limiter.rs` through `keyed/table.rs`, to
+//! One decision goes from `single.rs`, or from `keyed/limiter.rs` through `keyed/keys.rs`, to
 //! `state/decider.rs`, and from there to its algorithm's file.
 
 pub(crate) mod algorithm;
@@ -18,13 +18,13 @@ mod engine;
 mod error;
 mod inherent;
 mod keyed;
-mod options;
 #[cfg(feature = "tokio")]
 mod pace;
+mod parts;
 mod queue;
 mod quota;
 mod rate_limit;
-mod refund;
+mod receipt;
 #[cfg(feature = "serde")]
 pub(crate) mod serde;
 mod single;
@@ -37,9 +37,9 @@ mod striped;
 pub(crate) mod wait;
 
 #[cfg(feature = "rules")]
-pub(crate) use engine::Engine;
-#[cfg(feature = "rules")]
 pub(crate) use quota::excerpt;
+#[cfg(feature = "rules")]
+pub(crate) use receipt::Charges;
 pub(crate) use start::Start;
 
 pub use algorithm_name::{Algorithm, ParseAlgorithmError};
@@ -55,7 +55,7 @@ pub use keyed::{KeyedLimiter, Overflow};
 pub use pace::{AcquireOwned, PacedReader, PacedStream, PacedWriter};
 pub use quota::{ParseQuotaError, Quota};
 pub use rate_limit::RateLimit;
-pub use refund::Receipt;
+pub use receipt::Receipt;
 pub use single::Limiter;
 #[cfg(feature = "serde")]
 pub use snapshot::LimiterSnapshot;

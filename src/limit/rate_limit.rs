@@ -6,9 +6,9 @@ use std::time::Duration;
 #[cfg(feature = "tokio")]
 use super::Acquire;
 use super::algorithm::Attempt;
-use super::engine::Engine;
+use super::engine::{Engine, Others, forward_engine};
 use super::queue::Positions;
-use super::refund::ChargeRecords;
+use super::receipt::{Amount, Charges};
 use super::wait::block;
 use super::{Decision, Receipt, WaitError};
 
@@ -53,28 +53,35 @@ pub trait RateLimit<K: ?Sized = ()>: Engine<K> {
     ///
     /// # Errors
     /// The denial.
+    #[inline]
     fn reserve(&self, key: &K, cost: u64) -> Result<Receipt, Decision> {
-        let mut records = ChargeRecords::for_receipt();
-        let decision = self.request(key, Attempt::take(cost), Some(&mut records));
-        if decision.is_allowed() { Ok(Receipt { decision, cost, records }) } else { Err(decision) }
+        let mut charges = Charges::for_receipt();
+        let decision = self.request(key, Attempt::take(cost), Some(&mut charges));
+        if decision.is_allowed() { Ok(Receipt { decision, cost, charges }) } else { Err(decision) }
     }
 
-    /// Gives back as much of a charge as cannot lead to over-admission.
+    /// Gives a charge back.
     ///
-    /// A bucket gives back the cost less what has refilled since, or all of it if the limiter
-    /// [settles exactly](crate::LimiterBuilder::settle_exactly). A window gives back only within
-    /// the same window, and the sliding log while the request still counts. Nothing comes back
-    /// after a reset or a change of quota, or from a shared overflow budget.
+    /// A bucket takes back all of it, up to its burst. A window does so only within the same window,
+    /// and the sliding log while the request still counts. Nothing comes back after a reset or a
+    /// change of quota, or from a shared budget.
+    #[inline]
     fn refund(&self, key: &K, mut receipt: Receipt) {
-        self.give_back(key, u64::MAX, &mut receipt.records);
+        self.give_back(key, Amount::Exactly(u64::MAX), &mut receipt.charges);
     }
 
-    /// Replaces an estimate with the `actual` cost. A surplus is [refunded](Self::refund). A
-    /// shortfall is taken from what is there now; the result is the part that was not there. A
-    /// limiter that [settles exactly](crate::LimiterBuilder::settle_exactly)
-    /// [charges](Self::charge) all of it.
+    /// Replaces an estimate with the `actual` cost. A surplus is [refunded](Self::refund), and an
+    /// overrun is [charged](Self::charge) in full.
+    ///
+    /// So a bucket's real use over a long run is its rate, whatever the estimates. Over any span it
+    /// is at most the burst and the refill, plus the estimates of the calls that are open at its
+    /// start and the overruns of those that are open at its last admission.
+    ///
+    /// The result is the part of an overrun that could not be recorded. That is 0, unless the key
+    /// has no entry and overflow is [allowed](crate::Overflow::Allow).
+    #[inline]
     fn settle(&self, key: &K, mut receipt: Receipt, actual: u64) -> u64 {
-        self.settle_records(key, receipt.cost, actual, &mut receipt.records)
+        self.settle_charges(key, receipt.cost, actual, &mut receipt.charges)
     }
 
     /// Records a cost after the fact. It is always taken, and later requests wait until it is paid.
@@ -132,31 +139,7 @@ macro_rules! forward_rate_limit {
         impl<K: ?Sized> RateLimit<K> for $pointer<dyn RateLimit<K> + '_> {}
 
         impl<K: ?Sized> Engine<K> for $pointer<dyn RateLimit<K> + '_> {
-            fn request(&self, key: &K, attempt: Attempt, records: Option<&mut ChargeRecords>) -> Decision {
-                (**self).request(key, attempt, records)
-            }
-
-            fn give_back(&self, key: &K, tokens: u64, records: &mut ChargeRecords) {
-                (**self).give_back(key, tokens, records);
-            }
-
-            fn overdraw(&self, key: &K, cost: u64) {
-                (**self).overdraw(key, cost);
-            }
-
-            fn settle_records(
-                &self,
-                key: &K,
-                taken: u64,
-                actual: u64,
-                records: &mut ChargeRecords,
-            ) -> u64 {
-                (**self).settle_records(key, taken, actual, records)
-            }
-
-            fn line_up(&self, key: &K, cost: u64, positions: &mut Positions) {
-                (**self).line_up(key, cost, positions);
-            }
+            forward_engine!(K, |self, key| (**self), key);
         }
     )*};
 }

@@ -6,17 +6,17 @@ use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
-use super::algorithm::Attempt;
+use super::algorithm::{Attempt, Config, Terms};
 use super::decision::DecisionParts;
-use super::engine::{Engine, settle_alone};
-use super::options::LimitOptions;
+use super::engine::Engine;
+use super::parts::Parts;
 use super::queue::{Positions, RateWaiters};
-use super::refund::{ChargeRecords, RefundTracker};
+use super::receipt::{Amount, Charges};
 #[cfg(feature = "serde")]
-use super::snapshot::{LimiterSnapshot, SavedState};
-use super::state::{Decider, LimitSettings, StateWord};
+use super::snapshot::LimiterSnapshot;
+use super::state::{Decider, Settings, StateRef, StateWord, Version};
 use super::stats::DecisionCounts;
-use super::{Algorithm, ChangeError, Decision, LimiterStats, Quota};
+use super::{Algorithm, BuildError, ChangeError, Decision, LimiterStats, Quota};
 #[cfg(feature = "serde")]
 use crate::RestoreError;
 use crate::clock::nanos;
@@ -40,22 +40,17 @@ pub struct Limiter {
 
 struct LimiterInner {
     word: CachePadded<StateWord>,
-    settings: LimitSettings,
-    refunds: RefundTracker,
+    /// This is what the limiter was built with. A later quota is in the state, as a key's own is.
+    first: Version,
+    settings: Settings,
     waiters: RateWaiters,
     counts: DecisionCounts,
 }
 
 impl Limiter {
-    pub(super) fn new(settings: LimitSettings, options: &LimitOptions) -> Self {
-        let inner = LimiterInner {
-            word: CachePadded::default(),
-            waiters: RateWaiters::new(settings.time.clone(), options.max_waiters),
-            settings,
-            refunds: RefundTracker::new(1, options.settles_exactly),
-            counts: DecisionCounts::new(options.has_stats),
-        };
-        Self { inner: Arc::new(inner) }
+    pub(super) fn new(Parts { settings, config, waiters, counts }: Parts) -> Self {
+        let (word, first) = (CachePadded::default(), Version::first(config));
+        Self { inner: Arc::new(LimiterInner { word, first, settings, waiters, counts }) }
     }
 
     /// Takes one token, if there is one.
@@ -67,14 +62,7 @@ impl Limiter {
     /// Takes `cost` tokens, or none. A cost of 0 always passes.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn try_acquire_n(&self, cost: u64) -> Decision {
-        let LimiterInner { word, settings, waiters, counts, .. } = &*self.inner;
-        if waiters.is_empty()
-            && !counts.is_on()
-            && let Some(decision) = Decider::own(settings, &**word).take_fast(cost)
-        {
-            return decision;
-        }
-        self.take_general(cost).join()
+        self.attempt(Attempt::take(cost), None)
     }
 
     /// Whether one token would pass. Takes nothing.
@@ -84,7 +72,7 @@ impl Limiter {
 
     /// Forgives the debt and ends a lockout or pause. Earlier receipts become worthless.
     pub fn reset(&self) {
-        self.inner.refunds.reset(0, |is_refund_running| _ = self.state().reset(is_refund_running));
+        self.state().reset();
         self.wake_waiters();
     }
 
@@ -103,34 +91,32 @@ impl Limiter {
     /// Changes the quota while traffic flows.
     ///
     /// The tokens that are owed carry over, up to the whole of the new quota. What does not fit is
-    /// remembered, so lowering a quota and raising it again forgives nothing. Receipts from before
+    /// set aside, so lowering a quota and raising it again forgives nothing. Receipts from before
     /// the change become worthless, and waiters go at the new pace. Setting the quota that is in
     /// force changes nothing.
     ///
     /// # Errors
-    /// If the limiter is not [adjustable](crate::LimiterBuilder::adjustable) or the quota cannot
-    /// work.
+    /// If the quota cannot work.
     pub fn set_quota(&self, quota: Quota) -> Result<(), ChangeError> {
-        self.change(quota, None)
+        self.change(|algorithm| Terms::implied(quota, algorithm))
     }
 
     /// Changes the algorithm and the quota together, as [`set_quota`](Self::set_quota) does.
     ///
     /// # Errors
-    /// If the limiter is not [adjustable](crate::LimiterBuilder::adjustable) or the quota cannot
-    /// work.
+    /// If the quota cannot work.
     pub fn set_algorithm(&self, algorithm: Algorithm, quota: Quota) -> Result<(), ChangeError> {
-        self.change(quota, Some(algorithm))
+        self.change(|_| Terms { quota, algorithm })
     }
 
     /// The quota in force.
     pub fn quota(&self) -> Quota {
-        self.inner.settings.config().quota
+        self.state().config().quota
     }
 
     /// The algorithm in force.
     pub fn algorithm(&self) -> Algorithm {
-        self.inner.settings.config().algorithm
+        self.state().config().algorithm
     }
 
     /// What the limiter has decided, if it was built with [`stats`](crate::LimiterBuilder::stats).
@@ -141,8 +127,8 @@ impl Limiter {
     /// The debt and any lockout or pause, for [`restore`](Self::restore) after a restart.
     #[cfg(feature = "serde")]
     pub fn snapshot(&self) -> LimiterSnapshot {
-        let saved = SavedState::of(self.state(), &self.inner.settings.time);
-        LimiterSnapshot::without_keys(saved)
+        let (debt, now, _) = self.state().debt().expect(NEVER_DEAD);
+        LimiterSnapshot::without_keys(&debt, nanos(self.inner.settings.time.unix(now)))
     }
 
     /// Adds a snapshot's debt to what is here, and never forgives any.
@@ -151,82 +137,94 @@ impl Limiter {
     /// carried over as by [`set_quota`](Self::set_quota), so the quota and the algorithm may differ.
     ///
     /// # Errors
-    /// If the snapshot has another version or is damaged. Nothing is changed then.
+    /// If the snapshot is damaged or of a later version. Nothing is changed then.
     #[cfg(feature = "serde")]
     pub fn restore(&self, snapshot: LimiterSnapshot) -> Result<(), RestoreError> {
         snapshot.check()?;
-        let time = &self.inner.settings.time;
-        let unpaid = snapshot.keys().iter().filter_map(|((), saved)| saved.unless_paid(time));
-        unpaid.for_each(|balance_at| _ = self.state().add(balance_at));
+        snapshot
+            .unpaid(&self.inner.settings.time)
+            .for_each(|debt_at| _ = self.state().add(debt_at));
         self.wake_waiters();
         Ok(())
     }
 
     #[inline(always)]
     fn state(&self) -> Decider<'_> {
-        Decider::own(&self.inner.settings, &*self.inner.word)
+        let LimiterInner { word, first, settings, .. } = &*self.inner;
+        Decider::new(settings, StateRef { word, version: first })
     }
 
-    #[cold]
-    #[inline(never)]
-    fn take_general(&self, cost: u64) -> DecisionParts {
-        let LimiterInner { word, settings, waiters, counts, .. } = &*self.inner;
-        if waiters.is_empty()
-            && !counts.is_on()
-            && let Some(decision) = Decider::take_boxed(settings, (&**word).into(), cost)
-        {
-            return decision;
-        }
-        self.attempt(Attempt::take(cost), None).into()
-    }
-
-    fn attempt(&self, attempt: Attempt, records: Option<&mut ChargeRecords>) -> Decision {
-        let LimiterInner { refunds, waiters, counts, .. } = &*self.inner;
+    /// Every request comes through here: past the waiters, to the state, and into the counts.
+    #[inline(always)]
+    fn attempt(&self, attempt: Attempt, charges: Option<&mut Charges>) -> Decision {
+        let LimiterInner { settings, waiters, counts, .. } = &*self.inner;
         if !waiters.is_empty()
-            && let Some(denial) = waiters.hold_back(0, &(), attempt, &|it| self.peek_alone(it))
+            && let Some(denial) = self.hold_back(attempt)
         {
-            counts.count(attempt, &denial);
-            return denial;
+            return denial.join();
         }
-        let decide = || self.state().attempt(attempt).expect(NEVER_DEAD);
-        let decision = refunds.record(0, attempt.cost, records, decide);
+        let mut charge = None;
+        let decided = self.state().attempt(attempt, charges.is_some().then_some(&mut charge));
+        let decision = decided.expect(NEVER_DEAD);
+        if let Some((charges, charge)) = charges.zip(charge) {
+            charges.push((settings.id, 0), || (), charge, attempt.cost);
+        }
         counts.count(attempt, &decision);
         decision
     }
 
+    #[inline(never)]
+    fn attempt_out_of_line(&self, attempt: Attempt, charges: Option<&mut Charges>) -> Decision {
+        self.attempt(attempt, charges)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn hold_back(&self, attempt: Attempt) -> Option<DecisionParts> {
+        let denial = self.inner.waiters.hold_back(0, &(), attempt, &|it| self.peek_alone(it))?;
+        self.inner.counts.count(attempt, &denial);
+        Some(denial.into())
+    }
+
+    /// What a request would be told if nobody waited, and under which quota.
     fn peek_alone(&self, attempt: Attempt) -> (Decision, Quota) {
-        (self.state().attempt(attempt).expect(NEVER_DEAD).decision, self.quota())
+        (self.state().attempt(attempt, None).expect(NEVER_DEAD), self.quota())
     }
 
     fn wake_waiters(&self) {
-        self.inner.waiters.wake_key(0, &(), &|it| self.peek_alone(it));
+        self.inner.waiters.wake_key(0, &(), &|attempt| self.peek_alone(attempt));
     }
 
-    fn change(&self, quota: Quota, algorithm: Option<Algorithm>) -> Result<(), ChangeError> {
-        if self.inner.settings.change(quota, algorithm)? {
-            self.inner.settings.forget_old_versions(|| _ = self.state().catch_up());
-            self.wake_waiters();
-        }
+    /// One CAS changes the terms and moves the debt.
+    fn change(&self, choose: impl Fn(Algorithm) -> Terms) -> Result<(), ChangeError> {
+        let LimiterInner { first, settings, .. } = &*self.inner;
+        let changed = self.state().assign(|old| {
+            let Terms { quota, algorithm } = choose(old.algorithm);
+            let config = Config::new(quota, algorithm, settings.time.origin())?;
+            config.check_age(&settings.time)?;
+            Ok::<_, BuildError>((config.terms() != first.config.terms()).then_some(config))
+        });
+        changed.expect(NEVER_DEAD)?;
+        self.wake_waiters();
         Ok(())
     }
 }
 
 impl<K: ?Sized> Engine<K> for Limiter {
-    fn request(&self, _key: &K, attempt: Attempt, records: Option<&mut ChargeRecords>) -> Decision {
-        self.attempt(attempt, records)
+    #[inline]
+    fn request(&self, _key: &K, attempt: Attempt, charges: Option<&mut Charges>) -> Decision {
+        self.attempt_out_of_line(attempt, charges)
     }
 
-    fn give_back(&self, _key: &K, tokens: u64, records: &mut ChargeRecords) {
-        self.inner.refunds.refund(0, tokens, records, |refund| _ = refund(self.state()));
-        self.inner.waiters.wake_next(0, &());
+    fn give_back(&self, _key: &K, amount: Amount, charges: &mut Charges) {
+        if let Some(refund) = charges.redeem((self.inner.settings.id, 0), |()| true, amount) {
+            self.state().refund(refund);
+            self.inner.waiters.wake_next(0, &());
+        }
     }
 
-    fn overdraw(&self, _key: &K, cost: u64) {
-        self.state().overdraw(cost);
-    }
-
-    fn settle_records(&self, key: &K, taken: u64, actual: u64, records: &mut ChargeRecords) -> u64 {
-        settle_alone(self, key, taken, actual, records, self.inner.refunds.is_exact())
+    fn overdraw(&self, _key: &K, cost: u64) -> bool {
+        self.state().overdraw(cost).is_some()
     }
 
     fn line_up(&self, _key: &K, cost: u64, positions: &mut Positions) {

@@ -1,21 +1,29 @@
 //! A limiter's debts as data that outlives the process.
 //!
-//! The format names no word, hash or offset of the limiter that wrote it. Each state is its quota,
-//! a Unix time, and what was owed at that time. Other times are nanoseconds from it.
+//! The format names no word or offset of the limiter that wrote it. Each state is its terms, a Unix
+//! time, and what was owed at that time. Other times are nanoseconds from it. Every number fits 63
+//! bits, as TOML needs.
+//!
+//! Version 2 adds one field, `more`, after those of version 1. Formats without field names cannot
+//! tell that it is missing, so the version is read first.
 
+use std::marker::PhantomData;
+use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{Error, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
 
-use super::algorithm::{Config, Debt, Detail, Tokens};
-use super::state::{Balance, Decider, LimitSettings};
-use super::{Algorithm, Quota};
-use crate::RestoreError;
+use super::algorithm::{Config, Debt, Spent, Terms, Tokens};
+use super::state::{Account, Settings};
+use super::{Algorithm, Overflow, Quota};
 use crate::clock::{Timeline, nanos};
+use crate::{ManualClock, RestoreError};
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
-/// The debts, lockouts and pauses of a limiter. Write it with serde, in any format.
+/// The debts, plans, lockouts and pauses of a limiter. Write it with serde, in any format.
 ///
 /// ```
 /// use millpond::{Limiter, Quota};
@@ -30,14 +38,41 @@ const VERSION: u32 = 1;
 /// assert!(!after.try_acquire("alice").is_allowed());
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
+#[derive(Clone, Debug, Serialize)]
+#[serde(transparent)]
+pub struct LimiterSnapshot<K = ()>(Fields<K>);
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct LimiterSnapshot<K = ()> {
+#[serde(rename = "LimiterSnapshot")]
+struct Fields<K> {
     version: u32,
-    /// Unix nanoseconds, for the pause of all keys.
+    /// The end of the pause of all keys, in Unix nanoseconds.
     paused_until: u64,
     keys: Vec<(K, SavedState)>,
-    /// As much as any overflow budget owed.
+    /// In version 1, as much as any shared budget owed.
     overflow: Option<SavedState>,
+    #[serde(default)]
+    more: More,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct More {
+    /// The state of a limiter without keys. Version 1 had it under the key `()`.
+    only: Option<SavedState>,
+    /// Which of the `keys` were under a plan, by position.
+    plans: Vec<usize>,
+    /// Which of them had inherited debt from a shared budget, and for how long.
+    inherited: Vec<(usize, u64)>,
+    budgets: Option<SavedBudgets>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct SavedBudgets {
+    pub(super) seed: [u32; 4],
+    pub(super) len: u32,
+    pub(super) check: u32,
+    /// Those that are in debt, by number.
+    pub(super) states: Vec<(u32, SavedState)>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -50,12 +85,15 @@ pub(super) struct SavedState {
     owed: [u64; 2],
     ages: SavedAges,
     drains_in: u64,
+    /// In version 1, late costs had filled every window for this long, and `owed` came after that.
     overdrawn_for: u64,
     locked_for: u64,
+    /// The tokens that are set aside, and for how long.
     hidden: [u64; 2],
     hidden_for: u64,
 }
 
+/// Only version 1 writes `Opened` and `Windows`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum SavedAges {
@@ -67,101 +105,207 @@ enum SavedAges {
         previous: u64,
         current: u64,
     },
-    /// Age and cost.
+    /// Each is an age and a cost.
     Records(Vec<(u64, u64)>),
 }
 
+/// A limiter's timeline, with the system clock read once for a whole snapshot.
+#[derive(Clone, Copy)]
+pub(super) struct UnixTime<'a> {
+    timeline: &'a Timeline,
+    start: u64,
+}
+
+impl<'a> UnixTime<'a> {
+    pub(super) fn of(timeline: &'a Timeline) -> Self {
+        Self { timeline, start: nanos(timeline.unix(0)) }
+    }
+
+    /// The Unix nanoseconds at that time of the limiter.
+    pub(super) fn at(self, now: u64) -> u64 {
+        self.start.saturating_add(now)
+    }
+}
+
+/// A key of a snapshot, with all that is known of it.
+pub(super) struct SavedEntry<'a, K> {
+    pub(super) key: &'a K,
+    pub(super) state: &'a SavedState,
+    pub(super) plan: Option<Terms>,
+    pub(super) inherited_for: u64,
+}
+
+impl<'de, K: Deserialize<'de>> Deserialize<'de> for LimiterSnapshot<K> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        const FIELDS: &[&str] = &["version", "paused_until", "keys", "overflow", "more"];
+        deserializer
+            .deserialize_struct("LimiterSnapshot", FIELDS, AnyVersion(PhantomData))
+            .map(Self)
+    }
+}
+
+struct AnyVersion<K>(PhantomData<K>);
+
+impl<'de, K: Deserialize<'de>> Visitor<'de> for AnyVersion<K> {
+    type Value = Fields<K>;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a snapshot of a limiter")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Fields<K>, A::Error> {
+        Fields::deserialize(MapAccessDeserializer::new(map))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut fields: A) -> Result<Fields<K>, A::Error> {
+        fn next<'de, T: Deserialize<'de>, A: SeqAccess<'de>>(from: &mut A) -> Result<T, A::Error> {
+            from.next_element()?.ok_or_else(|| Error::custom("the snapshot ends too soon"))
+        }
+        let fields = &mut fields;
+        let version = next(fields)?;
+        check_version(version).map_err(Error::custom)?;
+        let (paused_until, keys, overflow) = (next(fields)?, next(fields)?, next(fields)?);
+        let more = if version == 1 { More::default() } else { next(fields)? };
+        Ok(Fields { version, paused_until, keys, overflow, more })
+    }
+}
+
+fn check_version(version: u32) -> Result<(), RestoreError> {
+    match version {
+        1..=VERSION => Ok(()),
+        _ => Err(RestoreError::new(format!(
+            "the snapshot has version {version}, and this release reads versions 1 to {VERSION}"
+        ))),
+    }
+}
+
 impl<K> LimiterSnapshot<K> {
-    pub(super) fn new(
-        keys: Vec<(K, SavedState)>,
-        overflow: Option<SavedState>,
-        settings: &LimitSettings,
-    ) -> Self {
-        let (time, until) = (&settings.time, settings.paused_until());
-        let paused_until = if until > time.now() { unix_time(time, until) } else { 0 };
-        Self { version: VERSION, paused_until, keys, overflow }
+    /// One with no states yet.
+    pub(super) fn new(settings: &Settings, time: UnixTime<'_>) -> Self {
+        let until = settings.paused_until();
+        let paused_until = if until > settings.time.now() { fit(time.at(until)) } else { 0 };
+        let (keys, overflow, more) = Default::default();
+        Self(Fields { version: VERSION, paused_until, keys, overflow, more })
+    }
+
+    pub(super) fn push(&mut self, key: K, debt: &Debt, at: u64, is_plan: bool) {
+        let (Fields { keys, more, .. }, inherited_for) = (&mut self.0, fit(debt.inherited_for));
+        if let Some(state) = SavedState::new(debt, at) {
+            more.plans.extend(is_plan.then_some(keys.len()));
+            more.inherited.extend((inherited_for > 0).then_some((keys.len(), inherited_for)));
+            keys.push((key, state));
+        }
+    }
+
+    pub(super) fn with_budgets(mut self, budgets: Option<SavedBudgets>) -> Self {
+        self.0.more.budgets = budgets;
+        self
     }
 
     /// If this passes, restoring cannot fail.
     pub(crate) fn check(&self) -> Result<(), RestoreError> {
-        if self.version != VERSION {
-            return Err(RestoreError::new(format!(
-                "the snapshot has version {}, and this release reads version {VERSION}",
-                self.version
-            )));
+        let Fields { version, keys, overflow, more, .. } = &self.0;
+        check_version(*version)?;
+        let damaged = |part: &str, cause: &str| {
+            RestoreError::new(format!("{part} of the snapshot is damaged: {cause}"))
+        };
+        let mut positions = more.plans.iter().chain(more.inherited.iter().map(|(index, _)| index));
+        if positions.any(|&index| index >= keys.len()) {
+            return Err(damaged("the list of keys", "it is too short"));
         }
-        let mut states = self.keys.iter().map(|(_, state)| state).chain(&self.overflow).enumerate();
-        states.try_for_each(|(index, state)| {
-            state.check().map_err(|cause| {
-                RestoreError::new(format!(
-                    "state {} of the snapshot is damaged: {cause}",
-                    index + 1
-                ))
-            })
+        let is_in_range = |SavedBudgets { len, states, .. }: &SavedBudgets| {
+            (1..=Overflow::MOST_BUDGETS).contains(&(*len as usize))
+                && states.iter().all(|&(number, _)| number < *len || number == u32::MAX)
+        };
+        if !more.budgets.as_ref().is_none_or(is_in_range) {
+            return Err(damaged("the list of budgets", "a number is out of range"));
+        }
+        let budgets = more.budgets.iter().flat_map(|it| &it.states).map(|(_, state)| state);
+        let states = keys.iter().map(|(_, state)| state).chain(overflow).chain(&more.only);
+        states.chain(budgets).zip(1..).try_for_each(|(state, position): (_, u64)| {
+            state.check().map_err(|cause| damaged(&format!("state {position}"), &cause))
         })
     }
 
-    pub(super) fn keys(&self) -> &[(K, SavedState)] {
-        &self.keys
+    /// `usual` is the terms of the limiter that restores them.
+    pub(super) fn entries(&self, usual: Terms) -> Vec<SavedEntry<'_, K>> {
+        let Fields { version, keys, more, .. } = &self.0;
+        // Version 1 did not mark plans. Taking an old quota for one lasts only until the next call.
+        let may_be_plan = |terms: &Terms| *version == 1 && terms.algorithm == usual.algorithm;
+        let entries = keys.iter().map(|(key, state)| {
+            let plan = Some(state.terms()).filter(may_be_plan);
+            SavedEntry { key, state, plan, inherited_for: 0 }
+        });
+        let mut entries: Vec<_> = entries.collect();
+        more.plans.iter().for_each(|&index| entries[index].plan = Some(keys[index].1.terms()));
+        more.inherited.iter().for_each(|&(index, time)| entries[index].inherited_for = time);
+        entries
     }
 
-    pub(super) fn overflow(&self) -> Option<&SavedState> {
-        self.overflow.as_ref()
+    pub(super) fn first_key(&self) -> Option<&K> {
+        self.0.keys.first().map(|(key, _)| key)
     }
 
-    pub(super) fn restore_pause(&self, settings: &LimitSettings) {
-        let until = self.paused_until.saturating_sub(unix_time(&settings.time, 0));
-        settings.update_pause(|end| end.max(until));
+    pub(super) fn largest_budget(&self) -> Option<&SavedState> {
+        self.0.overflow.as_ref()
+    }
+
+    pub(super) fn budgets(&self) -> Option<&SavedBudgets> {
+        self.0.more.budgets.as_ref()
+    }
+
+    pub(super) fn restore_pause(&self, settings: &Settings, time: UnixTime<'_>) {
+        let now = settings.time.now();
+        if let left @ 1.. = self.0.paused_until.saturating_sub(time.at(now)) {
+            settings.update_pause(|end| end.max(now.saturating_add(left)));
+        }
     }
 }
 
 impl LimiterSnapshot {
-    pub(super) fn without_keys(saved: Option<SavedState>) -> Self {
-        let keys = saved.into_iter().map(|saved| ((), saved)).collect();
-        Self { version: VERSION, paused_until: 0, keys, overflow: None }
+    pub(super) fn without_keys(debt: &Debt, at: u64) -> Self {
+        let more = More { only: SavedState::new(debt, at), ..More::default() };
+        Self(Fields { version: VERSION, paused_until: 0, keys: Vec::new(), overflow: None, more })
+    }
+
+    /// For each state that is not paid by now, what is left of it at any time of the limiter.
+    pub(super) fn unpaid(&self, time: &Timeline) -> impl Iterator<Item = impl Fn(u64) -> Debt> {
+        let states = self.0.keys.iter().map(|((), state)| state).chain(&self.0.more.only);
+        let time = UnixTime::of(time);
+        states.filter_map(move |state| state.unless_paid(time, false, 0))
     }
 }
 
 impl SavedState {
-    /// `None` if the state holds nothing against its key.
-    pub(super) fn of(state: Decider<'_>, time: &Timeline) -> Option<Self> {
-        let (balance, now) = state.balance()?;
-        Self::new(balance, time, now)
-    }
-
-    pub(super) fn new(balance: Balance, time: &Timeline, now: u64) -> Option<Self> {
-        (!balance.is_clear()).then(|| Self {
-            quota: balance.quota,
-            algorithm: balance.algorithm,
-            at: unix_time(time, now),
-            owed: balance.debt.tokens.into(),
-            ages: match balance.debt.detail {
-                Detail::None | Detail::Unfaded { .. } => SavedAges::Unknown,
-                Detail::Opened { age } => SavedAges::Opened { age },
-                Detail::Fading { previous, current, .. } => {
-                    SavedAges::Windows { previous, current }
-                }
-                Detail::Records(records) => SavedAges::Records(records),
-            },
-            drains_in: balance.drains_in,
-            overdrawn_for: balance.overdrawn_for,
-            locked_for: balance.locked_for,
-            hidden: balance.hidden.into(),
-            hidden_for: balance.hidden_for,
+    /// Gives `None` if the debt is nothing.
+    pub(super) fn new(debt: &Debt, at: u64) -> Option<Self> {
+        let [whole, fraction] = debt.tokens.into();
+        let records: Vec<_> = debt.spent.iter().map(|it| (it.age, fit(it.cost))).collect();
+        (!debt.is_clear()).then(|| Self {
+            quota: debt.terms.quota,
+            algorithm: debt.terms.algorithm,
+            at,
+            owed: [fit(whole), fraction],
+            ages: if records.is_empty() { SavedAges::Unknown } else { SavedAges::Records(records) },
+            drains_in: fit(debt.drains_in),
+            overdrawn_for: 0,
+            locked_for: fit(debt.locked_for),
+            hidden: [fit(debt.aside), 0],
+            hidden_for: fit(debt.aside_for),
         })
     }
 
-    /// A state that owes as much as either of two, of which `later` was read last.
-    pub(super) fn covering(self, later: Self) -> Self {
+    /// A state that owes as much as either of two.
+    pub(super) fn covering(self, other: Self) -> Self {
         Self {
-            owed: self.owed.max(later.owed),
+            at: self.at.max(other.at),
+            owed: self.owed.max(other.owed),
             ages: SavedAges::Unknown,
-            drains_in: self.drains_in.max(later.drains_in),
-            overdrawn_for: self.overdrawn_for.max(later.overdrawn_for),
-            locked_for: self.locked_for.max(later.locked_for),
-            hidden: self.hidden.max(later.hidden),
-            hidden_for: self.hidden_for.max(later.hidden_for),
-            ..later
+            drains_in: self.drains_in.max(other.drains_in),
+            locked_for: self.locked_for.max(other.locked_for),
+            hidden: self.hidden.max(other.hidden),
+            hidden_for: self.hidden_for.max(other.hidden_for),
+            ..other
         }
     }
 
@@ -169,66 +313,86 @@ impl SavedState {
         self.locked_for > 0
     }
 
-    /// Gives what is left of this at any time of the limiter, unless nothing is left by now.
-    pub(super) fn unless_paid(&self, time: &Timeline) -> Option<impl Fn(u64) -> Balance> {
-        let (config, balance) = (self.config().ok()?, self.balance());
-        let balance_at =
-            move |now| balance.aged(&config, unix_time(time, now).saturating_sub(self.at));
-        (!balance_at(time.now()).is_clear()).then_some(balance_at)
+    /// Gives what is left of this at any time of the limiter, unless nothing is left by now. Until
+    /// then it ages under its own terms, on a timeline that starts when it was saved.
+    pub(super) fn unless_paid(
+        &self,
+        time: UnixTime<'_>,
+        is_budget: bool,
+        inherited_for: u64,
+    ) -> Option<impl Fn(u64) -> Debt> {
+        let (origin, clock) = (Duration::from_nanos(self.at), ManualClock::new());
+        clock.advance(origin);
+        let (then, config) = (Timeline::start(Some(Arc::new(clock))), self.config().ok()?);
+        let config = if is_budget { config.for_budgets(origin) } else { config };
+        let debt = Debt { inherited_for, ..self.debt() };
+        let debt_at = move |now| {
+            let mut account = Account::new(config, &then, 0);
+            account.add(&debt);
+            account.debt(time.at(now).saturating_sub(self.at))
+        };
+        (!debt_at(time.timeline.now()).is_clear()).then_some(debt_at)
     }
 
-    /// On a timeline that starts when this was saved.
+    fn terms(&self) -> Terms {
+        Terms { quota: self.quota, algorithm: self.algorithm }
+    }
+
     fn config(&self) -> Result<Config, String> {
-        Config::new(self.quota, self.algorithm, Duration::from_nanos(self.at))
-            .map_err(|error| error.to_string())
+        let config = Config::new(self.quota, self.algorithm, Duration::from_nanos(self.at));
+        config.map_err(|error| error.to_string())
     }
 
     fn check(&self) -> Result<(), String> {
         self.config()?;
-        let (owed, period) = (Tokens::from(self.owed), nanos(self.quota.period()));
-        let counts = |previous: u64, current: u64| {
-            let (least, most) = (current, current.saturating_add(previous));
-            (Tokens::whole(least)..=Tokens::whole(most)).contains(&owed)
-        };
-        let is_consistent = match (&self.ages, self.algorithm) {
-            (SavedAges::Unknown, _) => true,
-            (SavedAges::Opened { age }, Algorithm::FirstHitWindow) => *age < period,
-            (&SavedAges::Windows { previous, current }, Algorithm::SlidingCounter) => {
-                counts(previous, current)
-            }
-            (SavedAges::Records(records), Algorithm::SlidingLog) => {
-                records.iter().all(|&(age, _)| age < period)
-                    && counts(0, records.iter().fold(0, |sum, &(_, cost)| cost.saturating_add(sum)))
-            }
-            _ => false,
-        };
-        is_consistent
-            .then_some(())
-            .ok_or_else(|| format!("its ages do not match what it owes under {}", self.algorithm))
+        let (Debt { tokens, spent, .. }, period) = (self.debt(), self.terms().period());
+        let all = spent.iter().fold(Tokens::ZERO, |sum, it| sum + Tokens::whole(it.cost));
+        let this_window = spent.last().filter(|it| it.age == 0).map_or(0, |it| it.cost);
+        let is_consistent = spent.is_sorted_by(|older, younger| older.age >= younger.age)
+            && spent.iter().all(|it| it.age <= period)
+            && match self.algorithm {
+                _ if spent.is_empty() => true,
+                // Costs that were too large to save were cut down.
+                _ if self.owed[0] == fit(u64::MAX) => true,
+                Algorithm::FirstHitWindow => all <= tokens,
+                Algorithm::SlidingLog => all == tokens,
+                Algorithm::SlidingCounter => (Tokens::whole(this_window)..=all).contains(&tokens),
+                _ => false,
+            };
+        let cause = || format!("its ages do not match what it owes under {}", self.algorithm);
+        is_consistent.then_some(()).ok_or_else(cause)
     }
 
-    fn balance(&self) -> Balance {
-        let detail = match self.ages {
-            SavedAges::Unknown => Detail::None,
-            SavedAges::Opened { age } => Detail::Opened { age },
-            SavedAges::Windows { previous, current } => {
-                Detail::Fading { period: nanos(self.quota.period()), previous, current }
+    fn debt(&self) -> Debt {
+        let (count, period) = (self.quota.count(), self.terms().period());
+        let windows = self.overdrawn_for.div_ceil(period);
+        let tokens = Tokens::from(self.owed) + Tokens::whole(windows.saturating_mul(count));
+        let spent = match self.ages {
+            SavedAges::Unknown => Vec::new(),
+            SavedAges::Opened { age } => {
+                let age =
+                    if windows > 0 { (period - self.overdrawn_for % period) % period } else { age };
+                vec![(age, tokens.rounded_up().min(count))]
             }
-            SavedAges::Records(ref records) => Detail::Records(records.clone()),
+            SavedAges::Windows { previous, current } => {
+                vec![(self.at % period + 1, previous), (0, current)]
+            }
+            SavedAges::Records(ref records) => records.clone(),
         };
-        Balance {
-            quota: self.quota,
-            algorithm: self.algorithm,
-            debt: Debt { tokens: self.owed.into(), detail },
+        Debt {
+            terms: self.terms(),
+            tokens,
+            spent: spent.into_iter().map(|(age, cost)| Spent { age, cost }).collect(),
             drains_in: self.drains_in,
-            overdrawn_for: self.overdrawn_for,
+            aside: Tokens::from(self.hidden).rounded_up(),
+            aside_for: self.hidden_for,
             locked_for: self.locked_for,
-            hidden: self.hidden.into(),
-            hidden_for: self.hidden_for,
+            inherited_for: 0,
         }
     }
 }
 
-fn unix_time(time: &Timeline, at: u64) -> u64 {
-    nanos(time.origin()).saturating_add(at)
+/// Keeps a number within 63 bits.
+fn fit(number: u64) -> u64 {
+    number.min(i64::MAX as u64)
 }

@@ -55,23 +55,27 @@ impl DecisionCounts {
     }
 
     #[inline(always)]
-    pub(super) fn is_on(&self) -> bool {
-        self.0.is_some()
-    }
-
-    #[inline(always)]
     pub(super) fn count(&self, attempt: Attempt, decision: &Decision) {
-        let Some(tally) = &self.0 else { return };
-        let is_allowed = decision.is_allowed();
-        if attempt.is_final(is_allowed) {
-            let counts =
-                [is_allowed, !is_allowed, decision.is_overflow(), decision.starts_lockout()];
-            (0..counts.len()).filter(|&index| counts[index]).for_each(|index| tally.add_one(index));
+        if let Some(tally) = &self.0
+            && attempt.is_final(decision.is_allowed())
+        {
+            add(tally, decision.is_allowed(), decision.is_overflow(), decision.starts_lockout());
         }
     }
 
     pub(super) fn sum(&self) -> Option<LimiterStats> {
         let [allowed, denied, overflowed, lockouts] = self.0.as_ref()?.sums();
         Some(LimiterStats { allowed, denied, overflowed, lockouts })
+    }
+}
+
+#[inline(never)]
+fn add(tally: &Tally<4>, is_allowed: bool, is_overflow: bool, starts_lockout: bool) {
+    tally.add_one(usize::from(!is_allowed));
+    if is_overflow {
+        tally.add_one(2);
+    }
+    if starts_lockout {
+        tally.add_one(3);
     }
 }

@@ -25,12 +25,8 @@ use crate::sync::{per_process, per_thread};
 per_process!(static COLLECTOR: LazyLock<Collector> = LazyLock::new(Collector::new));
 per_thread!(static HANDLE: LocalHandle = COLLECTOR.register());
 
-/// Creates the collector. Constructors call this, so that no operation waits for it.
-pub(crate) fn prepare() {
-    LazyLock::force(&COLLECTOR);
-}
-
-/// Keeps everything that is reachable now from being freed while the guard lives.
+/// Keeps everything that is reachable now from being freed while the guard lives. The first call
+/// creates the collector while others wait, so a constructor has to make it.
 #[inline(always)]
 pub(crate) fn pin() -> Guard {
     HANDLE.try_with(LocalHandle::pin).unwrap_or_else(|_| pin_during_thread_exit())

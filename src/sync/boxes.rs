@@ -79,8 +79,4 @@ impl<T: Send + Sync> OnceBox<T> {
     pub(crate) fn get_or_init(&self, make: impl FnOnce() -> T) -> &T {
         self.get().unwrap_or_else(|| self.set(make()).unwrap_or_else(|first| first))
     }
-
-    pub(crate) fn take(&mut self) -> Option<T> {
-        self.0.replace(None).map(|value| *value)
-    }
 }

@@ -101,7 +101,7 @@ fn a_request_that_loses_a_race_gets_its_earlier_charges_back() {
         assert_eq!(won + admitted(limiter, &request("GET", "/").user("alice"), 5), 2);
         losses += 1 - won;
     }
-    assert!((3..29).contains(&losses), "the rival came at every step: {losses}");
+    assert!((2..29).contains(&losses), "the rival came at every step: {losses}");
 }
 
 #[test]

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use millpond::{Algorithm, Clock, Limiter, ManualClock, Quota};
+use millpond::{Algorithm, Clock, ManualClock, Quota};
 
 use crate::model::{Answer, Model};
 use crate::support::*;
 
 /// The step to which a first-hit window's end is rounded up.
-fn tick(quota: Quota) -> Duration {
+pub fn tick(quota: Quota) -> Duration {
     let (limiter, clock) = single(Algorithm::FirstHitWindow, quota);
     let period = quota.period().as_nanos() as u64;
     let coarsest = 10_u64.pow(period.ilog10());
@@ -49,8 +49,7 @@ fn assert_between(answer: Answer, exact: Answer, early: Answer, slack: Duration,
 fn compare(algorithm: Algorithm, quota: Quota, origin: Duration, age: Duration, seed: u64) {
     let (mut rng, clock) = (Rng::with_seed(seed), ManualClock::new());
     clock.advance(origin);
-    let builder = Limiter::builder(quota).algorithm(algorithm).clock(clock.clone());
-    let limiters = Shape::ALL.map(|shape| shape.build(builder.clone()));
+    let limiters = Shape::ALL.map(|shape| shape.build(algorithm, quota, clock.clone()));
     let tick = if algorithm == Algorithm::FirstHitWindow { tick(quota) } else { NANO };
     let mut model = Model::new(algorithm, quota).with_tick(tick, origin);
     let slack = earliness(algorithm, quota);

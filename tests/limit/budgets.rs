@@ -32,12 +32,12 @@ fn a_budget_counts_this_window_and_the_last_in_full() {
     }
 }
 
-/// Two counts of 20 bits do not fit beside ten years of seconds, so they are kept in lots of 16.
+/// Two counts of 20 bits do not fit beside ten years of seconds.
 #[test]
-fn a_large_count_is_spent_in_lots_and_never_exceeded() {
+fn a_count_that_outgrows_its_word_is_still_exact() {
     let (limiter, clock) = one_budget(SlidingLog, Quota::per_second(1_000_003), 0);
     clock.advance(10 * YEAR);
-    for (cost, remaining) in [(0, 1_000_003), (1, 999_984), (17, 999_952), (999_952, 0)] {
+    for (cost, remaining) in [(0, 1_000_003), (1, 1_000_002), (17, 999_985), (999_985, 0)] {
         let decision = limiter.try_acquire_n(KEY, cost);
         assert_eq!((decision.is_allowed(), decision.remaining()), (true, remaining));
     }

@@ -119,9 +119,7 @@ fn settings_that_cannot_work_are_refused() {
         let error = plain().overflow(Overflow::Share(budgets)).build_keyed::<u64>(1).unwrap_err();
         assert!(error.to_string().contains("1 to 16777216"), "{error}");
     }
-    for other in
-        [plain().adjustable(), plain().lockout(secs(1)), plain().algorithm(Algorithm::SlidingLog)]
-    {
+    for other in [plain().lockout(secs(1)), plain().algorithm(Algorithm::SlidingLog)] {
         assert!(other.build_striped().unwrap_err().to_string().contains("striped"));
     }
 }
@@ -148,7 +146,11 @@ fn no_clock_reading_causes_a_panic() {
         let builder =
             builder.algorithm(algorithm).lockout([secs(0), secs(9), Duration::MAX][rng.usize(..3)]);
         let crowded = builder.clone().build_keyed::<u64>(1).unwrap();
-        let limiters = [Shape::Single.build(builder), Box::new(crowded), Box::new(striped)];
+        let limiters = [
+            Box::new(builder.build().unwrap()) as AnyLimiter,
+            Box::new(crowded),
+            Box::new(striped),
+        ];
         let mut receipts = [None, None, None];
         for _ in 0..40 {
             let age = Duration::from_nanos(u64::MAX >> rng.u32(..40));

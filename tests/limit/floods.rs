@@ -145,7 +145,7 @@ fn a_panic_while_a_key_is_added_costs_no_place() {
 #[test]
 fn a_receipt_is_no_good_for_another_key_with_the_same_hash() {
     for (algorithm, builder, clock) in builders(Quota::per_hour(1)) {
-        for builder in [builder.clone(), builder.settle_exactly()] {
+        for builder in [builder.clone(), builder] {
             let limiter = builder.build_keyed::<FusedKey>(2).unwrap();
             let key = |number: u32| FusedKey(2 * number, Fuse::default());
             let [first, second] = [0, 1].map(|number| limiter.reserve(&key(number), 1).unwrap());

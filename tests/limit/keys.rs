@@ -84,7 +84,7 @@ impl Hasher for SameHash {
 fn keys_with_equal_hashes_stay_apart() {
     for (algorithm, builder, clock) in builders(Quota::per_minute(2)) {
         let hasher = BuildHasherDefault::<SameHash>::default();
-        let limiter = builder.build_keyed_with_hasher::<u64, _>(1000, hasher).unwrap();
+        let limiter = builder.hasher(hasher).build_keyed::<u64>(1000).unwrap();
         for _ in 0..2 {
             let admitted =
                 on_threads(|_| (0..60).map(|key| passed(1, || limiter.try_acquire(&key))).sum());

@@ -32,12 +32,12 @@ fn real_use(limiter: &dyn RateLimit<u64>, clock: &ManualClock, estimate: u64, re
 }
 
 #[test]
-fn a_bucket_that_settles_exactly_serves_its_rate_whatever_the_estimates() {
-    for (estimate, real) in [(4000, 500), (100, 4000), (1000, 1000)] {
+fn a_bucket_serves_its_rate_whatever_the_estimates() {
+    for (estimate, real) in [(4000, 500), (100, 8000), (1000, 1000)] {
         let (builder, clock) = builder(TokenBucket, Quota::per_minute(60_000));
-        let builder = builder.settle_exactly();
         let striped: AnyLimiter = Box::new(builder.clone().build_striped().unwrap());
-        let others = [Shape::Single, Shape::Keyed].map(|shape| shape.build(builder.clone()));
+        let others = [Shape::Single, Shape::Keyed]
+            .map(|shape| shape.build(TokenBucket, Quota::per_minute(60_000), clock.clone()));
         for limiter in others.into_iter().chain([striped]) {
             let used = real_use(&limiter, &clock, estimate, real);
             assert!((57_000..=63_000).contains(&used), "{limiter:?}, {estimate}, {real}: {used}");
@@ -48,7 +48,7 @@ fn a_bucket_that_settles_exactly_serves_its_rate_whatever_the_estimates() {
 #[test]
 fn what_is_unused_comes_back_up_to_the_burst() {
     let (builder, clock) = builder(TokenBucket, Quota::per_second(1).with_burst(10));
-    let limiter = builder.settle_exactly().build_keyed::<u64>(9).unwrap();
+    let limiter = builder.build_keyed::<u64>(9).unwrap();
     let [first, second] = [6, 4].map(|cost| limiter.reserve(KEY, cost).unwrap());
     clock.advance(secs(3));
     limiter.settle(KEY, first, 1);
@@ -129,7 +129,7 @@ fn the_largest_charge_overflows_nothing() {
 fn debt_past_the_burst_outlives_a_change() {
     for new in algorithms() {
         let (builder, clock) = builder(TokenBucket, TEN);
-        let limiter = builder.adjustable().build().unwrap();
+        let limiter = builder.build().unwrap();
         limiter.charge(50);
         limiter.set_algorithm(new, Quota::per_minute(20)).unwrap();
         clock.advance(secs(59));
@@ -163,7 +163,7 @@ fn racing_charges_all_count() {
 fn each_limit_of_a_composition_can_have_its_own_cost() {
     let (requests, _) = single(FixedWindow, Quota::per_minute(2));
     let (bytes, _) = single(SlidingLog, Quota::per_minute(100));
-    let tokens = builder(TokenBucket, Quota::per_minute(1000)).0.settle_exactly().build().unwrap();
+    let tokens = builder(TokenBucket, Quota::per_minute(1000)).0.build().unwrap();
     let limits = Composite::<u64>::new()
         .limit("requests", requests.clone())
         .cost(|_| 1)
@@ -181,4 +181,56 @@ fn each_limit_of_a_composition_can_have_its_own_cost() {
     assert_eq!(left(), [1, 70, 600]);
     assert_eq!(limits.settle(&30, limits.reserve(&30, 500).unwrap(), 700), 0);
     assert_eq!((left(), tokens.peek().reset_after()), ([0, 40, 0], secs(66)));
+}
+
+#[test]
+fn no_stripe_admits_while_the_whole_is_overdrawn() {
+    for (taken, charged) in [(250, 760), (0, 1000), (999, 1), (500, 5000)] {
+        let (builder, clock) = builder(TokenBucket, Quota::per_hour(1000));
+        let (striped, one) = (builder.clone().build_striped().unwrap(), builder.build().unwrap());
+        assert!(striped.try_acquire_n(taken).is_allowed() && one.try_acquire_n(taken).is_allowed());
+        striped.charge(charged);
+        one.charge(charged);
+        clock.advance(one.peek().retry_after().unwrap() - NANO);
+        assert_eq!(passed(200, || striped.try_acquire()), 0, "{taken}, {charged}");
+    }
+}
+
+#[test]
+fn a_shared_budget_pays_for_a_late_cost_as_long_as_a_key_would() {
+    for algorithm in algorithms() {
+        let (builder, clock) = builder(algorithm, Quota::per_minute(5));
+        clock.advance(secs(7));
+        let [own, shared] = [1, 0].map(|keys| builder.clone().build_keyed::<u64>(keys).unwrap());
+        [&own, &shared].into_iter().for_each(|limiter| limiter.charge(KEY, 500));
+        let [least, wait] = [&own, &shared].map(|it| it.try_acquire(KEY).retry_after().unwrap());
+        assert!(algorithm != FirstHitWindow || least == secs(6000));
+        assert!((least..least + secs(60)).contains(&wait), "{algorithm}: {wait:?}");
+        clock.advance(wait - NANO);
+        assert!(!shared.try_acquire(KEY).is_allowed(), "{algorithm}");
+        clock.advance(NANO);
+        assert!(shared.try_acquire(KEY).is_allowed(), "{algorithm}");
+    }
+}
+
+#[test]
+fn a_counter_counts_all_of_a_cost_that_outgrows_its_word() {
+    let quota = Quota::per_minute(250_000);
+    for (limiter, clock) in shapes(SlidingCounter, quota) {
+        let mut model = Model::new(SlidingCounter, quota);
+        limiter.charge(KEY, 1_000_000);
+        model.charge(clock.now(), 1_000_000);
+        for _ in 0..50 {
+            let answer = Answer::from(limiter.try_acquire_n(KEY, 30_000));
+            assert_eq!(answer, model.take(clock.now(), 30_000), "{limiter:?}");
+            clock.advance(secs(5));
+        }
+    }
+}
+
+#[test]
+fn an_overrun_that_has_nowhere_to_go_is_reported() {
+    let builder = builder(TokenBucket, TEN).0.overflow(Overflow::Allow);
+    let limiter = builder.build_keyed::<u64>(0).unwrap();
+    assert_eq!(limiter.settle(KEY, limiter.reserve(KEY, 2).unwrap(), 9), 7);
 }

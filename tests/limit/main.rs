@@ -7,6 +7,7 @@ mod cases;
 mod changes;
 mod composition;
 mod concurrency;
+mod debts;
 mod errors;
 mod floods;
 mod governor;

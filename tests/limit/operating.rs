@@ -58,7 +58,7 @@ fn a_pause_of_all_keys_takes_nothing_and_starts_no_lockout() {
 fn a_call_brings_its_keys_quota_and_pins_no_entry() {
     for algorithm in algorithms() {
         let (builder, clock) = builder(algorithm, TEN);
-        let limiter = builder.adjustable().build_keyed::<u64>(2).unwrap();
+        let limiter = builder.build_keyed::<u64>(2).unwrap();
         let on = |count| limiter.with_quota(Quota::per_minute(count)).unwrap();
         for tenant in 0..20 {
             let receipt = on(50).reserve(&tenant, 50).unwrap();
@@ -77,7 +77,7 @@ fn a_call_brings_its_keys_quota_and_pins_no_entry() {
 #[test]
 fn switching_between_plans_earns_nothing() {
     for algorithm in algorithms() {
-        let limiter = builder(algorithm, TEN).0.adjustable().build_keyed::<u64>(9).unwrap();
+        let limiter = builder(algorithm, TEN).0.build_keyed::<u64>(9).unwrap();
         let plans = [3, 20, 0].map(|count| limiter.with_quota(Quota::per_minute(count)).unwrap());
         let receipt = limiter.reserve(KEY, 1).unwrap();
         let mut calls = plans.iter().chain([&limiter]).cycle();
@@ -90,18 +90,17 @@ fn switching_between_plans_earns_nothing() {
 }
 
 #[test]
-fn a_brought_quota_gives_way_to_a_pinned_one_and_never_uses_a_shared_budget() {
+fn a_plan_goes_before_a_keys_own_quota_and_never_uses_a_shared_budget() {
     for (overflow, passes) in [(Overflow::Share(1), 0), (Overflow::Allow, 9)] {
-        let builder = builder(TokenBucket, TEN).0.adjustable().overflow(overflow);
+        let builder = builder(TokenBucket, TEN).0.overflow(overflow);
         let limiter = builder.build_keyed::<u64>(1).unwrap();
         let small = limiter.with_quota(Quota::per_minute(2)).unwrap();
         limiter.set_key_quota(KEY, Quota::per_minute(5)).unwrap();
-        assert_eq!(passed(9, || small.try_acquire(KEY)), 5);
+        assert_eq!(passed(9, || small.try_acquire(KEY)), 2);
+        assert_eq!(passed(9, || limiter.try_acquire(KEY)), 3);
         assert_eq!(passed(9, || small.try_acquire(&8)), passes);
         assert!(small.try_acquire(&8).is_overflow());
     }
-    let fixed = builder(TokenBucket, TEN).0.build_keyed::<u64>(1).unwrap();
-    assert_eq!(fixed.with_quota(TEN).unwrap_err(), ChangeError::NotAdjustable);
 }
 
 #[test]
@@ -167,4 +166,45 @@ fn every_limiter_has_the_same_methods_without_the_trait() {
     let keyed = exercise!(hashed.build_keyed::<String>(9).unwrap(), "alice");
     exercise!(Composite::new().limit("only", builder.build().unwrap()), &());
     assert_eq!([one.algorithm(), striped.algorithm(), keyed.algorithm()], [TokenBucket; 3]);
+}
+
+#[test]
+fn a_plan_lasts_only_for_the_calls_that_bring_it() {
+    for (algorithm, builder, clock) in builders(TEN) {
+        let limiter = builder.build_keyed::<u64>(9).unwrap();
+        assert!(limiter.with_quota(Quota::per_minute(1000)).unwrap().try_acquire(KEY).is_allowed());
+        let admitted = passed(3600 * 4, || {
+            let decision = limiter.try_acquire(KEY);
+            clock.advance(ms(250));
+            decision
+        });
+        // A counter admits 9 a minute at a steady 10.
+        assert!((540..=610).contains(&admitted), "{algorithm}: {admitted}");
+    }
+}
+
+#[test]
+fn a_monthly_quota_implies_the_fixed_window_and_an_upgrade_keeps_what_was_used() {
+    const JANUARY: Duration = secs(31 * 86_400);
+    for (algorithm, builder, clock) in builders(TEN) {
+        let limiter = builder.clone().build_keyed::<u64>(9).unwrap();
+        let on = |count| limiter.with_quota(Quota::per_month(count)).unwrap();
+        assert!(on(100).try_acquire_n(KEY, 100).is_allowed());
+        clock.advance(secs(86_400));
+        assert_eq!(on(100).try_acquire(KEY).retry_after(), Some(JANUARY - secs(86_400)));
+        assert_eq!(limiter.debtors()[0].1.reset_after(), JANUARY - secs(86_400));
+        assert_eq!(on(150).try_acquire(KEY).remaining(), 49, "{algorithm}");
+
+        let one = builder.build().unwrap();
+        one.set_quota(Quota::per_month(5)).unwrap();
+        let both = Composite::<u64>::new().limit("all", one.clone()).limit("key", on(150));
+        both.charge(KEY, 10);
+        let answer = both.try_acquire(KEY);
+        let february = secs(28 * 86_400);
+        assert_eq!(answer.decision().retry_after(), Some(JANUARY + february - secs(86_400)));
+        let is_refused = one.set_algorithm(algorithm, Quota::per_month(5)).is_err();
+        assert_eq!(is_refused, algorithm != millpond::Algorithm::FixedWindow);
+    }
+    assert!(builder(TokenBucket, Quota::per_month(5)).0.build().is_err());
+    assert!(millpond::Limiter::builder(Quota::per_month(5)).build().is_ok());
 }

@@ -83,3 +83,44 @@ fn the_sizing_rule_serves_newcomers_in_a_flood() {
     assert_eq!(denied(7500), 0);
     assert!(denied(750) > 10_000);
 }
+
+/// This is a tenth of 100,000 entries and 400 new keys a second.
+#[test]
+fn by_default_a_flood_leaves_nearly_all_newcomers_served() {
+    let (builder, clock) = builder(millpond::Algorithm::TokenBucket, Quota::per_hour(5));
+    let limiter = builder.build_keyed::<u32>(10_000).unwrap();
+    let is_served = |key: &u32| {
+        clock.advance(secs(1) / 40);
+        limiter.try_acquire(key).is_allowed()
+    };
+    let hour = 40 * 3600;
+    let served = [0..hour, hour..hour + hour / 4].map(|keys| keys.filter(is_served).count() as u32);
+    assert!(served[1] >= hour / 4 * 95 / 100, "{served:?}");
+}
+
+/// The key gets an entry while its budget holds a stranger's debt.
+#[test]
+fn what_strangers_spent_locks_nobody_out() {
+    for (algorithm, builder, clock) in builders(Quota::new(3, secs(600))) {
+        let builder = builder.lockout(secs(1800)).overflow(Overflow::Share(1));
+        let limiter = builder.clone().build_keyed::<u64>(1).unwrap();
+        assert!(limiter.try_acquire(&1).is_allowed());
+        assert!(limiter.try_acquire_n(&2, 2).is_overflow());
+        limiter.reset(&1);
+        limiter.charge(KEY, 1);
+        #[cfg(feature = "serde")]
+        let limiter = {
+            let restarted = builder.build_keyed::<u64>(1).unwrap();
+            restarted.restore(limiter.snapshot()).unwrap();
+            assert!(!limiter.try_acquire(KEY).is_locked_out(), "{algorithm}");
+            restarted
+        };
+        let denial = limiter.try_acquire(KEY);
+        assert!(!denial.is_allowed() && !denial.is_overflow() && !denial.is_locked_out());
+
+        // Once that debt has aged out, the key answers for itself.
+        clock.advance(secs(1200));
+        assert!(limiter.try_acquire_n(KEY, 3).is_allowed(), "{algorithm}");
+        assert!(limiter.try_acquire(KEY).is_locked_out(), "{algorithm}");
+    }
+}

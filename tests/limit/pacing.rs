@@ -13,7 +13,7 @@ use crate::support::*;
 
 fn limiter(algorithm: Algorithm, count: u64) -> Limiter {
     let builder = Limiter::builder(Quota::per_second(count)).algorithm(algorithm);
-    builder.adjustable().clock(TokioClock::new()).build().unwrap()
+    builder.clock(TokioClock::new()).build().unwrap()
 }
 
 fn bytes(len: usize) -> Vec<u8> {

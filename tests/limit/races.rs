@@ -58,8 +58,8 @@ fn sleepy(algorithm: Algorithm) -> (millpond::LimiterBuilder, Arc<SleepyClock>) 
 fn stale_time_gives_no_extra_tokens_and_no_false_denial() {
     for (algorithm, shape) in algorithms().flat_map(|each| Shape::ALL.map(|shape| (each, shape))) {
         for (reading, taken) in (0..9).flat_map(|reading| [(reading, 1), (reading, 3)]) {
-            let (builder, clock) = sleepy(algorithm);
-            let limiter = Arc::new(shape.build(builder));
+            let clock = Arc::new(SleepyClock::default());
+            let limiter = Arc::new(shape.build(algorithm, QUOTA, Arc::clone(&clock)));
             let others =
                 move |limiter: &AnyLimiter| assert!(limiter.try_acquire_n(KEY, taken).is_allowed());
             let Some((is_allowed, after)) = sleep_through(&clock, &limiter, reading, others) else {
@@ -76,9 +76,12 @@ fn stale_time_gives_no_extra_tokens_and_no_false_denial() {
 #[test]
 fn a_sleeper_whose_entry_is_reclaimed_reopens_nothing() {
     for (algorithm, reading) in algorithms().flat_map(|each| (0..9).map(move |at| (each, at))) {
-        for option in [std::convert::identity, millpond::LimiterBuilder::adjustable] {
+        for is_changed in [false, true] {
             let (builder, clock) = sleepy(algorithm);
-            let keyed = option(builder).overflow(Overflow::Share(1)).build_keyed::<u64>(1).unwrap();
+            let keyed = builder.overflow(Overflow::Share(1)).build_keyed::<u64>(1).unwrap();
+            if is_changed {
+                [Quota::per_day(1), QUOTA].into_iter().for_each(|it| keyed.set_quota(it).unwrap());
+            }
             let (limiter, time) = (Arc::new(Box::new(keyed) as AnyLimiter), clock.time.clone());
             // The key spends its quota, falls idle and loses its entry to another.
             let others = move |limiter: &AnyLimiter| {

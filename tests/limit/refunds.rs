@@ -1,10 +1,12 @@
 //! Giving charges back.
 
 use millpond::Algorithm::{FirstHitWindow, FixedWindow, SlidingCounter, SlidingLog, TokenBucket};
-use millpond::{Clock, Quota, RateLimit};
+use millpond::{Algorithm, Clock, Quota, RateLimit};
 
 use crate::model::{Answer, Model, is_within_bound};
 use crate::support::*;
+
+const WINDOWS: [Algorithm; 4] = [FixedWindow, FirstHitWindow, SlidingLog, SlidingCounter];
 
 #[test]
 fn a_prompt_refund_gives_everything_back() {
@@ -21,8 +23,8 @@ fn a_prompt_refund_gives_everything_back() {
 }
 
 #[test]
-fn a_refund_after_its_window_or_a_refill_gives_nothing() {
-    for algorithm in algorithms() {
+fn a_refund_after_its_window_gives_nothing() {
+    for algorithm in WINDOWS {
         for (limiter, clock) in shapes(algorithm, Quota::per_minute(10)) {
             let receipt = limiter.reserve(KEY, 1).unwrap();
             clock.advance(limiter.peek(KEY).reset_after());
@@ -35,13 +37,13 @@ fn a_refund_after_its_window_or_a_refill_gives_nothing() {
 }
 
 #[test]
-fn a_bucket_gives_back_what_has_not_refilled() {
+fn a_bucket_gives_back_all_whatever_has_refilled() {
     for (limiter, clock) in shapes(TokenBucket, Quota::per_second(1).with_burst(10)) {
         let receipt = limiter.reserve(KEY, 6).unwrap();
         assert!(limiter.try_acquire_n(KEY, 4).is_allowed());
         clock.advance(secs(2));
         limiter.refund(KEY, receipt);
-        assert_eq!(limiter.peek(KEY).remaining(), 2 + (6 - 2));
+        assert_eq!(limiter.peek(KEY).remaining(), 2 + 6);
     }
 }
 
@@ -49,11 +51,9 @@ fn a_bucket_gives_back_what_has_not_refilled() {
 fn settling_returns_a_surplus_and_takes_a_shortfall() {
     for algorithm in [TokenBucket, FixedWindow, FirstHitWindow, SlidingLog, SlidingCounter] {
         for (limiter, _) in shapes(algorithm, Quota::per_hour(100)) {
-            for (actual, unpaid, remaining) in
-                [(12, 0, 88), (50, 0, 38), (u64::MAX, u64::MAX - 38, 0)]
-            {
+            for (actual, remaining) in [(12, 88), (50, 38), (u64::MAX, 0)] {
                 let receipt = limiter.reserve(KEY, 30).unwrap();
-                assert_eq!(limiter.settle(KEY, receipt, actual), unpaid);
+                assert_eq!(limiter.settle(KEY, receipt, actual), 0);
                 assert_eq!(limiter.peek(KEY).remaining(), remaining, "{limiter:?}");
             }
         }
@@ -77,9 +77,9 @@ fn a_receipt_is_good_only_for_its_limiter_and_key_until_a_reset() {
 }
 
 #[test]
-fn what_is_kept_after_refunds_never_exceeds_the_quota() {
+fn what_a_window_keeps_after_refunds_never_exceeds_its_quota() {
     let quota = Quota::per_second(10);
-    for (algorithm, seed) in algorithms().cycle().zip(0..60) {
+    for (algorithm, seed) in WINDOWS.into_iter().cycle().zip(0..40) {
         for (limiter, clock) in shapes(algorithm, quota) {
             let mut rng = fastrand::Rng::with_seed(seed);
             let (mut kept, mut open) = (Vec::new(), Vec::new());
@@ -92,10 +92,8 @@ fn what_is_kept_after_refunds_never_exceeds_the_quota() {
                 if !open.is_empty() && rng.u8(..3) == 0 {
                     let (index, receipt) =
                         open.remove(rng.usize(open.len().saturating_sub(4)..open.len()));
-                    let (estimate, actual) = (receipt.cost(), rng.u64(..=receipt.cost() + 1));
-                    let unpaid = limiter.settle(KEY, receipt, actual);
-                    kept[index].1 = actual.min(estimate);
-                    kept.push((clock.now(), actual.saturating_sub(estimate) - unpaid));
+                    kept[index].1 = rng.u64(..=receipt.cost());
+                    limiter.settle(KEY, receipt, kept[index].1);
                 }
             }
             assert!(
@@ -137,6 +135,40 @@ fn a_log_that_is_refunded_in_any_order_answers_as_the_model_does() {
                 model.refund_at(clock.now(), time, 0, receipt.cost() - actual);
                 limiter.settle(KEY, receipt, actual);
             }
+        }
+    }
+}
+
+/// Each call is open for a few steps. The span runs from one step to any later one.
+#[test]
+fn a_bucket_keeps_to_its_bound_over_every_short_span() {
+    let quota = Quota::per_second(10).with_burst(20);
+    for ((limiter, clock), seed) in shapes(TokenBucket, quota).zip(0..) {
+        let (mut rng, mut open) = (fastrand::Rng::with_seed(seed), Vec::new());
+        // Each call has its first step, its last, its estimate and its actual cost.
+        let mut calls: Vec<[u64; 4]> = Vec::new();
+        for step in 0..200 {
+            clock.advance(ms(100));
+            for (_, receipt, actual) in open.extract_if(.., |it: &mut (u64, _, _)| it.0 == step) {
+                limiter.settle(KEY, receipt, actual);
+            }
+            while let Ok(receipt) = limiter.reserve(KEY, rng.u64(1..8)) {
+                let (end, actual) = (step + rng.u64(1..30), rng.u64(..9));
+                calls.push([step, end, receipt.cost(), actual]);
+                open.push((end, receipt, actual));
+            }
+        }
+        for (from, to) in (0..200).flat_map(|from| (from..200).step_by(7).map(move |to| (from, to)))
+        {
+            let (mut used, mut bound) = (0, 20 + (to - from));
+            let last = calls.iter().map(|call| call[0]).filter(|&start| start <= to).max().unwrap();
+            for &[start, end, estimate, actual] in &calls {
+                let is_within = (from..=to).contains(&start);
+                used += if is_within { actual } else { 0 };
+                bound += if start < from && end >= from { estimate } else { 0 };
+                bound += if is_within && end > last { actual.saturating_sub(estimate) } else { 0 };
+            }
+            assert!(used <= bound, "{limiter:?}, steps {from} to {to}: {used} of {bound}");
         }
     }
 }

@@ -3,7 +3,9 @@
 use std::sync::Barrier;
 use std::time::Duration;
 
-use millpond::{Algorithm, Decision, Limiter, LimiterBuilder, ManualClock, Quota, RateLimit};
+use millpond::{
+    Algorithm, Clock, Decision, Limiter, LimiterBuilder, ManualClock, Quota, RateLimit,
+};
 
 pub const KEY: &u64 = &7;
 pub const NANO: Duration = Duration::from_nanos(1);
@@ -34,20 +36,29 @@ pub type AnyLimiter = Box<dyn RateLimit<u64>>;
 pub enum Shape {
     Single,
     Keyed,
-    AdjustableSingle,
-    AdjustableKeyed,
+    /// A single limiter that was built with another quota, and then changed.
+    Changed,
+    /// A keyed limiter with another quota, to which each call brings this one.
+    Plan,
 }
 
 impl Shape {
-    pub const ALL: [Self; 4] =
-        [Self::Single, Self::Keyed, Self::AdjustableSingle, Self::AdjustableKeyed];
+    pub const ALL: [Self; 4] = [Self::Single, Self::Keyed, Self::Changed, Self::Plan];
 
-    pub fn build(self, builder: LimiterBuilder) -> AnyLimiter {
+    pub fn build(self, algorithm: Algorithm, quota: Quota, clock: impl Clock) -> AnyLimiter {
+        let first =
+            if matches!(self, Self::Single | Self::Keyed) { quota } else { Quota::per_day(3) };
+        let builder = Limiter::builder(first).algorithm(algorithm).clock(clock);
         match self {
-            Self::Single => Box::new(builder.build().unwrap()),
+            Self::Single | Self::Changed => {
+                let limiter = builder.build().unwrap();
+                limiter.set_quota(quota).unwrap();
+                Box::new(limiter)
+            }
             Self::Keyed => Box::new(builder.build_keyed::<u64>(100).unwrap()),
-            Self::AdjustableSingle => Self::Single.build(builder.adjustable()),
-            Self::AdjustableKeyed => Self::Keyed.build(builder.adjustable()),
+            Self::Plan => {
+                Box::new(builder.build_keyed::<u64>(100).unwrap().with_quota(quota).unwrap())
+            }
         }
     }
 }
@@ -58,8 +69,8 @@ pub fn shapes(
     quota: Quota,
 ) -> impl Iterator<Item = (AnyLimiter, ManualClock)> {
     Shape::ALL.into_iter().map(move |shape| {
-        let (builder, clock) = builder(algorithm, quota);
-        (shape.build(builder), clock)
+        let clock = ManualClock::new();
+        (shape.build(algorithm, quota, clock.clone()), clock)
     })
 }
 
@@ -67,13 +78,11 @@ pub fn algorithms() -> impl Iterator<Item = Algorithm> + Clone {
     Algorithm::ALL.iter().copied()
 }
 
-/// A builder for every algorithm, plain and adjustable.
+/// A builder for every algorithm.
 pub fn builders(quota: Quota) -> impl Iterator<Item = (Algorithm, LimiterBuilder, ManualClock)> {
-    algorithms().flat_map(move |algorithm| {
-        [std::convert::identity, LimiterBuilder::adjustable].map(|option| {
-            let (builder, clock) = builder(algorithm, quota);
-            (algorithm, option(builder), clock)
-        })
+    algorithms().map(move |algorithm| {
+        let (builder, clock) = builder(algorithm, quota);
+        (algorithm, builder, clock)
     })
 }
 

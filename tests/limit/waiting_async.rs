@@ -100,7 +100,7 @@ async fn a_deadline_counts_the_waiters_ahead() {
 
 #[tokio::test(start_paused = true)]
 async fn turns_booked_before_a_change_are_not_handed_out_twice() {
-    let limiter = one_a_second(TokenBucket).adjustable().build_keyed::<u64>(9).unwrap();
+    let limiter = one_a_second(TokenBucket).build_keyed::<u64>(9).unwrap();
     let mut waiters = crowd(&limiter, 4).await;
     limiter.set_key_quota(KEY, Quota::per_hour(1)).unwrap();
     limiter.clear_key_quota(KEY);
@@ -112,7 +112,7 @@ async fn turns_booked_before_a_change_are_not_handed_out_twice() {
 
 #[tokio::test(start_paused = true)]
 async fn resets_of_other_keys_cost_a_waiter_nothing() {
-    let limiter = one_a_second(TokenBucket).adjustable().build_keyed::<u64>(10).unwrap();
+    let limiter = one_a_second(TokenBucket).build_keyed::<u64>(10).unwrap();
     limiter.set_key_quota(&0, Quota::per_second(2)).unwrap();
     let waiters = crowd(&limiter, 3).await;
     (100..50_000).for_each(|other| limiter.reset(&other));
@@ -143,7 +143,7 @@ fn paused(algorithm: Algorithm, quota: Quota) -> LimiterBuilder {
 #[tokio::test(start_paused = true)]
 async fn callers_that_time_out_waste_no_quota() {
     for (algorithm, shape) in algorithms().flat_map(|one| Shape::ALL.map(|shape| (one, shape))) {
-        let limiter = Arc::new(shape.build(paused(algorithm, Quota::per_second(10))));
+        let limiter = Arc::new(shape.build(algorithm, Quota::per_second(10), TokioClock::new()));
         let mut callers = Vec::new();
         for _ in 0..60 * 20 {
             let limiter = Arc::clone(&limiter);
@@ -162,7 +162,7 @@ async fn callers_that_time_out_waste_no_quota() {
 #[tokio::test(start_paused = true)]
 async fn a_raised_quota_wakes_the_waiters() {
     for algorithm in algorithms() {
-        let slow = || paused(algorithm, Quota::per_hour(1)).adjustable();
+        let slow = || paused(algorithm, Quota::per_hour(1));
         let single = slow().build().unwrap();
         let [all, own] = [(); 2].map(|()| slow().build_keyed::<u64>(9).unwrap());
         let member = slow().build().unwrap();
@@ -296,7 +296,7 @@ async fn no_wake_up_is_lost_between_threads() {
 #[tokio::test(start_paused = true)]
 async fn a_pause_delays_the_waiters_and_a_reset_ends_it() {
     for algorithm in algorithms() {
-        let limiter = one_a_second(algorithm).adjustable().build_keyed::<u64>(9).unwrap();
+        let limiter = one_a_second(algorithm).build_keyed::<u64>(9).unwrap();
         let waiters = crowd(&limiter, 3).await;
         let hasty = tokio::spawn(AcquireOwned::new(limiter.clone(), KEY, 1, secs(20)));
         yield_now().await;

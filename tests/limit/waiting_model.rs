@@ -54,8 +54,7 @@ fn quota(random: &mut Rng) -> Quota {
 impl Run {
     fn new(seed: u64, algorithm: Algorithm, quota: Quota) -> Self {
         let builder = Limiter::builder(quota).algorithm(algorithm).clock(TokioClock::new());
-        let [limiter, twin] =
-            [(); 2].map(|()| builder.clone().adjustable().build_keyed(9).unwrap());
+        let [limiter, twin] = [(); 2].map(|()| builder.clone().build_keyed(9).unwrap());
         Self { seed, limiter, twin, callers: Vec::new(), receipts: Vec::new(), served: 0 }
     }
 

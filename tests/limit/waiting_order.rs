@@ -181,8 +181,7 @@ async fn each_limit_of_a_composition_queues_its_own_cost() {
 #[tokio::test(start_paused = true)]
 async fn an_event_wakes_the_first_waiter_and_those_whose_wait_it_ends() {
     for algorithm in [TokenBucket, FixedWindow] {
-        let keyed =
-            paused(algorithm, Quota::per_day(10)).adjustable().build_keyed::<u64>(9).unwrap();
+        let keyed = paused(algorithm, Quota::per_day(10)).build_keyed::<u64>(9).unwrap();
         let receipt = keyed.reserve(KEY, 3).unwrap();
         assert!(keyed.try_acquire_n(KEY, 7).is_allowed());
         let (limiter, crowd) = (Arc::new(keyed.clone()) as Shared, Crowd::default());

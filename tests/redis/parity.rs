@@ -159,7 +159,7 @@ async fn receipts_charges_resets_pauses_and_waiters_do_what_they_do_in_memory() 
             let memory =
                 Limiter::builder(quota).algorithm(algorithm).clock(clock.clone()).settle_exactly();
             let shared = shared.lockout(lockout).build().unwrap();
-            let memory = memory.lockout(lockout).adjustable().build_keyed::<String>(100).unwrap();
+            let memory = memory.lockout(lockout).build_keyed::<String>(100).unwrap();
             let (key, mut receipts, mut log) =
                 ("alice", Vec::new(), format!("{shared:?}, {seed}:"));
             for _ in 0..100 {
@@ -234,7 +234,7 @@ async fn changed_own_and_brought_quotas_carry_debt_as_they_do_in_memory() {
         let build = |algorithm, quota| {
             store.limiter(seed.to_string(), quota).algorithm(algorithm).max_keys(0).build().unwrap()
         };
-        let memory = Limiter::builder(quota).algorithm(algorithm).clock(clock.clone()).adjustable();
+        let memory = Limiter::builder(quota).algorithm(algorithm).clock(clock.clone());
         let (mut shared, mut memory) =
             (build(algorithm, quota), memory.build_keyed::<String>(9).unwrap());
         let (key, mut log) = ("alice", format!("{seed}: {algorithm} {quota}"));

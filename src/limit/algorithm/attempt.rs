@@ -2,107 +2,143 @@
 
 use super::{Availability, Reading};
 
-/// Public only so that the sealed `Engine` may name it.
+/// A request for tokens. It is public only so that the sealed `Engine` may name it.
 #[derive(Clone, Copy, Debug)]
 pub struct Attempt {
     pub(crate) cost: u64,
-    pub(crate) intent: Intent,
+    pub(super) caller: Caller,
+    is_dry_run: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
-pub(crate) enum Intent {
-    /// Take the cost if it is there.
-    Take,
-    /// Change nothing.
-    Peek,
-    /// Take nothing, but let a denial start a lockout: the first pass over a composition.
-    Check,
-    /// As `Take`, but a denial starts no lockout.
-    Wait,
-    /// As `Wait`, for more of a request that has passed already.
-    Settle,
-    /// As `Wait`, from a waiter that has been queued for `waited` nanoseconds.
-    Turn { waited: u64 },
+pub(super) enum Caller {
+    /// A denial is this caller's answer, and may start a lockout.
+    Impatient,
+    /// This caller will ask again, so a denial is not held against it.
+    Patient,
+    /// A patient caller whose turn has come, after `waited` nanoseconds in a queue.
+    Queued { waited: u64 },
 }
 
 impl Attempt {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn take(cost: u64) -> Self {
-        Self { cost, intent: Intent::Take }
+        Self { cost, caller: Caller::Impatient, is_dry_run: false }
     }
 
-    #[inline(always)]
-    pub(crate) fn peek(cost: u64) -> Self {
-        Self { cost, intent: Intent::Peek }
-    }
-
+    /// Takes the cost if it is there, and starts no lockout if it is not.
+    #[inline]
     pub(crate) fn wait(cost: u64) -> Self {
-        Self { cost, intent: Intent::Wait }
-    }
-
-    pub(crate) fn settle(cost: u64) -> Self {
-        Self { cost, intent: Intent::Settle }
+        Self { caller: Caller::Patient, ..Self::take(cost) }
     }
 
     pub(crate) fn turn(cost: u64, waited: u64) -> Self {
-        Self { cost, intent: Intent::Turn { waited } }
+        Self { caller: Caller::Queued { waited }, ..Self::take(cost) }
+    }
+
+    /// Changes nothing at all.
+    #[inline]
+    pub(crate) fn peek(cost: u64) -> Self {
+        Self::wait(cost).dry_run()
+    }
+
+    /// The same request, but it takes nothing. Its denial counts as the request's would.
+    #[inline]
+    pub(crate) fn dry_run(self) -> Self {
+        Self { is_dry_run: true, ..self }
+    }
+
+    #[inline]
+    pub(crate) fn with_cost(self, cost: u64) -> Self {
+        Self { cost, ..self }
+    }
+
+    #[inline]
+    pub(crate) fn is_dry_run(self) -> bool {
+        self.is_dry_run
+    }
+
+    #[inline]
+    pub(crate) fn is_peek(self) -> bool {
+        self.is_dry_run && self.caller == Caller::Patient
     }
 
     pub(crate) fn is_turn(self) -> bool {
-        matches!(self.intent, Intent::Turn { .. })
+        matches!(self.caller, Caller::Queued { .. })
     }
 
-    /// The same request, taking nothing.
-    #[inline(always)]
-    pub(crate) fn dry_run(self) -> Self {
-        Self { intent: if self.may_lock_out() { Intent::Check } else { Intent::Peek }, ..self }
+    #[inline]
+    pub(crate) fn may_lock_out(self) -> bool {
+        self.caller == Caller::Impatient
+    }
+
+    /// Whether that answer is the last that the request gets from this limiter.
+    #[inline]
+    pub(crate) fn is_final(self, is_allowed: bool) -> bool {
+        if is_allowed { !self.is_dry_run } else { self.caller == Caller::Impatient }
     }
 
     /// What an admission takes.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn charge(self) -> u64 {
-        if self.is_dry_run() { 0 } else { self.cost }
-    }
-
-    #[inline(always)]
-    pub(crate) fn is_dry_run(self) -> bool {
-        matches!(self.intent, Intent::Peek | Intent::Check)
+        if self.is_dry_run { 0 } else { self.cost }
     }
 
     /// What this request takes, given the availability.
-    #[inline(always)]
+    #[inline]
     pub(super) fn taken(self, availability: Availability) -> u64 {
         if availability == Availability::Allowed { self.charge() } else { 0 }
     }
+}
 
-    /// Whether that answer is the last that a request gets from this limiter.
-    pub(crate) fn is_final(self, is_allowed: bool) -> bool {
-        match self.intent {
-            Intent::Take => true,
-            Intent::Peek | Intent::Settle => false,
-            Intent::Check => !is_allowed,
-            Intent::Wait | Intent::Turn { .. } => is_allowed,
-        }
-    }
+/// What a key has used, under any algorithm but the log. The default owes nothing.
+///
+/// It usually packs into one word. Late costs and lowered quotas can make it too large for that.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Debug)]
+pub(crate) struct Usage {
+    /// The time at which a bucket is full again, or which window is counted.
+    pub(crate) mark: u64,
+    pub(super) used: u64,
+    /// What a counter admitted in the window before.
+    pub(super) previous: u64,
+    /// What late costs have left for a counter's following windows.
+    pub(super) carried: u64,
+}
 
-    #[inline(always)]
-    pub(crate) fn may_lock_out(self) -> bool {
-        matches!(self.intent, Intent::Take | Intent::Check)
+impl Usage {
+    #[inline]
+    pub(super) fn at(mark: u64) -> Self {
+        Self { mark, ..Self::default() }
     }
 }
 
 pub(crate) struct StepResult {
     pub(crate) availability: Availability,
     pub(crate) reading: Reading,
-    /// The state to store, if anything was taken.
-    pub(crate) next: Option<u64>,
+    /// The usage to store, if anything was taken.
+    pub(crate) next: Option<Usage>,
 }
 
-/// When a cost was taken, and the state that this left.
+impl StepResult {
+    /// The answer once a limiter has run for longer than its usage can count.
+    #[inline]
+    pub(crate) fn out_of_time(attempt: Attempt) -> Self {
+        let (availability, figures) =
+            (Availability::of(attempt.cost, 0, 0), super::Figures::default());
+        Self { availability, reading: figures.into(), next: None }
+    }
+}
+
+/// What a refund needs to know of the admission that it undoes.
 #[derive(Clone, Copy, Default, Debug)]
 pub(crate) struct Charge {
     pub(crate) at: u64,
-    pub(crate) state: u64,
+    /// The window or the log's record that was charged.
+    pub(crate) mark: u64,
+    /// The [fingerprint](super::Config::fingerprint) of the terms that it was made under.
+    pub(crate) terms: u64,
+    /// The state's stamp at that time. A reset or a change raises the stamp, and so voids this.
+    pub(crate) stamp: u64,
 }
 
 /// Tokens of an earlier charge that are to go back.
@@ -110,6 +146,6 @@ pub(crate) struct Charge {
 pub(crate) struct Refund {
     pub(crate) charge: Charge,
     pub(crate) tokens: u64,
-    /// A bucket gives them all back, even if they may have refilled since.
-    pub(crate) is_exact: bool,
+    /// If this is set, a bucket keeps back what has refilled since, which others may have taken.
+    pub(crate) is_rollback: bool,
 }

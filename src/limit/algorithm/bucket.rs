@@ -6,9 +6,12 @@
 
 use std::num::NonZeroU64;
 
-use super::attempt::Intent;
+use super::attempt::Caller;
 use super::reading::{BucketReading, POINT};
-use super::{Attempt, Availability, CENTURY, Debt, Reading, Refund, StepResult, TEN_YEARS, Tokens};
+use super::{
+    Attempt, Availability, CENTURY, Reading, Refund, StepResult, TEN_YEARS, Tokens, Usage,
+    count_too_large,
+};
 use crate::clock::scaled;
 
 /// A unit may grow to this many nanoseconds, or to one part in `PRECISION` of a token.
@@ -53,9 +56,9 @@ impl RateBucket {
 
     pub(super) fn leaky(count: u64, period: u64, max_state: u64) -> Result<Self, String> {
         let fitting = |count| Self::fitting(count, period, count, max_state);
-        fitting(count).map(|bucket| Self { size: bucket.per_token.get(), ..bucket }).ok_or_else(
-            || format!("the count is above the limit of {} for this period", largest(fitting)),
-        )
+        fitting(count)
+            .map(|bucket| Self { size: bucket.per_token.get(), ..bucket })
+            .ok_or_else(|| count_too_large(largest(fitting)))
     }
 
     /// The bucket with the finest unit that lasts a century, or else ten years.
@@ -120,11 +123,11 @@ impl RateBucket {
         let needed = if is_one { units } else { units.min(self.size) };
         let passes_at = (full_at + needed).saturating_sub(self.size);
         if time >= passes_at || attempt.cost == 0 {
-            let charged_at = match attempt.intent {
-                Intent::Turn { waited } => self.turn_time(passes_at, now, waited, units),
+            let charged_at = match attempt.caller {
+                Caller::Queued { waited } => self.turn_time(passes_at, now, waited, units),
                 _ => time,
             };
-            let next = (attempt.charge() > 0).then_some(charged_at.max(full_at) + units);
+            let next = (attempt.charge() > 0).then(|| Usage::at(charged_at.max(full_at) + units));
             let reading = self.reading(next.map_or(debt, |_| debt + units), 0, now);
             return StepResult { availability: Availability::Allowed, reading, next };
         }
@@ -157,7 +160,8 @@ impl RateBucket {
     }
 
     /// The state after `tokens` that were handed out earlier are taken now.
-    pub(crate) fn settled(&self, full_at: u64, now: u64, tokens: u64) -> u64 {
+    #[inline]
+    pub(crate) fn paid_for(&self, full_at: u64, now: u64, tokens: u64) -> u64 {
         full_at.max(self.units_at(now)) + self.units(tokens)
     }
 
@@ -172,27 +176,22 @@ impl RateBucket {
         tokens * self.per_token.get()
     }
 
-    /// One word cannot show that the bucket refilled and was drained again, so only what cannot
-    /// have refilled yet goes back, unless the refund `is_exact`.
-    pub(crate) fn refund(&self, full_at: u64, now: u64, refund: Refund) -> u64 {
-        let time = self.units_at(now);
-        let refilled =
-            if refund.is_exact { 0 } else { time.saturating_sub(self.units_at(refund.charge.at)) };
-        let units = self.units(refund.tokens).saturating_sub(refilled);
-        full_at - units.min(full_at.saturating_sub(time))
+    /// The bucket fills no further than its burst.
+    #[inline]
+    pub(super) fn refund(&self, full_at: u64, now: u64, refund: Refund) -> u64 {
+        let since = if refund.is_rollback { refund.charge.at } else { now };
+        let refilled = self.units_at(now).saturating_sub(self.units_at(since));
+        let units = refund.tokens.saturating_mul(self.per_token.get()).saturating_sub(refilled);
+        full_at - units.min(self.lack(full_at, now))
     }
 
-    pub(super) fn is_idle(&self, full_at: u64, now: u64) -> bool {
-        self.lack(full_at, now) == 0
-    }
-
-    pub(crate) fn debt(&self, full_at: u64, now: u64) -> Debt {
-        Tokens::of_units(self.lack(full_at, now), self.per_token.get()).into()
+    pub(crate) fn debt(&self, full_at: u64, now: u64) -> Tokens {
+        Tokens::of_units(self.lack(full_at, now), self.per_token.get())
     }
 
     /// The debt may go past the burst.
-    pub(crate) fn add(&self, full_at: u64, now: u64, debt: &Debt) -> u64 {
-        let units = debt.tokens.in_units(self.per_token.get());
+    pub(crate) fn add(&self, full_at: u64, now: u64, tokens: Tokens) -> u64 {
+        let units = tokens.in_units(self.per_token.get());
         full_at.max(self.units_at(now)).saturating_add(units).min(self.max_state)
     }
 }

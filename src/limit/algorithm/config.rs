@@ -1,44 +1,30 @@
 //! A quota and an algorithm that are known to work together.
 
-use std::num::NonZeroU64;
+use std::cell::RefCell;
 use std::time::Duration;
 
-use super::first_hit::FirstHit;
-use super::fixed_window::FixedWindow;
-use super::sliding_counter::SlidingCounter;
+use super::aligned::Aligned;
+use super::counter::Counter;
 use super::sliding_log::NoRecords;
-use super::two_windows::TwoWindows;
-use super::windows::Windows;
-use super::{Attempt, CENTURY, MAX_STATE, RateBucket, SlidingLog, StepResult, WordAlgorithm};
-use crate::clock::nanos;
-use crate::limit::{Algorithm, BuildError, Quota};
+use super::window::Window;
+use super::{Attempt, CENTURY, MAX_STATE, Meter, RateBucket, SlidingLog, Usage};
+use crate::clock::{Timeline, nanos};
+use crate::limit::{Algorithm, BuildError, Decision, Quota};
+use crate::sync::per_thread;
 
-/// The arithmetic for one state.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Arithmetic {
-    Word(WordAlgorithm),
-    Log(SlidingLog),
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Config {
-    pub(crate) own: Arithmetic,
-    pub(crate) algorithm: Algorithm,
+/// What a debt is kept under.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub(crate) struct Terms {
     pub(crate) quota: Quota,
-    /// For a budget that keys without an entry share. It is never a log.
-    shared: Arithmetic,
+    pub(crate) algorithm: Algorithm,
 }
 
-impl Config {
-    /// `origin` is the Unix time at which the limiter's own time is zero.
-    pub(crate) fn new(
-        quota: Quota,
-        algorithm: Algorithm,
-        origin: Duration,
-    ) -> Result<Self, BuildError> {
-        let (own, shared) = arithmetic_for(quota, algorithm, origin)
-            .map_err(|cause| BuildError::quota(quota, algorithm, cause))?;
-        Ok(Self { quota, algorithm, own, shared: Arithmetic::Word(shared) })
+impl Terms {
+    /// The quota under the `usual` algorithm, unless it implies the fixed window.
+    #[inline]
+    pub(crate) fn implied(quota: Quota, usual: Algorithm) -> Self {
+        let algorithm = if quota.needs_fixed_window() { Algorithm::FixedWindow } else { usual };
+        Self { quota, algorithm }
     }
 
     /// The largest cost that can pass.
@@ -47,64 +33,159 @@ impl Config {
         if self.quota.count() == 0 { 0 } else { self.quota.burst() }
     }
 
-    #[inline(always)]
-    pub(crate) fn arithmetic(&self, is_shared: bool) -> &Arithmetic {
-        if is_shared { &self.shared } else { &self.own }
-    }
-
-    /// Whether a state means the same under both.
-    #[inline]
-    pub(crate) fn is_equivalent(&self, other: &Self) -> bool {
-        let parts = |it: &Self| (it.algorithm, it.quota.count(), it.quota.period(), it.capacity());
-        parts(self) == parts(other)
-    }
-
-    /// What a key that owes nothing is told.
-    pub(crate) fn peek_fresh(&self, now: u64, cost: u64) -> StepResult {
-        match &self.own {
-            Arithmetic::Word(rule) => rule.step(0, now, Attempt::peek(cost)),
-            Arithmetic::Log(log) => {
-                let (availability, figures, _) = log.step(&NoRecords, 0, now, Attempt::peek(cost));
-                StepResult { availability, reading: figures.into(), next: None }
-            }
-        }
+    pub(crate) fn period(&self) -> u64 {
+        nanos(self.quota.period())
     }
 }
 
-fn arithmetic_for(
-    quota: Quota,
-    algorithm: Algorithm,
-    origin: Duration,
-) -> Result<(Arithmetic, WordAlgorithm), String> {
-    let (count, period) = (quota.count(), nanos(quota.period()));
-    let windows = Windows::new(NonZeroU64::new(period).ok_or("the period is zero")?, origin);
-    if period > CENTURY {
-        return Err("the period is above the limit of 100 years".into());
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Arithmetic {
+    Word(Meter),
+    Log(SlidingLog),
+}
+
+/// Terms, with the arithmetic that enforces them on one limiter's timeline.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub(crate) struct Config {
+    pub(crate) arithmetic: Arithmetic,
+    pub(crate) algorithm: Algorithm,
+    /// Whether this is for budgets, which the keys without an entry share.
+    pub(crate) is_budget: bool,
+    pub(crate) quota: Quota,
+    /// It is equal for equivalent terms, and almost never for others.
+    pub(crate) fingerprint: u64,
+}
+
+const RECENT_CONFIGS: usize = 16;
+type RecentConfigs = RefCell<[Option<(Duration, Config)>; RECENT_CONFIGS]>;
+
+// Working out the arithmetic takes longer than a decision, and a plan may come with every call.
+per_thread!(static RECENT: RecentConfigs = const { RefCell::new([None; RECENT_CONFIGS]) });
+
+impl Config {
+    /// `origin` is the Unix time at which the limiter's own time is zero.
+    pub(crate) fn new(
+        quota: Quota,
+        algorithm: Algorithm,
+        origin: Duration,
+    ) -> Result<Self, BuildError> {
+        let terms = Terms { quota, algorithm };
+        let arithmetic = arithmetic_for(terms, origin)
+            .map_err(|cause| BuildError::quota(quota, algorithm, cause))?;
+        let parts = [algorithm as u64, quota.count(), terms.capacity(), terms.period()];
+        let phase = quota.calendar().map_or(0, |calendar| calendar.start_of(1) as u64);
+        let fingerprint = parts.into_iter().fold(mix(phase), |sum, part| mix(sum ^ part));
+        Ok(Self { arithmetic, algorithm, is_budget: false, quota, fingerprint })
     }
-    if quota.has_burst() && algorithm != Algorithm::TokenBucket {
-        return Err("only token_bucket takes a burst".into());
+
+    /// As [`new`](Self::new), but quick for terms that this thread has used lately.
+    #[inline]
+    pub(crate) fn recent(terms: Terms, origin: Duration) -> Result<Self, BuildError> {
+        let (quota, key) = (terms.quota, u64::from(origin.subsec_nanos()));
+        let index = mix(quota.count() ^ quota.period().as_secs().rotate_left(32) ^ key);
+        RECENT.with(|recent| match &mut recent.borrow_mut()[index as usize % RECENT_CONFIGS] {
+            Some((at, config)) if *at == origin && config.terms() == terms => Ok(*config),
+            place => Ok(place.insert((origin, Self::new(quota, terms.algorithm, origin)?)).1),
+        })
     }
-    let both = |rule: WordAlgorithm| (Arithmetic::Word(rule), rule);
-    let two_windows = || WordAlgorithm::TwoWindows(TwoWindows::new(count, windows));
-    Ok(match algorithm {
-        Algorithm::SlidingCounter => {
-            both(WordAlgorithm::SlidingCounter(SlidingCounter::new(count, windows)?))
+
+    /// The same terms for a budget. A log for each budget would take too much memory, and one
+    /// key's first-hit windows could overlap those of its budget, so a counter stands in for both.
+    pub(crate) fn for_budgets(self, origin: Duration) -> Self {
+        let mut config = Self { is_budget: true, ..self };
+        if matches!(self.algorithm, Algorithm::SlidingLog | Algorithm::FirstHitWindow) {
+            let counter = counter_for(self.terms(), origin).expect("a stand-in takes any count");
+            config.arithmetic = Arithmetic::Word(counter);
         }
-        Algorithm::SlidingLog => (Arithmetic::Log(SlidingLog::new(count, period)?), two_windows()),
-        _ if count == 0 => both(WordAlgorithm::FixedWindow(FixedWindow::new(0, windows)?)),
-        _ if quota.burst() == 0 => return Err("the burst is zero, and the least is 1".into()),
+        config
+    }
+
+    #[inline]
+    pub(crate) fn terms(&self) -> Terms {
+        Terms { quota: self.quota, algorithm: self.algorithm }
+    }
+
+    #[inline]
+    pub(crate) fn capacity(&self) -> u64 {
+        self.terms().capacity()
+    }
+
+    /// Whether a usage means the same under both.
+    #[inline]
+    pub(crate) fn is_equivalent(&self, other: &Self) -> bool {
+        let parts =
+            |it: &Self| (it.algorithm, it.quota.count(), it.capacity(), it.quota.calendar());
+        self.fingerprint == other.fingerprint
+            && (self.terms() == other.terms() || parts(self) == parts(other))
+    }
+
+    /// Refuses terms whose usage cannot count as far as the limiter has run already.
+    #[inline]
+    pub(crate) fn check_age(&self, time: &Timeline) -> Result<(), BuildError> {
+        match &self.arithmetic {
+            Arithmetic::Word(meter)
+                if meter.horizon() < CENTURY && meter.horizon() < time.now() =>
+            {
+                let cause = "the limiter has run for longer than this quota can count";
+                Err(BuildError::quota(self.quota, self.algorithm, cause))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// What a key that owes nothing is told.
+    pub(crate) fn peek_fresh(&self, time: &Timeline, now: u64, cost: u64) -> Decision {
+        let (availability, reading) = match &self.arithmetic {
+            Arithmetic::Word(meter) => {
+                let step = meter.step(Usage::default(), time, now, Attempt::peek(cost));
+                (step.availability, step.reading)
+            }
+            Arithmetic::Log(log) => {
+                let (availability, figures, _) = log.step(&NoRecords, 0, now, Attempt::peek(cost));
+                (availability, figures.into())
+            }
+        };
+        Decision::new(self.algorithm, availability, reading)
+    }
+}
+
+#[inline]
+fn mix(value: u64) -> u64 {
+    value.wrapping_mul(0x9E37_79B9_7F4A_7C15).rotate_left(32)
+}
+
+fn windows_for(quota: Quota, origin: Duration) -> Aligned {
+    Aligned::new(quota.calendar().expect("the period is within its limits"), origin)
+}
+
+fn counter_for(terms: Terms, origin: Duration) -> Result<Meter, String> {
+    let (count, windows) = (terms.quota.count(), windows_for(terms.quota, origin));
+    Counter::new(terms.algorithm, count, terms.period(), windows, origin).map(Meter::Counter)
+}
+
+fn arithmetic_for(terms: Terms, origin: Duration) -> Result<Arithmetic, String> {
+    let Terms { quota, algorithm } = terms;
+    let (count, period, burst) = (quota.count(), terms.period(), quota.burst());
+    let fixed = || Window::fixed(count, windows_for(quota, origin), origin).map(Meter::Window);
+    let meter = match algorithm {
+        _ if period == 0 => Err("the period is zero".into()),
+        _ if period > CENTURY => Err("the period is above the limit of 100 years".into()),
+        _ if quota.has_burst() && algorithm != Algorithm::TokenBucket => {
+            Err("only token_bucket takes a burst".into())
+        }
+        Algorithm::FixedWindow => fixed(),
+        _ if quota.needs_fixed_window() => Err("only fixed_window takes months or a start".into()),
+        Algorithm::SlidingLog => return SlidingLog::new(count, period).map(Arithmetic::Log),
+        Algorithm::SlidingCounter => counter_for(terms, origin),
+        Algorithm::FirstHitWindow => Window::first_hit(count, period).map(Meter::Window),
+        // A bucket that never refills has no unit of time.
+        _ if count == 0 => fixed(),
+        _ if burst == 0 => Err("the burst is zero, and the least is 1".into()),
         Algorithm::TokenBucket => {
-            both(WordAlgorithm::Bucket(RateBucket::token(count, period, quota.burst(), MAX_STATE)?))
+            RateBucket::token(count, period, burst, MAX_STATE).map(Meter::Bucket)
         }
-        Algorithm::LeakyBucket => {
-            both(WordAlgorithm::Bucket(RateBucket::leaky(count, period, MAX_STATE)?))
-        }
-        Algorithm::FixedWindow => {
-            both(WordAlgorithm::FixedWindow(FixedWindow::new(count, windows)?))
-        }
-        Algorithm::FirstHitWindow => (
-            Arithmetic::Word(WordAlgorithm::FirstHit(FirstHit::new(count, period)?)),
-            two_windows(),
-        ),
-    })
+        Algorithm::LeakyBucket => RateBucket::leaky(count, period, MAX_STATE).map(Meter::Bucket),
+    };
+    meter.map(Arithmetic::Word)
 }

@@ -2,6 +2,9 @@
 
 use std::ops::{Add, Sub};
 
+use super::Terms;
+use crate::limit::Algorithm;
+
 /// A number of tokens, with its fraction. Sums and differences saturate.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Debug)]
 pub(crate) struct Tokens(u128);
@@ -22,6 +25,11 @@ impl Tokens {
 
     pub(super) fn times(self, factor: u64) -> Self {
         Self(self.0.saturating_mul(factor.into()))
+    }
+
+    /// `part` in `whole` of these, rounded up.
+    pub(crate) fn share(self, part: u64, whole: u64) -> Self {
+        Self(self.0.div_ceil(whole.into())).times(part)
     }
 
     pub(crate) fn rounded_up(self) -> u64 {
@@ -66,30 +74,43 @@ impl Sub for Tokens {
     }
 }
 
-/// What is owed at one moment. Times count back from that moment, so they hold on any timeline.
-#[derive(Clone, Default, Debug)]
+/// Tokens that were spent `age` nanoseconds ago.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Spent {
+    pub(crate) age: u64,
+    pub(crate) cost: u64,
+}
+
+/// Everything that is held against a key at one moment. Its times count from that moment, so it
+/// can be taken over under any terms and on any timeline.
+#[derive(Clone, Debug)]
 pub(crate) struct Debt {
+    pub(crate) terms: Terms,
+    /// The tokens that count against the quota.
     pub(crate) tokens: Tokens,
-    pub(crate) detail: Detail,
+    /// When they were spent, oldest first, under an algorithm that keeps that.
+    pub(crate) spent: Vec<Spent>,
+    /// The time until all of them have aged out.
+    pub(crate) drains_in: u64,
+    /// The tokens that a change had no room for, and the time until those age out.
+    pub(crate) aside: u64,
+    pub(crate) aside_for: u64,
+    pub(crate) locked_for: u64,
+    /// The time until nothing is left of what the key inherited from a shared budget.
+    pub(crate) inherited_for: u64,
 }
 
-/// What lets the same algorithm age each token from its own time.
-#[derive(Clone, Default, Debug)]
-pub(crate) enum Detail {
-    #[default]
-    None,
-    /// A first-hit window opened this long ago.
-    Opened { age: u64 },
-    /// A sliding counter's two windows.
-    Fading { period: u64, previous: u64, current: u64 },
-    /// A shared budget's two windows, which both count in full.
-    Unfaded { period: u64, previous: u64, current: u64 },
-    /// A log's records, oldest first, as age and cost.
-    Records(Vec<(u64, u64)>),
-}
+impl Debt {
+    pub(crate) fn is_clear(&self) -> bool {
+        self.tokens == Tokens::ZERO && self.aside == 0 && self.locked_for == 0
+    }
 
-impl From<Tokens> for Debt {
-    fn from(tokens: Tokens) -> Self {
-        Self { tokens, detail: Detail::None }
+    /// What late costs have taken beyond the quota. A log and a counter only count that for longer.
+    pub(crate) fn overdraft(&self) -> Tokens {
+        match self.terms.algorithm {
+            Algorithm::SlidingLog | Algorithm::SlidingCounter => Tokens::ZERO,
+            _ if self.spent.is_empty() => self.tokens - Tokens::whole(self.terms.capacity()),
+            _ => self.spent.iter().fold(self.tokens, |rest, it| rest - Tokens::whole(it.cost)),
+        }
     }
 }

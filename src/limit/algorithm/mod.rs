@@ -1,31 +1,27 @@
-//! The algorithms as pure steps, `(state, now, attempt) -> decision and next state`, with no
-//! atomics and no clock. Times are nanoseconds since the limiter was built. A state of zero owes
-//! nothing.
+//! The algorithms as pure steps, `(usage, now, attempt) -> decision and next usage`, with no
+//! atomics and no reading of a clock. Times are nanoseconds since the limiter was built.
 
+mod aligned;
 mod attempt;
 mod bucket;
 mod config;
+mod counter;
 mod debt;
-mod first_hit;
-mod fixed_window;
+mod meter;
 mod reading;
-mod sliding_counter;
 mod sliding_log;
 #[cfg(all(test, not(millpond_loom)))]
 mod tests;
-mod two_windows;
-mod window_pair;
-mod windows;
-mod word_algorithm;
+mod window;
 
 pub use attempt::Attempt;
-pub(crate) use attempt::{Charge, Refund, StepResult};
+pub(crate) use attempt::{Charge, Refund, StepResult, Usage};
 pub(crate) use bucket::RateBucket;
-pub(crate) use config::{Arithmetic, Config};
-pub(crate) use debt::{Debt, Detail, Tokens};
+pub(crate) use config::{Arithmetic, Config, Terms};
+pub(crate) use debt::{Debt, Spent, Tokens};
+pub(crate) use meter::Meter;
 pub(crate) use reading::{Availability, Figures, Reading};
 pub(crate) use sliding_log::{Records, SlidingLog};
-pub(crate) use word_algorithm::WordAlgorithm;
 
 /// A state leaves two bits of its word spare.
 pub(crate) const STATE_BITS: u32 = 62;
@@ -34,9 +30,13 @@ pub(crate) const MAX_STATE: u64 = (1 << STATE_BITS) - 1;
 const YEAR: u64 = 366 * 86_400 * 1_000_000_000;
 /// Every limiter runs at least this long.
 const TEN_YEARS: u64 = 10 * YEAR;
-/// And this long, where its quota leaves room. It is also the longest period.
+/// A limiter runs this long where its quota leaves room. It is also the longest period.
 const CENTURY: u64 = 100 * YEAR;
 
 fn bits_for(value: u64) -> u32 {
     u64::BITS - value.leading_zeros()
+}
+
+fn count_too_large(most: u64) -> String {
+    format!("the count is above the limit of {most} for this period")
 }

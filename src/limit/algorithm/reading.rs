@@ -3,9 +3,6 @@
 
 use std::num::NonZeroU64;
 
-use super::window_pair::PairCounts;
-use super::windows::Window;
-
 /// Bits of fraction in a bucket's rate.
 pub(super) const POINT: u32 = 60;
 
@@ -39,15 +36,6 @@ pub(crate) struct Figures {
     pub(crate) refill: u64,
     /// Until the whole quota is back.
     pub(crate) reset: u64,
-}
-
-impl Figures {
-    /// For a window in which `used` of `count` is gone until it ends, `left` from now.
-    #[inline(always)]
-    pub(super) fn of_window(count: u64, used: u64, left: u64) -> Self {
-        let left = if used == 0 { 0 } else { left };
-        Self { remaining: count - used, wait: left, refill: left, reset: left }
-    }
 }
 
 /// Nested so that the tags fit in the bucket's spare values.
@@ -131,8 +119,8 @@ pub(super) fn wide(a: impl Into<u128>, b: u64) -> u128 {
 pub(crate) struct CounterReading {
     pub(super) count: u32,
     pub(super) cost: u32,
-    pub(super) previous: u32,
-    pub(super) current: u32,
+    pub(super) previous: u64,
+    pub(super) used: u64,
     pub(super) left: u64,
     pub(super) period: u64,
 }
@@ -140,7 +128,7 @@ pub(crate) struct CounterReading {
 impl CounterReading {
     fn remaining(&self) -> u64 {
         let faded = wide(self.previous, self.left).div_ceil(self.period.into()) as u64;
-        u64::from(self.count.saturating_sub(self.current)).saturating_sub(faded)
+        u64::from(self.count).saturating_sub(self.used).saturating_sub(faded)
     }
 
     fn wait(&self) -> u64 {
@@ -152,17 +140,16 @@ impl CounterReading {
     }
 
     fn reset(&self) -> u64 {
-        let window = Window { number: 0, left: self.left };
-        PairCounts { window, previous: self.previous.into(), current: self.current.into() }
-            .lifetime(self.period)
+        self.time_for(self.count)
     }
 
     /// The time until `cost`, which is at most the count, passes.
     fn time_for(&self, cost: u32) -> u64 {
-        // Which count has to fade, how far, and when it would be gone altogether.
-        let (fading, spare, gone) = match (self.count - cost).checked_sub(self.current) {
+        let most = u64::from(self.count - cost);
+        // These say which count has to fade, how far, and when it would be gone altogether.
+        let (fading, spare, gone) = match most.checked_sub(self.used) {
             Some(spare) => (self.previous, spare, self.left),
-            None => (self.current, self.count - cost, self.left + self.period),
+            None => (self.used, most, self.left + self.period),
         };
         let early = wide(spare, self.period).checked_div(fading.into()).unwrap_or(u128::MAX);
         u128::from(gone).saturating_sub(early) as u64

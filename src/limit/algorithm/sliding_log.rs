@@ -6,7 +6,7 @@
 
 use super::{Attempt, Availability, Figures, MAX_STATE};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub(crate) struct SlidingLog {
     pub(crate) count: u64,
     pub(crate) period: u64,

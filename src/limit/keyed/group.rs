@@ -11,15 +11,18 @@
 //! Invariant **G**: a slot's key is written once, by the thread that set its tag, before that
 //! thread lets go of the array. It is read only after the word has shown an entry, and is dropped
 //! with the group. A slot's word never drops its state: the table does.
+//!
+//! Invariant **J**: all groups of an array that can be searched point to one version. The first of
+//! them owns a count of its `Arc`, so that a copy does not update that count for each group.
 
 #![allow(unsafe_code)]
 
 use std::mem::{ManuallyDrop, MaybeUninit, needs_drop};
 use std::sync::Arc;
 
-use crate::limit::state::{InlineVersion, Occupancy, StateRef, StateWord};
+use crate::limit::state::{Occupancy, StateRef, StateWord, Version};
 use crate::reclaim::each_despite_panics;
-use crate::sync::{AtomicU64, LINE_BYTES, MODEL, Relaxed, UnsafeCell};
+use crate::sync::{AlignedBox, AtomicU64, LINE_BYTES, MODEL, Relaxed, UnsafeCell};
 
 /// With their tags and version, this many slots of 16 bytes fill two cache lines.
 pub(super) const SLOTS: usize = if MODEL { 3 } else { 7 };
@@ -30,6 +33,7 @@ const LOW_BITS: u64 = (u64::MAX / 0xFF) >> (8 * (8 - SLOTS));
 const HIGH_BITS: u64 = LOW_BITS << 7;
 const SEALED: u64 = 1 << 56;
 const FIRST_REGULAR: u64 = SEALED << 1;
+const OWNS_VERSION: usize = 1;
 
 #[derive(Clone, Copy)]
 struct Tags(u64);
@@ -88,8 +92,8 @@ impl Iterator for SlotSet {
 pub(super) struct Group<K> {
     /// They only point the way. A slot's word publishes its key.
     tags: AtomicU64,
-    /// The same in all groups of an array (D6).
-    pub(super) inline: Option<Arc<InlineVersion>>,
+    /// This is the same in all groups of an array (D5), but for the mark `OWNS_VERSION`.
+    version: *const Version,
     slots: [KeySlot<K>; SLOTS],
 }
 
@@ -101,6 +105,16 @@ struct KeySlot<K> {
 
 // SAFETY: by G a key is shared only once it is complete, and any thread may drop it.
 unsafe impl<K: Send + Sync> Sync for Group<K> {}
+// SAFETY: by J the pointer stands for an `Arc<Version>`, which is `Send`.
+unsafe impl<K: Send> Send for Group<K> {}
+
+/// An array of `len` empty groups.
+pub(super) fn new_array<K>(len: usize, version: Arc<Version>) -> AlignedBox<Group<K>> {
+    let (mut groups, version) = (AlignedBox::<Group<K>>::new(len), Arc::into_raw(version));
+    groups.iter_mut().for_each(|group| group.version = version);
+    groups[0].version = version.map_addr(|address| address | OWNS_VERSION);
+    groups
+}
 
 impl<K> Default for Group<K> {
     #[inline]
@@ -109,18 +123,37 @@ impl<K> Default for Group<K> {
             word: ManuallyDrop::new(StateWord::pending()),
             key: UnsafeCell::new(MaybeUninit::uninit()),
         };
-        Self { tags: AtomicU64::new(0), inline: None, slots: std::array::from_fn(slot) }
+        Self {
+            tags: AtomicU64::new(0),
+            version: std::ptr::null(),
+            slots: std::array::from_fn(slot),
+        }
     }
 }
 
 impl<K> Drop for Group<K> {
     fn drop(&mut self) {
+        if self.version.addr() & OWNS_VERSION != 0 {
+            // SAFETY: by J this group owns that count, and the whole array is being dropped.
+            drop(unsafe { Arc::from_raw(self.version_pointer()) });
+        }
         // SAFETY: nothing else can reach the group.
         unsafe { self.drop_keys() };
     }
 }
 
 impl<K> Group<K> {
+    #[inline(always)]
+    fn version_pointer(&self) -> *const Version {
+        self.version.map_addr(|address| address & !OWNS_VERSION)
+    }
+
+    #[inline(always)]
+    pub(super) fn version(&self) -> &Version {
+        // SAFETY: by J the group's own array keeps the version alive.
+        unsafe { &*self.version_pointer() }
+    }
+
     #[inline(always)]
     fn tags(&self) -> Tags {
         Tags(self.tags.load(Relaxed))
@@ -169,7 +202,7 @@ impl<K> Group<K> {
         if needs_drop::<K>() {
             let claimed = Tags(self.tags.swap(0, Relaxed)).claimed();
             each_despite_panics(&self.slots[..claimed], |slot| {
-                // SAFETY: the contract, and G.
+                // SAFETY: by G each claimed slot has a key, and the caller is its last user.
                 slot.key.with_mut(|key| unsafe { (*key).assume_init_drop() });
             });
         }
@@ -268,7 +301,7 @@ impl<'a, K> FreeSlot<'a, K> {
     }
 }
 
-/// Adds a key, with the state of a frozen slot or else unseeded.
+/// Adds a key, with a state that takes over from a frozen slot's, or else unseeded.
 ///
 /// # Safety
 /// No other thread can see the groups, and of all the arrays that take over from one slot, only one
@@ -278,18 +311,19 @@ pub(super) unsafe fn place<K>(
     groups: &[Group<K>],
     hash: u64,
     key: K,
-    old: Option<&SlotRef<'_, K>>,
+    old: Option<(&SlotRef<'_, K>, &StateWord)>,
 ) {
     let (before, after) = groups.split_at(home_of(hash, groups.len()));
     let group = after.iter().chain(before).find(|group| !group.tags().is_full());
     let group = group.expect("a new array has room");
     let tags = group.tags();
     let slot = SlotRef { group, index: tags.claimed() };
-    let is_regular = old.is_some_and(|old| old.group.tags().0 & (FIRST_REGULAR << old.index) != 0);
-    // SAFETY: the contract, and G.
+    let is_regular =
+        old.is_some_and(|(old, _)| old.group.tags().0 & (FIRST_REGULAR << old.index) != 0);
+    // SAFETY: no other thread sees the slot, which G needs, and only one copy will own the state.
     unsafe {
         slot.write_key(key);
-        slot.word().take_over(old.map(SlotRef::word), is_regular);
+        slot.word().take_over(old.map(|(_, state)| state), is_regular);
     }
     group.tags.store(tags.with_next(hash), Relaxed);
 }
@@ -302,7 +336,7 @@ impl<'a, K> SlotRef<'a, K> {
 
     #[inline(always)]
     pub(super) fn state(&self) -> StateRef<'a> {
-        StateRef { word: self.word(), inline: self.group.inline.as_deref() }
+        StateRef { word: self.word(), version: self.group.version() }
     }
 
     /// The key, if the slot has an entry.
@@ -316,7 +350,7 @@ impl<'a, K> SlotRef<'a, K> {
     /// G allows reading the key.
     #[inline(always)]
     unsafe fn key(&self) -> &'a K {
-        // SAFETY: the contract.
+        // SAFETY: the caller has seen the word publish the key, which then never changes (G).
         self.group.slots[self.index].key.with(|key| unsafe { (*key).assume_init_ref() })
     }
 
@@ -325,7 +359,7 @@ impl<'a, K> SlotRef<'a, K> {
     #[inline]
     unsafe fn write_key(&self, key: K) {
         let cell = &self.group.slots[self.index].key;
-        // SAFETY: the contract.
+        // SAFETY: the caller has claimed the slot, and nobody reads it before it is published (G).
         cell.with_mut(|place| unsafe { place.write(MaybeUninit::new(key)) });
     }
 }

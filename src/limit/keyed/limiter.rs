@@ -2,23 +2,21 @@
 
 use std::fmt;
 use std::hash::{BuildHasher, Hash};
-use std::sync::Arc;
 
+use super::budgets::Overflow;
+use super::handle::Handle;
 use super::keys::{KeyCall, Keys};
-use super::overflow::Overflow;
 use crate::AsKey;
-use crate::limit::algorithm::Attempt;
+use crate::limit::algorithm::{Attempt, Charge, Config};
 use crate::limit::decision::DecisionParts;
-use crate::limit::engine::{Engine, settle_alone};
-use crate::limit::options::LimitOptions;
+use crate::limit::engine::{Engine, Others, request_in_two_steps};
+use crate::limit::parts::Parts;
 use crate::limit::queue::{Positions, RateWaiters};
-use crate::limit::refund::{ChargeRecords, RefundTracker};
-use crate::limit::state::{ConfigVersion, Decider, LimitSettings};
+use crate::limit::receipt::{Amount, Charges};
+use crate::limit::state::{Decider, StateRef};
 use crate::limit::stats::DecisionCounts;
 use crate::limit::{Algorithm, Decision, LimiterStats, Quota, RateLimit};
 use crate::table::DefaultHashBuilder;
-
-const RESET_COUNTERS: usize = if crate::sync::MODEL { 1 } else { 1024 };
 
 /// One limit for each key, with at most `max_keys` entries.
 ///
@@ -36,18 +34,17 @@ const RESET_COUNTERS: usize = if crate::sync::MODEL { 1 } else { 1024 };
 /// # Ok::<(), millpond::BuildError>(())
 /// ```
 pub struct KeyedLimiter<K, S = DefaultHashBuilder> {
-    pub(super) inner: Arc<KeyedInner<K, S>>,
+    pub(super) inner: Handle<KeyedInner<K, S>>,
     /// The quota that this handle's calls bring.
-    pub(super) brought: Option<Arc<ConfigVersion>>,
-    /// It brings no quota and counts nothing, so calls may take the fast path.
-    pub(super) is_plain: bool,
+    pub(super) plan: Option<Config>,
 }
 
+/// What a decision reads comes first.
+#[repr(C)]
 pub(super) struct KeyedInner<K, S> {
-    pub(super) keys: Keys<K, S>,
-    pub(super) refunds: RefundTracker,
-    pub(super) waiters: RateWaiters<K>,
     counts: DecisionCounts,
+    pub(super) waiters: RateWaiters<K>,
+    pub(super) keys: Keys<K, S>,
 }
 
 impl<K, S> KeyedLimiter<K, S>
@@ -56,19 +53,13 @@ where
     S: BuildHasher,
 {
     pub(in crate::limit) fn new(
-        settings: LimitSettings,
-        options: &LimitOptions,
+        Parts { settings, config, waiters, counts }: Parts<K>,
         max_keys: usize,
-        overflow: Overflow,
+        overflow: Option<Overflow>,
         hasher: S,
     ) -> Self {
-        let inner = KeyedInner {
-            waiters: RateWaiters::new(settings.time.clone(), options.max_waiters),
-            keys: Keys::new(settings, max_keys, overflow, hasher),
-            refunds: RefundTracker::new(RESET_COUNTERS, options.settles_exactly),
-            counts: DecisionCounts::new(options.has_stats),
-        };
-        Self { inner: Arc::new(inner), brought: None, is_plain: !options.has_stats }
+        let keys = Keys::new(settings, config, max_keys, overflow, hasher);
+        Self { inner: Handle::new(KeyedInner { counts, waiters, keys }), plan: None }
     }
 
     /// Takes one token from the key, if it has one.
@@ -80,22 +71,7 @@ where
     /// Takes `cost` tokens from the key, or none. A cost of 0 always passes.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn try_acquire_n<Q: AsKey<K> + ?Sized>(&self, key: &Q, cost: u64) -> Decision {
-        let KeyedInner { keys, waiters, .. } = &*self.inner;
-        let hash = keys.table.hash(key);
-        if self.is_plain && waiters.is_empty() {
-            let found = keys.table.find(
-                hash,
-                key,
-                #[inline(always)]
-                |state| keys.take_known(state, cost),
-            );
-            match found {
-                Some(Some(decision)) => return decision,
-                None => return self.take_new(key, hash, cost).join(),
-                Some(None) => {}
-            }
-        }
-        self.take_general(key, cost).join()
+        self.attempt(key, Attempt::take(cost), None)
     }
 
     /// Whether one token would pass. Takes nothing, and makes no entry.
@@ -105,21 +81,25 @@ where
 
     /// Whether `cost` would pass. Takes nothing, and makes no entry.
     pub fn peek_n<Q: AsKey<K> + ?Sized>(&self, key: &Q, cost: u64) -> Decision {
-        self.attempt(key, Attempt::peek(cost), None)
+        self.attempt_out_of_line(key, Attempt::peek(cost), None)
     }
 
-    /// The keys that are in debt or locked out, in no order, each with what [`peek`](Self::peek)
-    /// says. It walks every entry, while other calls go on. Keys that share an overflow budget
-    /// are not known.
+    /// The keys that are in debt or locked out, in no order, each with what one more token would be
+    /// told under the plan that it last brought. It walks every entry, while other calls go on. Keys
+    /// that share a budget are not known.
     pub fn debtors(&self) -> Vec<(K, Decision)> {
-        let peek = |state: Decider<'_>| Some(state.attempt(Attempt::peek(1))?.decision);
-        let peeked = self.inner.keys.on_each_entry(peek);
+        self.debtors_at(1)
+    }
+
+    /// The debtors, each with what this cost would be told.
+    pub(crate) fn debtors_at(&self, cost: u64) -> Vec<(K, Decision)> {
+        let peeked = self.inner.keys.on_each_entry(|state| state.peek_as_last_called(cost));
         peeked.filter(|(_, decision)| !decision.reset_after().is_zero()).collect()
     }
 
     /// How many keys have an entry. Some of them may owe nothing.
     pub fn len(&self) -> usize {
-        self.inner.keys.room.count.len()
+        self.inner.keys.entries.room.count.len()
     }
 
     /// Whether no key has an entry.
@@ -127,51 +107,93 @@ where
         self.len() == 0
     }
 
+    /// This limiter's part of the charges of a composition.
+    #[cfg(feature = "rules")]
+    pub(crate) fn receipt_from(
+        &self,
+        charges: &mut Charges,
+        cost: u64,
+        decision: Decision,
+    ) -> crate::Receipt {
+        charges.split_off(self.inner.keys.settings.id, cost, decision)
+    }
+
+    #[inline(always)]
     pub(super) fn call<'a, Q: Hash + ?Sized>(&'a self, key: &'a Q) -> KeyCall<'a, Q> {
-        KeyCall { key, hash: self.inner.keys.table.hash(key), brought: self.brought.as_ref() }
+        self.inner.keys.call(key, self.plan.as_ref())
+    }
+
+    /// Every request comes through here: past the waiters, to its state, and into the counts.
+    #[inline(always)]
+    fn attempt<Q: AsKey<K> + ?Sized>(
+        &self,
+        key: &Q,
+        attempt: Attempt,
+        charges: Option<&mut Charges>,
+    ) -> Decision {
+        let (KeyedInner { keys, waiters, counts }, call) = (&*self.inner, self.call(key));
+        if !waiters.is_empty()
+            && let Some(denial) = self.hold_back(key, attempt)
+        {
+            return denial.join();
+        }
+        let (hash, mut charge) = (call.hash, None);
+        let decision = keys.decide(call, attempt, charges.is_some().then_some(&mut charge));
+        self.record(key, hash, attempt, charges.zip(charge));
+        counts.count(attempt, &decision);
+        decision
+    }
+
+    #[inline(never)]
+    fn attempt_out_of_line<Q: AsKey<K> + ?Sized>(
+        &self,
+        key: &Q,
+        attempt: Attempt,
+        charges: Option<&mut Charges>,
+    ) -> Decision {
+        self.attempt(key, attempt, charges)
+    }
+
+    #[inline(always)]
+    fn record<Q: AsKey<K> + ?Sized>(
+        &self,
+        key: &Q,
+        hash: u64,
+        attempt: Attempt,
+        charged: Option<(&mut Charges, Charge)>,
+    ) {
+        if let Some((charges, charge)) = charged {
+            charges.push(
+                (self.inner.keys.settings.id, hash),
+                || key.to_key(),
+                charge,
+                attempt.cost,
+            );
+        }
     }
 
     #[cold]
     #[inline(never)]
-    fn take_new<Q: AsKey<K> + ?Sized>(&self, key: &Q, hash: u64, cost: u64) -> DecisionParts {
-        self.inner.keys.take_new(&KeyCall { key, hash, brought: None }, cost).into()
+    fn hold_back<Q: AsKey<K> + ?Sized>(&self, key: &Q, attempt: Attempt) -> Option<DecisionParts> {
+        let peek = |attempt| self.peek_alone(key, attempt);
+        let denial = self.inner.waiters.hold_back(self.call(key).hash, key, attempt, &peek)?;
+        self.inner.counts.count(attempt, &denial);
+        Some(denial.into())
     }
 
-    #[cold]
-    #[inline(never)]
-    fn take_general<Q: AsKey<K> + ?Sized>(&self, key: &Q, cost: u64) -> DecisionParts {
-        self.attempt(key, Attempt::take(cost), None).into()
-    }
-
+    /// What the key would be told if nobody waited, and under which quota.
     pub(super) fn peek_alone<Q: AsKey<K> + ?Sized>(
         &self,
         key: &Q,
         attempt: Attempt,
     ) -> (Decision, Quota) {
-        (self.inner.keys.decide(&self.call(key), attempt).decision, self.quota())
+        let (keys, call) = (&self.inner.keys, self.call(key));
+        let quota = keys.on_entry(&call, |state| Some(state.config().quota));
+        (keys.decide(call, attempt, None), quota.unwrap_or_else(|| self.quota()))
     }
 
-    fn attempt<Q: AsKey<K> + ?Sized>(
-        &self,
-        key: &Q,
-        attempt: Attempt,
-        mut records: Option<&mut ChargeRecords>,
-    ) -> Decision {
-        let (KeyedInner { keys, refunds, waiters, .. }, call) = (&*self.inner, self.call(key));
-        let peek = |attempt| self.peek_alone(key, attempt);
-        if !waiters.is_empty()
-            && let Some(denial) = waiters.hold_back(call.hash, key, attempt, &peek)
-        {
-            self.inner.counts.count(attempt, &denial);
-            return denial;
-        }
-        let decide = || keys.decide(&call, attempt);
-        let decision = refunds.record(call.hash, attempt.cost, records.as_deref_mut(), decide);
-        if let Some(records) = records.filter(|_| decision.is_allowed()) {
-            records.keep_key(|| key.to_key());
-        }
-        self.inner.counts.count(attempt, &decision);
-        decision
+    pub(super) fn wake_all(&self) {
+        self.inner.waiters.wake_all(&|key, attempt| self.peek_alone(key, attempt));
     }
 }
 
@@ -191,8 +213,8 @@ impl<K, S> KeyedLimiter<K, S> {
         self.inner.counts.sum()
     }
 
-    fn config(&self) -> crate::limit::algorithm::Config {
-        self.brought.as_ref().map_or_else(|| self.inner.keys.settings.config(), |it| it.config)
+    fn config(&self) -> Config {
+        self.plan.unwrap_or_else(|| self.inner.keys.entries.table.config())
     }
 }
 
@@ -210,37 +232,64 @@ where
     S: BuildHasher + Send + Sync,
     Q: AsKey<K> + ?Sized,
 {
-    fn request(&self, key: &Q, attempt: Attempt, records: Option<&mut ChargeRecords>) -> Decision {
-        self.attempt(key, attempt, records)
+    #[inline]
+    fn request(&self, key: &Q, attempt: Attempt, charges: Option<&mut Charges>) -> Decision {
+        self.attempt_out_of_line(key, attempt, charges)
     }
 
-    fn give_back(&self, key: &Q, tokens: u64, records: &mut ChargeRecords) {
-        let KeyedInner { keys, refunds, waiters, .. } = &*self.inner;
-        let call = KeyCall { brought: None, ..self.call(key) };
-        if records.may_be_for(|kept: &K| key.equivalent(kept)) {
-            refunds.refund(call.hash, tokens, records, |refund| _ = keys.on_entry(&call, refund));
+    /// The others are asked between this key's step and its CAS, so its word is found only once.
+    fn request_with(
+        &self,
+        key: &Q,
+        attempt: Attempt,
+        charges: &mut Charges,
+        others: Others<'_>,
+    ) -> Decision {
+        let (KeyedInner { keys, waiters, counts }, call) = (&*self.inner, self.call(key));
+        let (mut have_passed, mut charge) = (None, None);
+        let once = |state: StateRef<'_>| {
+            let decider = Decider::new(&keys.settings, state).bringing(call.plan);
+            decider.attempt_once(attempt, Some(&mut charge), || {
+                *have_passed.insert(others(true, charges))
+            })
+        };
+        let decided = waiters.is_empty().then(|| keys.entries.table.find(call.hash, key, once));
+        match (decided.flatten().flatten(), have_passed) {
+            (Some(decision), _) => {
+                let passes = have_passed.unwrap_or_else(|| others(decision.is_allowed(), charges));
+                self.record(key, call.hash, attempt, Some(charges).zip(charge));
+                counts.count(if passes { attempt } else { attempt.dry_run() }, &decision);
+                decision
+            }
+            (None, Some(true)) => self.request(key, attempt, Some(charges)),
+            (None, Some(false)) => self.request(key, attempt.dry_run(), None),
+            (None, None) => request_in_two_steps(self, key, attempt, charges, others),
         }
-        waiters.wake_next(call.hash, key);
     }
 
-    fn overdraw(&self, key: &Q, cost: u64) {
-        self.inner.keys.on_entry_or_budget(&self.call(key), |state| state.overdraw(cost));
+    #[inline]
+    fn give_back(&self, key: &Q, amount: Amount, charges: &mut Charges) {
+        let (KeyedInner { keys, waiters, .. }, call) = (&*self.inner, self.call(key));
+        let is_key = |kept: &K| key.equivalent(kept);
+        if let Some(refund) = charges.redeem((keys.settings.id, call.hash), is_key, amount) {
+            keys.on_entry(&call, |state| state.refund(refund));
+            waiters.wake_next(call.hash, key);
+        }
     }
 
-    fn settle_records(&self, key: &Q, taken: u64, actual: u64, records: &mut ChargeRecords) -> u64 {
-        settle_alone(self, key, taken, actual, records, self.inner.refunds.is_exact())
+    fn overdraw(&self, key: &Q, cost: u64) -> bool {
+        self.inner.keys.on_entry_or_budget(&self.call(key), |state| state.overdraw(cost))
     }
 
     fn line_up(&self, key: &Q, cost: u64, positions: &mut Positions) {
-        self.inner
-            .waiters
-            .line_up(self.call(key).hash, key, cost, positions, &|it| self.peek_alone(key, it));
+        let peek = |attempt| self.peek_alone(key, attempt);
+        self.inner.waiters.line_up(self.call(key).hash, key, cost, positions, &peek);
     }
 }
 
 impl<K, S> Clone for KeyedLimiter<K, S> {
     fn clone(&self) -> Self {
-        Self { inner: Arc::clone(&self.inner), brought: self.brought.clone(), ..*self }
+        Self { inner: self.inner.clone(), plan: self.plan }
     }
 }
 

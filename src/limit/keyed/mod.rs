@@ -1,15 +1,17 @@
 //! A limit per key, in bounded memory.
 
+mod budgets;
 mod changes;
 mod count;
+mod entries;
 mod group;
+mod handle;
 mod keys;
 mod limiter;
-mod overflow;
 mod room;
 #[cfg(feature = "serde")]
 mod snapshot;
 mod table;
 
+pub use budgets::Overflow;
 pub use limiter::KeyedLimiter;
-pub use overflow::Overflow;

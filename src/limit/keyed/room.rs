@@ -9,8 +9,7 @@ use crossbeam_utils::CachePadded;
 
 use super::count::{EntryCount, HeldPlaces};
 use super::table::KeyTable;
-use crate::clock::nanos;
-use crate::limit::state::{Decider, LimitSettings, StateWord};
+use crate::limit::state::{Decider, Settings, StateWord};
 use crate::sync::{AtomicBool, AtomicU32, AtomicU64, MODEL, Relaxed};
 
 const SECOND: u64 = 1_000_000_000;
@@ -30,6 +29,8 @@ pub(super) struct Room {
     pub(super) count: EntryCount,
     cursor: CachePadded<AtomicU32>,
     resting_until: AtomicU64,
+    /// The period of the limiter's quota.
+    period: AtomicU64,
     /// A call has panicked, and may have left its new entry unseeded.
     has_orphans: AtomicBool,
 }
@@ -44,9 +45,18 @@ impl Drop for OrphanGuard<'_> {
 }
 
 impl Room {
-    pub(super) fn new(max_keys: usize) -> Self {
+    pub(super) fn new(max_keys: usize, period: u64) -> Self {
         let (cursor, resting_until, has_orphans) = Default::default();
-        Self { count: EntryCount::new(max_keys), cursor, resting_until, has_orphans }
+        let (count, period) = (EntryCount::new(max_keys), AtomicU64::new(period));
+        Self { count, cursor, resting_until, period, has_orphans }
+    }
+
+    pub(super) fn set_period(&self, period: u64) {
+        self.period.store(period, Relaxed);
+    }
+
+    fn lapse(&self) -> u64 {
+        LAPSE.max(self.period.load(Relaxed).saturating_mul(4))
     }
 
     /// Runs a call that may add an entry.
@@ -64,7 +74,7 @@ impl Room {
         &self,
         table: &KeyTable<K, S>,
         hash: u64,
-        settings: &LimitSettings,
+        settings: &Settings,
     ) -> Option<HeldPlaces<'_>> {
         let Some(place) = self.count.take() else { return self.take_when_full(table, settings) };
         let is_resting = self.resting_until.load(Relaxed) > 0;
@@ -79,14 +89,14 @@ impl Room {
     fn sweep_with_room<K: Hash + Eq + Clone, S: BuildHasher>(
         &self,
         table: &KeyTable<K, S>,
-        settings: &LimitSettings,
+        settings: &Settings,
     ) {
         let now = settings.time.now();
         if now < self.resting_until.load(Relaxed) {
             return;
         }
         let is_bounded = self.count.max_keys() <= MOST_KEYS_TO_FILL;
-        let since = now.checked_sub(if is_bounded { lapse(settings) } else { SECOND });
+        let since = now.checked_sub(if is_bounded { self.lapse() } else { SECOND });
         let has_freed = since.is_some() && self.sweep(table, settings, |_, _| since) > 0;
         let until = if has_freed { 0 } else { now.saturating_add(REST_AFTER_SWEEP) };
         self.resting_until.store(until, Relaxed);
@@ -96,10 +106,10 @@ impl Room {
     fn take_when_full<K: Hash + Eq + Clone, S: BuildHasher>(
         &self,
         table: &KeyTable<K, S>,
-        settings: &LimitSettings,
+        settings: &Settings,
     ) -> Option<HeldPlaces<'_>> {
         let now = settings.time.now();
-        let (lapsed, mut are_all_regular) = (now.checked_sub(lapse(settings)), true);
+        let (lapsed, mut are_all_regular) = (now.checked_sub(self.lapse()), true);
         let freed = self.sweep(table, settings, |word, _| {
             are_all_regular &= word.is_regular() || word.is_unseeded();
             if word.is_regular() { lapsed } else { Some(now) }
@@ -119,7 +129,7 @@ impl Room {
     fn sweep<K: Hash + Eq + Clone, S: BuildHasher>(
         &self,
         table: &KeyTable<K, S>,
-        settings: &LimitSettings,
+        settings: &Settings,
         mut idle_since: impl FnMut(&StateWord, usize) -> Option<u64>,
     ) -> usize {
         let len = self.count.len() as u64;
@@ -130,8 +140,8 @@ impl Room {
         let stretch = (ENTRIES_PER_SWEEP << u32::BITS) / ENTRIES_PER_SWEEP.max(len);
         let start = u64::from(self.cursor.fetch_add(stretch as u32, Relaxed));
         let (mut freed, has_orphans) = (self.count.holding(0), self.has_orphans.load(Relaxed));
-        table.sweep(start..start + stretch, |state| {
-            let reclaim = |since| Decider::own(settings, state).reclaim(since);
+        table.sweep(start..start + stretch, settings, |state| {
+            let reclaim = |since| Decider::new(settings, state).reclaim(since);
             let is_killed = idle_since(state.word, freed.len).is_some_and(reclaim)
                 || (has_orphans && state.word.kill_unseeded());
             freed.len += usize::from(is_killed);
@@ -139,8 +149,4 @@ impl Room {
         });
         freed.len
     }
-}
-
-fn lapse(settings: &LimitSettings) -> u64 {
-    LAPSE.max(nanos(settings.config().quota.period()).saturating_mul(4))
 }

@@ -21,9 +21,12 @@
 //!   table's.
 //! - **U4** Whoever finds its slot frozen or its group sealed makes a copy too, and the first to finish wins. An
 //!   inserter's copy has its key in it, so a failed CAS means that another call got further.
-//! - **U5** A copy has the old array's inline version, or any other if none of the frozen states is
-//!   inline (D6). So once a change has lasted, a call boxes all of a segment's states, copies the
-//!   array under the new version, and puts them back in their words.
+//! - **U5** A copy is under the version that was the latest once the old array had been loaded, and
+//!   moves each inline state to that. So the versions of a segment's arrays only go forward.
+//!
+//! A live change publishes a version, and then copies each segment until that has it (U5) and moves
+//! the boxed states. A request looks only at its own array's version. So for each key the change
+//! happens at one moment of the changer's call, and a stalled changer delays nobody.
 //!
 //! Races:
 //! - *Two threads insert one key.* The later meets the earlier's claim or entry. After a short pause
@@ -32,6 +35,10 @@
 //!   fails. A boxed state is not copied, only its address, so work in place on it still counts.
 //! - *A reader is still in an array that has been replaced.* Every word there is frozen or dead, so
 //!   it can change nothing. A miss there was true at some moment of the call.
+//! - *An insertion's copy has read the old version, and a change passes.* The copier marked the
+//!   segment as used before that, so the changer replaces its array, even an empty one. The copy's
+//!   CAS then fails, or the changer copies again.
+//! - *Two changes overlap.* Either one's copies go to the later version, which serves both.
 
 #![allow(unsafe_code)]
 
@@ -40,13 +47,16 @@ use std::mem::needs_drop;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::group::{Group, SEGMENT_BITS, SLOTS, SearchEnd, fraction_of, place, search, segment_of};
+use super::group::{
+    Group, SEGMENT_BITS, SLOTS, SearchEnd, fraction_of, new_array, place, search, segment_of,
+};
 use crate::AsKey;
 use crate::cpu::prefetch;
-use crate::limit::state::{Decider, InlineVersion, LimitSettings, StateRef, StateWord};
-use crate::reclaim::{Array, Arrays, Slot, each_despite_panics};
+use crate::limit::algorithm::Config;
+use crate::limit::state::{Decider, Settings, StateRef, StateWord, Version};
+use crate::reclaim::{self, Array, Arrays, Slot, Swap, each_despite_panics};
 use crate::sync::{
-    AlignedBox, AtomicBool, AtomicU32, Backoff, LINE_BYTES, MODEL, Relaxed, one_call_in,
+    AtomicBool, AtomicU32, Backoff, LINE_BYTES, MODEL, Relaxed, SeqCst, fence, one_call_in,
 };
 use crate::table::hash_of;
 
@@ -64,9 +74,6 @@ const HITS_BEFORE_KEEPING: u32 = 256;
 const MOST_GROUPS_SWEPT_WHOLE: usize = if MODEL { 0 } else { 4 };
 /// A copier looks this often whether another has finished first.
 const GROUPS_PER_LOOK: usize = 16;
-/// How long a change must last, for each of a segment's slots in use, before the segment catches
-/// up. A quota that keeps changing then spends under a tenth of one core on that.
-const NANOS_TO_SETTLE_PER_SLOT: u64 = if MODEL { 3_600_000_000_000 } else { 2_500_000 };
 const PAUSES_FOR_A_CLAIM: u32 = if MODEL { 0 } else { 3 };
 
 /// What the fast path reads comes first.
@@ -79,12 +86,43 @@ pub(super) struct KeyTable<K, S> {
     /// For each segment, roughly: the slots that have been used, and those of them that are dead.
     used: [AtomicU32; SEGMENTS],
     dead: [AtomicU32; SEGMENTS],
+    latest: Swap<Arc<Version>>,
+}
+
+impl<K, S> KeyTable<K, S> {
+    fn with_latest<R>(&self, read: impl FnOnce(&Arc<Version>) -> R) -> R {
+        read(self.latest.load(&reclaim::pin()).expect("a table starts with a version"))
+    }
+
+    /// The limiter's terms.
+    pub(super) fn config(&self) -> Config {
+        self.with_latest(|latest| latest.config)
+    }
+
+    /// Publishes the version that `next` makes of the latest, if any, and gives the latest.
+    pub(super) fn publish<E>(
+        &self,
+        next: impl Fn(&Version) -> Result<Option<Version>, E>,
+    ) -> Result<Arc<Version>, E> {
+        loop {
+            let old = self.with_latest(Arc::clone);
+            let Some(new) = next(&old)?.map(Arc::new) else { return Ok(old) };
+            let guard = &reclaim::pin();
+            let found = self.latest.load(guard).filter(|found| Arc::ptr_eq(found, &old));
+            if found.is_some() && self.latest.replace(found, Arc::clone(&new), guard) {
+                guard.flush();
+                return Ok(new);
+            }
+        }
+    }
 }
 
 impl<K: Hash + Eq + Clone, S: BuildHasher> KeyTable<K, S> {
-    pub(super) fn new(hasher: S) -> Self {
-        // Sealed, so that a segment's first insertion gives it an array of its own.
-        let empty = AlignedBox::<Group<K>>::new(1);
+    pub(super) fn new(version: Version, hasher: S) -> Self {
+        let (version, latest) = (Arc::new(version), Swap::default());
+        latest.replace(None, Arc::clone(&version), &reclaim::pin());
+        // It is sealed, so that a segment's first insertion gives it an array of its own.
+        let empty = new_array(1, version);
         empty[0].seal();
         let [used, dead] = [(); 2].map(|()| std::array::from_fn(|_| AtomicU32::new(0)));
         Self {
@@ -93,6 +131,7 @@ impl<K: Hash + Eq + Clone, S: BuildHasher> KeyTable<K, S> {
             used,
             dead,
             has_reclaimed: AtomicBool::new(false),
+            latest,
         }
     }
 
@@ -139,69 +178,55 @@ impl<K: Hash + Eq + Clone, S: BuildHasher> KeyTable<K, S> {
     fn note_hit(&self, segment: usize) {
         if one_call_in(HITS_BEFORE_KEEPING) {
             // An array may be the last to name its version.
-            self.segments.keep(segment, InlineVersion::BYTES);
+            self.segments.keep(segment, size_of::<Version>());
         }
     }
 
     /// Runs `operation` on the key's state until that gives a result. `None` if there is no entry.
-    /// The key's segment may catch up first.
     #[inline]
     pub(super) fn update<Q: AsKey<K> + ?Sized, R>(
         &self,
         hash: u64,
         key: &Q,
-        settings: &LimitSettings,
+        settings: &Settings,
         mut operation: impl FnMut(StateRef<'_>) -> Option<R>,
     ) -> Option<R> {
         let (segment, hazard) = (segment_of(hash), &mut self.segments.hazards().slot());
-        let mut may_catch_up = true;
         loop {
             let (array, _) = self.segments.load(segment, hazard);
             let end = search(array.as_slice(), hash, false, |other| key.equivalent(other));
             let SearchEnd::Found(state) = end else { return None };
-            if settings.is_outdated(state.inline)
-                && let Some(latest) =
-                    settings.settled_version(state.inline, self.time_to_settle(segment))
-                && std::mem::take(&mut may_catch_up)
-            {
-                self.catch_up(segment, hazard, settings, latest);
-            } else if let Some(result) = operation(state) {
+            if let Some(result) = operation(state) {
                 return Some(result);
             } else if state.word.is_frozen() {
-                self.copy(segment, array, None, None);
+                self.copy(segment, array, None, settings);
                 self.free_old_arrays(hazard);
             }
         }
     }
 
-    /// Later segments wait up to twice as long, so that they do not all catch up at once.
-    fn time_to_settle(&self, segment: usize) -> u64 {
-        let time = u64::from(self.used[segment].load(Relaxed)) * NANOS_TO_SETTLE_PER_SLOT;
-        time + time / SEGMENTS as u64 * segment as u64
-    }
-
-    /// Brings a segment's inline states under the `latest` version (U5).
-    #[cold]
-    #[inline(never)]
-    fn catch_up<'a>(
-        &'a self,
-        segment: usize,
-        hazard: &mut Slot<'a>,
-        settings: &LimitSettings,
-        latest: Arc<InlineVersion>,
-    ) {
-        let (array, _) = self.segments.load(segment, hazard);
-        if !settings.is_outdated(array[0].inline.as_deref()) {
-            return;
+    /// Brings every state that follows the limiter's terms to at least the version with this number.
+    pub(super) fn catch_up(&self, settings: &Settings, number: u64) {
+        let hazard = &mut self.segments.hazards().slot();
+        let has_caught_up = |state: StateRef<'_>| {
+            !state.word.is_boxed()
+                || Decider::new(settings, state).catch_up().is_some()
+                || !state.word.is_frozen()
+        };
+        // Pairs with the fence in `copy`: a segment's first copy is seen here, or sees the version.
+        fence(SeqCst);
+        for segment in (0..SEGMENTS).filter(|&segment| self.used[segment].load(Relaxed) > 0) {
+            loop {
+                let (array, _) = self.segments.load(segment, hazard);
+                let mut states = array.iter().flat_map(Group::slots).map(|slot| slot.state());
+                if array[0].version().number >= number && states.all(has_caught_up) {
+                    break;
+                }
+                drop(states);
+                self.copy(segment, array, None, settings);
+                self.free_old_arrays(hazard);
+            }
         }
-        for slot in array.iter().flat_map(Group::slots).filter(|slot| slot.word().is_inline()) {
-            Decider::own(settings, slot.state()).catch_up();
-        }
-        self.copy(segment, array, None, Some(latest));
-        for slot in self.segments.load(segment, hazard).0.iter().flat_map(Group::slots) {
-            Decider::own(settings, slot.state()).unbox();
-        }
-        self.free_old_arrays(hazard);
     }
 
     /// Gives the key an unseeded entry, unless it has one. If it did, it calls `on_added`, and then
@@ -211,6 +236,7 @@ impl<K: Hash + Eq + Clone, S: BuildHasher> KeyTable<K, S> {
         &self,
         hash: u64,
         key: &Q,
+        settings: &Settings,
         on_added: impl FnOnce(),
         operation: impl FnOnce(StateRef<'_>) -> Option<R>,
     ) -> Option<R> {
@@ -240,7 +266,7 @@ impl<K: Hash + Eq + Clone, S: BuildHasher> KeyTable<K, S> {
                     backoff.pause();
                 }
                 _ => {
-                    if self.copy(segment, array, Some((hash, new)), None) {
+                    if self.copy(segment, array, Some((hash, new)), settings) {
                         on_added();
                     }
                     self.free_old_arrays(hazard);
@@ -262,7 +288,12 @@ impl<K: Hash + Eq + Clone, S: BuildHasher> KeyTable<K, S> {
     /// Offers the states in a range of the hashes' top halves to `kill`, which says whether it did.
     /// The range may wrap.
     #[inline]
-    pub(super) fn sweep(&self, hashes: Range<u64>, mut kill: impl FnMut(StateRef<'_>) -> bool) {
+    pub(super) fn sweep(
+        &self,
+        hashes: Range<u64>,
+        settings: &Settings,
+        mut kill: impl FnMut(StateRef<'_>) -> bool,
+    ) {
         const FRACTION_BITS: u32 = u32::BITS - SEGMENT_BITS;
         let (mut start, hazard) = (hashes.start, &mut self.segments.hazards().slot());
         while start < hashes.end {
@@ -289,7 +320,7 @@ impl<K: Hash + Eq + Clone, S: BuildHasher> KeyTable<K, S> {
                 });
             }
             if is_frozen || (killed > 0 && self.is_worth_clearing(segment, killed, array.len())) {
-                self.copy(segment, array, None, None);
+                self.copy(segment, array, None, settings);
                 self.free_old_arrays(hazard);
             }
         }
@@ -318,8 +349,7 @@ impl<K: Hash + Eq + Clone, S: BuildHasher> KeyTable<K, S> {
         })
     }
 
-    /// Freezes the array and replaces it (U3), under the `latest` version if it may (U5). Gives true
-    /// if that has `added` the key.
+    /// Freezes the array and replaces it (U3, U5). This gives true if that has `added` the key.
     #[cold]
     #[inline(never)]
     fn copy(
@@ -327,7 +357,7 @@ impl<K: Hash + Eq + Clone, S: BuildHasher> KeyTable<K, S> {
         segment: usize,
         array: Array<'_, Group<K>>,
         added: Option<(u64, K)>,
-        mut latest: Option<Arc<InlineVersion>>,
+        settings: &Settings,
     ) -> bool {
         let most: usize = array.iter().map(Group::seal).sum();
         if !self.segments.is_current(segment, array) {
@@ -335,10 +365,17 @@ impl<K: Hash + Eq + Clone, S: BuildHasher> KeyTable<K, S> {
         }
         let keys_come_and_go = 8 * self.dead[segment].load(Relaxed) as usize > most;
         let load = MOST_LOAD[usize::from(keys_come_and_go && !needs_drop::<K>())];
-        let mut groups = AlignedBox::<Group<K>>::new(
-            (100 * (most + 1)).div_ceil(load * SLOTS).next_power_of_two(),
-        );
-        let mut len = 0_usize;
+        if most == 0 {
+            self.used[segment].fetch_max(1, Relaxed);
+        }
+        // Pairs with the fence in `catch_up`.
+        fence(SeqCst);
+        let len = (100 * (most + 1)).div_ceil(load * SLOTS).next_power_of_two();
+        let groups = new_array(len, self.with_latest(Arc::clone));
+        let version = groups[0].version();
+        let has_changed = !version.config.is_equivalent(&array[0].version().config);
+        // These own the boxes that moved states need, until the array does.
+        let (mut len, mut new_boxes) = (0_usize, Vec::new());
         for (index, group) in array.iter().enumerate() {
             if index % GROUPS_PER_LOOK == GROUPS_PER_LOOK - 1
                 && !self.segments.is_current(segment, array)
@@ -347,10 +384,17 @@ impl<K: Hash + Eq + Clone, S: BuildHasher> KeyTable<K, S> {
             }
             for slot in group.slots() {
                 slot.word().freeze();
-                latest.take_if(|_| slot.word().is_inline());
                 if let Some(key) = slot.entry() {
-                    // SAFETY: the groups are new, and only one copy of an array replaces it.
-                    unsafe { place(&groups, self.hash(key), key.clone(), Some(&slot)) };
+                    let moved = has_changed
+                        .then(|| Decider::new(settings, slot.state()).moved_to(version))
+                        .flatten();
+                    let state = moved.as_ref().unwrap_or(slot.word());
+                    // SAFETY: the groups are new, only one copy of an array replaces it, and a new
+                    // box is dropped only if this copy does not.
+                    unsafe { place(&groups, self.hash(key), key.clone(), Some((&slot, state))) };
+                    if let Some(moved) = moved.filter(StateWord::is_boxed) {
+                        new_boxes.push(moved);
+                    }
                     len += 1;
                 }
             }
@@ -362,13 +406,11 @@ impl<K: Hash + Eq + Clone, S: BuildHasher> KeyTable<K, S> {
         let is_added =
             added.map(|(hash, key)| unsafe { place(&groups, hash, key, None) }).is_some();
         len += usize::from(is_added);
-        if let Some(inline) = latest.as_ref().or(array[0].inline.as_ref()) {
-            groups.iter_mut().for_each(|group| group.inline = Some(Arc::clone(inline)));
-        }
         // Never zero, as a sweep skips such a segment and this store may be late.
         let used = u32::try_from(len).unwrap_or(u32::MAX).max(1);
         let is_replaced = self.segments.replace(segment, array, groups);
         if is_replaced {
+            new_boxes.into_iter().for_each(std::mem::forget);
             self.used[segment].store(used, Relaxed);
             self.dead[segment].store(0, Relaxed);
         }

@@ -1,144 +1,171 @@
-//! A state that does not fit its word: a log, a lockout, or a version of its own.
+//! A state that does not fit its word: a log, a lockout, other terms, or any [`Extras`].
 //!
 //! Requests, refunds and lockouts change it in place. Everything else is fixed, so any other change
 //! freezes it and replaces it.
 
-use std::sync::Arc;
-
-use super::copy::{CopiedUsage, Extras, StateCopy};
+use super::account::{Account, Extras};
 use super::log::Log;
 use super::slot::{Retry, StateSlot};
-use super::versions::{ConfigVersion, InlineVersion, UniqueId};
 use crate::clock::Timeline;
-use crate::limit::algorithm::Arithmetic;
+use crate::limit::algorithm::{Arithmetic, Config, Meter, SlidingLog, Terms, Usage};
+use crate::limit::{Algorithm, Quota};
 use crate::sync::{Acquire, AtomicU64, Relaxed, SeqCst};
 
-/// Set in the lockout and then in the state: each stays readable, and can never change again.
+/// This is set in the status and then in the usage. Each stays readable, and never changes again.
 const FROZEN: u64 = 1 << 63;
+const PLAN: u64 = 1 << 62;
 
-/// What a denial reads comes first.
-#[repr(C, align(16))]
-pub(super) struct BoxedState {
-    pub(super) version: Option<Arc<ConfigVersion>>,
-    locked_until: AtomicU64,
-    extras: Option<Box<Extras>>,
-    pub(super) usage: BoxedUsage,
-    pub(super) id: UniqueId,
-}
+/// When a lockout ends, below the marks `FROZEN` and `PLAN`.
+pub(super) struct Status(AtomicU64);
 
-pub(super) enum BoxedUsage {
-    Word(AtomicU64),
-    Log(Log),
-}
-
-impl BoxedState {
-    pub(super) fn new(copy: StateCopy<'_>, now: u64) -> Self {
-        let usage = match copy.arithmetic() {
-            Arithmetic::Word(_) => BoxedUsage::Word(AtomicU64::new(copy.usage.state)),
-            Arithmetic::Log(rule) => {
-                let at = now.max(copy.extras.overdrawn_until);
-                BoxedUsage::Log(Log::new(&copy.usage.entries, &rule, at))
-            }
-        };
-        let locked_until = if copy.locked_until > now { copy.locked_until } else { 0 };
-        Self {
-            version: copy.version,
-            locked_until: AtomicU64::new(locked_until.min(FROZEN - 1)),
-            extras: (!copy.extras.are_over(now)).then(|| Box::new(copy.extras)),
-            usage,
-            id: copy.id,
-        }
+impl Status {
+    pub(super) fn new(locked_until: u64, is_plan: bool) -> Self {
+        Self(AtomicU64::new(locked_until.min(PLAN - 1) | if is_plan { PLAN } else { 0 }))
     }
 
-    /// The state, if at that time an inline word with this version and `id` would say it all.
-    #[inline(always)]
-    pub(super) fn as_inline(
-        &self,
-        inline: Option<&InlineVersion>,
-        id: UniqueId,
-        now: u64,
-    ) -> Option<u64> {
-        let BoxedUsage::Word(word) = &self.usage else { return None };
-        let has_version = match (inline, self.version.as_deref()) {
-            (Some(inline), Some(version)) => inline.is_of(version),
-            (inline, version) => inline.is_none() && version.is_none(),
-        };
-        let is_plain = has_version
-            && self.locked_until.load(Relaxed) <= now
-            && self.id == id
-            && self.extras.as_ref().is_none_or(|extras| extras.are_over(now));
-        is_plain.then(|| word.load(Relaxed))
+    #[inline]
+    pub(super) fn is_plan(&self) -> bool {
+        self.0.load(Relaxed) & PLAN != 0
     }
 
-    /// A reading of a word that is not frozen.
-    #[inline(always)]
-    pub(super) fn slot(word: &AtomicU64) -> Option<StateSlot<'_>> {
-        // Pairs with `StateSlot::store`, as `StateWord`'s load does.
-        let state = word.load(Acquire);
-        (state < FROZEN).then(|| StateSlot::new(word, state, state, 0))
+    #[inline]
+    pub(super) fn locked_until(&self) -> u64 {
+        self.0.load(Relaxed) % PLAN
     }
 
-    /// `None` once freezing has begun.
-    #[inline(always)]
-    pub(super) fn locked_until(&self) -> Option<u64> {
-        Some(self.locked_until.load(Relaxed)).filter(|&until| until < FROZEN)
+    #[inline]
+    fn is_frozen(&self) -> bool {
+        self.0.load(Relaxed) >= FROZEN
     }
 
     /// Moves the lockout's end, if it is still where it was `found`.
     pub(super) fn lock(&self, found: u64, until: u64) -> Result<(), Retry> {
+        let lock = |bits| (bits & !PLAN == found).then_some((bits & PLAN) | until.min(PLAN - 1));
         // Unmodelled (SeqCst): as for `StateSlot::store`.
-        let swapped =
-            self.locked_until.compare_exchange(found, until.min(FROZEN - 1), SeqCst, Relaxed);
-        swapped.map(drop).map_err(|_| Retry::Lost)
+        self.0.fetch_update(SeqCst, Relaxed, lock).map(drop).map_err(|_| Retry::Lost)
+    }
+}
+
+#[repr(C, align(16))]
+pub(super) struct BoxedState {
+    pub(super) status: Status,
+    pub(super) extras: Option<Box<Extras>>,
+    pub(super) body: Body,
+}
+
+// Every key that brings a plan has one of these.
+const _: () = assert!(cfg!(millpond_loom) || size_of::<BoxedState>() <= 80);
+
+pub(super) enum Body {
+    Word(AtomicU64, Terms),
+    Log(Log, SlidingLog),
+}
+
+impl BoxedState {
+    pub(super) fn new(account: Account<'_>) -> Self {
+        let Account { config, now, usage, mut extras, .. } = account;
+        let body = match config.arithmetic {
+            Arithmetic::Word(meter) => {
+                let word = meter.pack(usage);
+                extras.wide = word.is_none().then_some(usage);
+                Body::Word(AtomicU64::new(word.unwrap_or(0)), config.terms())
+            }
+            Arithmetic::Log(rule) => {
+                let log = account.log.unwrap_or_else(|| Log::new(&account.entries, &rule, now));
+                Body::Log(log, rule)
+            }
+        };
+        let status = Status::new(account.locked_until, account.is_plan);
+        Self { status, extras: extras.are_needed(now).then(|| Box::new(extras)), body }
     }
 
-    #[inline(always)]
-    pub(super) fn overdrawn_until(&self) -> u64 {
-        self.extras.as_ref().map_or(0, |extras| extras.overdrawn_until)
-    }
-
-    /// Closes the state to change. Whoever meets it then replaces it.
-    pub(super) fn freeze(&self, arithmetic: &Arithmetic, time: &Timeline) {
-        // Unmodelled (SeqCst): as for `StateSlot::store`.
-        self.locked_until.fetch_or(FROZEN, SeqCst);
-        match (&self.usage, arithmetic) {
-            (BoxedUsage::Log(log), Arithmetic::Log(rule)) => log.freeze(rule, time),
-            // Unmodelled (SeqCst): as above.
-            (BoxedUsage::Word(word), _) => _ = word.fetch_or(FROZEN, SeqCst),
-            (BoxedUsage::Log(_), Arithmetic::Word(_)) => {
-                unreachable!("the arithmetic made the usage")
+    pub(super) fn terms(&self) -> Terms {
+        match self.body {
+            Body::Word(_, terms) => terms,
+            Body::Log(_, SlidingLog { count, period }) => {
+                let quota = Quota::new(count, std::time::Duration::from_nanos(period));
+                Terms { quota, algorithm: Algorithm::SlidingLog }
             }
         }
     }
 
-    /// Fills in a fresh copy of the same version. What expired by the time `since` is left out.
-    pub(super) fn copy_to(&self, copy: &mut StateCopy<'_>, time: &Timeline, since: u64) {
-        copy.id = self.id;
-        copy.locked_until = self.locked_until.load(Relaxed) % FROZEN;
-        copy.extras = self.extras.as_deref().copied().unwrap_or_default();
-        copy.usage = match (&self.usage, copy.arithmetic()) {
-            (BoxedUsage::Log(log), Arithmetic::Log(rule)) => {
-                CopiedUsage { state: 0, entries: log.entries(&rule, time, since) }
-            }
-            (BoxedUsage::Word(word), _) => {
-                CopiedUsage { state: word.load(Acquire) % FROZEN, entries: Vec::new() }
-            }
-            (BoxedUsage::Log(_), Arithmetic::Word(_)) => {
-                unreachable!("the arithmetic made the usage")
-            }
+    /// Whether a step under these terms can be made in place.
+    #[inline(always)]
+    pub(super) fn is_open_to(&self, config: &Config, is_plan: bool) -> bool {
+        let has_terms = match (&self.body, &config.arithmetic) {
+            (Body::Word(_, terms), _) => *terms == config.terms(),
+            (Body::Log(_, ours), Arithmetic::Log(theirs)) => ours == theirs,
+            (Body::Log(..), Arithmetic::Word(_)) => false,
         };
+        has_terms && self.status.is_plan() == is_plan && !self.status.is_frozen()
     }
 
-    /// Whether the state has equalled a new one since that time.
-    pub(super) fn is_idle(&self, arithmetic: &Arithmetic, time: &Timeline, since: u64) -> bool {
-        self.locked_until.load(Relaxed) % FROZEN <= since
-            && self.extras.as_ref().is_none_or(|extras| extras.are_over(since))
-            && match (&self.usage, arithmetic) {
-                (BoxedUsage::Log(log), Arithmetic::Log(rule)) => log.is_idle(rule, time, since),
-                (BoxedUsage::Word(word), Arithmetic::Word(rule)) => {
-                    rule.is_idle(word.load(Acquire) % FROZEN, since)
-                }
-                _ => false,
+    #[inline]
+    pub(super) fn own(&self) -> Option<&Config> {
+        self.extras.as_ref()?.own.as_ref()
+    }
+
+    /// Whether the state would fit its word again.
+    #[inline]
+    pub(super) fn is_plain(&self, now: u64) -> bool {
+        matches!(self.body, Body::Word(..))
+            && !self.status.is_plan()
+            && self.status.locked_until() <= now
+            && self.extras.as_ref().is_none_or(|extras| !extras.are_needed(now))
+    }
+
+    /// The usage in a `word` of this box, and a slot for the next one if that can go in place.
+    #[inline(always)]
+    pub(super) fn usage<'a>(
+        &self,
+        word: &'a AtomicU64,
+        meter: &Meter,
+    ) -> (Usage, Option<StateSlot<'a>>) {
+        if let Some(wide) = self.extras.as_ref().and_then(|extras| extras.wide) {
+            return (wide, None);
+        }
+        // Pairs with `StateSlot::store`, as `StateWord`'s load does.
+        let bits = word.load(Acquire);
+        (meter.unpack(bits % FROZEN), (bits < FROZEN).then(|| StateSlot::new(word, bits, bits, 0)))
+    }
+
+    /// Closes the state to change. Whoever meets it then replaces it.
+    pub(super) fn freeze(&self, time: &Timeline) {
+        // Unmodelled (SeqCst): as for `StateSlot::store`.
+        self.status.0.fetch_or(FROZEN, SeqCst);
+        match &self.body {
+            Body::Log(log, rule) => log.freeze(rule, time),
+            // Unmodelled (SeqCst): as for `StateSlot::store`.
+            Body::Word(word, _) => _ = word.fetch_or(FROZEN, SeqCst),
+        }
+    }
+
+    /// A copy of the state. `config` is that of its own terms.
+    pub(super) fn account<'a>(&self, config: Config, time: &'a Timeline) -> Account<'a> {
+        let mut account = Account::new(config, time, 0);
+        match (&self.body, &config.arithmetic) {
+            (Body::Log(log, rule), _) => account.entries = log.entries(rule, time, time.now()),
+            (Body::Word(word, _), Arithmetic::Word(meter)) => {
+                account.usage = self.usage(word, meter).0
+            }
+            (Body::Word(..), Arithmetic::Log(_)) => unreachable!("a log's terms make a log"),
+        }
+        account.extras = self.extras.as_deref().copied().unwrap_or_default();
+        account.extras.wide = None;
+        (account.is_plan, account.locked_until) =
+            (self.status.is_plan(), self.status.locked_until());
+        account.now = time.now();
+        account
+    }
+
+    /// Whether the state has equalled a new one since that time. `config` gives that of its terms.
+    pub(super) fn is_idle(&self, config: impl Fn() -> Config, time: &Timeline, since: u64) -> bool {
+        self.status.locked_until() <= since
+            && self.extras.as_ref().is_none_or(|extras| extras.have_lapsed(since))
+            && match &self.body {
+                Body::Log(log, rule) => log.is_idle(rule, time, since),
+                Body::Word(word, _) => matches!(config().arithmetic, Arithmetic::Word(meter)
+                    if meter.is_idle(self.usage(word, &meter).0, time, since)),
             }
     }
 }

@@ -1,310 +1,267 @@
 //! The one loop that drives a step over a state, and the operations that use it.
 
-use std::sync::Arc;
-
+use super::account::Account;
 use super::boxed::BoxedState;
-#[cfg(feature = "serde")]
-use super::copy::Balance;
-use super::copy::StateCopy;
-use super::settings::LimitSettings;
+use super::settings::{Settings, Version};
 use super::slot::{Retry, StateSlot};
-use super::versions::{ConfigVersion, InlineVersion, Scope, UniqueId};
-use super::view::{AttemptResult, StateView};
+use super::view::View;
 use super::word::{Content, Loaded, StateRef, StateWord};
 use crate::limit::Decision;
 use crate::limit::algorithm::{
-    Arithmetic, Attempt, Availability, Config, Refund, StepResult, Tokens, WordAlgorithm,
+    Arithmetic, Attempt, Availability, Charge, Config, Debt, Meter, Refund,
 };
 use crate::limit::decision::DecisionParts;
 use crate::sync::Backoff;
 
-#[cold]
-#[inline(never)]
-fn pause_once() {
-    Backoff::default().pause();
+/// Where a caller that wants a receipt is told of the charge.
+pub(crate) type Proof<'a> = Option<&'a mut Option<Charge>>;
+
+/// What an unseeded entry starts from.
+#[derive(Clone, Copy)]
+pub(crate) enum Seed<'a> {
+    /// The caller has not looked, and so cannot use such an entry.
+    Unknown,
+    Nothing,
+    Inherited(&'a Debt),
 }
 
-/// A state, and what a call brings to it. Its operations give `None` if the word is dead or
-/// frozen.
+/// Which terms an operation puts the state under.
+#[derive(Clone, Copy, PartialEq)]
+enum Under {
+    /// The plan that the call brings, or else the key's own quota or the limiter's.
+    Call,
+    /// The plan that the key last brought, or else its own quota or the limiter's.
+    LastCall,
+}
+
+/// A state, and what a call brings to it. Its operations give `None` if the word is dead or frozen,
+/// or needs a seed that is unknown.
 #[derive(Clone, Copy)]
 pub(crate) struct Decider<'a> {
-    settings: &'a LimitSettings,
+    settings: &'a Settings,
     word: &'a StateWord,
-    inline: Option<&'a InlineVersion>,
-    is_shared: bool,
-    brought: Option<&'a Arc<ConfigVersion>>,
-    seed: Option<&'a StateWord>,
+    version: &'a Version,
+    plan: Option<&'a Config>,
+    seed: Seed<'a>,
 }
 
 impl<'a> Decider<'a> {
-    /// For one key's own state, or a limiter's only one.
     #[inline(always)]
-    pub(crate) fn own(settings: &'a LimitSettings, state: impl Into<StateRef<'a>>) -> Self {
-        let StateRef { word, inline } = state.into();
-        Self { settings, word, inline, is_shared: false, brought: None, seed: None }
+    pub(crate) fn new(settings: &'a Settings, StateRef { word, version }: StateRef<'a>) -> Self {
+        Self { settings, word, version, plan: None, seed: Seed::Unknown }
     }
 
-    /// For an overflow budget.
-    pub(crate) fn shared(settings: &'a LimitSettings, word: &'a StateWord) -> Self {
-        Self { is_shared: true, ..Self::own(settings, word) }
-    }
-
-    /// The call brings the key's quota.
     #[inline(always)]
-    pub(crate) fn bringing(self, brought: Option<&'a Arc<ConfigVersion>>) -> Self {
-        Self { brought, ..self }
+    pub(crate) fn bringing(self, plan: Option<&'a Config>) -> Self {
+        Self { plan, ..self }
     }
 
-    /// If the state is unseeded, it starts from this budget's debt.
-    #[inline]
-    pub(crate) fn seeded_from(self, budget: Option<&'a StateWord>) -> Self {
-        let seed = budget.filter(|&budget| !Self::shared(self.settings, budget).is_plainly_clear());
+    #[inline(always)]
+    pub(crate) fn seeded_with(self, seed: Seed<'a>) -> Self {
         Self { seed, ..self }
     }
 
-    /// One round of [`drive`](Self::drive) for the commonest request on an inline state, with
-    /// nothing in it that the decision does not need. `None` means: go the general way.
+    /// Decides a request. Every admission on a word starts here.
     #[inline(always)]
-    pub(crate) fn take_fast(self, cost: u64) -> Option<Decision> {
-        self.take_in_slot(self.word.inline()?, cost)
+    pub(crate) fn attempt(self, attempt: Attempt, mut proof: Proof<'_>) -> Option<Decision> {
+        if let Some(decision) = self.attempt_once(attempt, proof.as_deref_mut(), || true) {
+            return Some(decision);
+        }
+        // A copy is made here, so that the round above need not keep the decider in memory.
+        let Self { settings, word, version, plan, seed } = self;
+        Self { settings, word, version, plan, seed }
+            .attempt_in_loop(attempt, proof)
+            .map(DecisionParts::join)
     }
 
-    /// The same for a new entry that has no debt to start from. It gives no denial, as that would
-    /// leave the entry unseeded.
+    /// One round of the loop, in line, for a state that is in its word. It gives `None`, and takes
+    /// nothing, if the request needs more than that. Just before the CAS, `gate` can call it off.
     #[inline(always)]
-    pub(crate) fn take_first(self, cost: u64) -> Option<Decision> {
-        self.take_in_slot(self.word.unseeded()?, cost).filter(Decision::is_allowed)
-    }
-
-    #[inline(always)]
-    fn take_in_slot(self, slot: StateSlot<'_>, cost: u64) -> Option<Decision> {
-        let settings = self.settings;
-        // The default algorithm gets code of its own, with no dispatch in it.
-        match &self.inline_config().own {
-            Arithmetic::Word(WordAlgorithm::Bucket(bucket)) => {
-                let now = Some(settings.time.now()).filter(|&now| now <= bucket.horizon)?;
-                self.commit(slot, now, bucket.step(slot.state(), now, Attempt::take(cost)))
+    pub(crate) fn attempt_once(
+        self,
+        attempt: Attempt,
+        proof: Proof<'_>,
+        gate: impl FnOnce() -> bool,
+    ) -> Option<Decision> {
+        let slot = match self.seed {
+            _ if self.plan.is_some() => None,
+            // A new entry must not stay unseeded, so the loop takes any other outcome.
+            Seed::Nothing if attempt.charge() > 0 => self.word.unseeded(),
+            _ => self.word.inline(),
+        }?;
+        // The two arms are the same, but the default algorithm gets code with no dispatch in it.
+        match &self.version.config.arithmetic {
+            Arithmetic::Word(meter @ Meter::Bucket(_)) => {
+                self.round(slot, meter, attempt, proof, gate)
             }
-            Arithmetic::Word(rule) => {
-                let now = settings.time.now();
-                let step = rule.step_in_time(slot.state(), now, Attempt::take(cost))?;
-                self.commit(slot, now, step)
-            }
+            Arithmetic::Word(meter) => self.round(slot, meter, attempt, proof, gate),
             Arithmetic::Log(_) => None,
         }
     }
 
     #[inline(always)]
-    fn commit(self, slot: StateSlot<'_>, now: u64, step: StepResult) -> Option<Decision> {
-        if !self.settings.is_plain_at(self.inline, now) {
+    fn round(
+        self,
+        slot: StateSlot<'_>,
+        meter: &Meter,
+        attempt: Attempt,
+        proof: Proof<'_>,
+        gate: impl FnOnce() -> bool,
+    ) -> Option<Decision> {
+        let (Self { settings, version, .. }, now) = (self, self.settings.time.now());
+        if now > meter.horizon() || settings.paused_until() > now {
             return None;
         }
-        match step.next {
-            Some(next) if slot.store(next).is_err() => {
+        let step = meter.step(meter.unpack(slot.state()), &settings.time, now, attempt);
+        if let Some(next) = step.next {
+            let word = meter.pack(next)?;
+            if proof.is_some() {
+                settings.expect_receipt();
+            }
+            if !gate() {
+                return None;
+            }
+            if slot.store(word).is_err() {
                 pause_once();
                 return None;
             }
-            None if step.availability == Availability::Later && self.settings.lockout() > 0 => {
-                return None;
+            if let Some(proof) = proof {
+                let (terms, stamp) = (version.config.fingerprint, version.stamp);
+                *proof = Some(Charge { at: now, mark: next.mark, terms, stamp });
             }
-            _ => {}
-        }
-        Some(Decision::new(self.inline_config().algorithm, step.availability, step.reading))
-    }
-
-    /// It takes the parts of a decider, which then stay in registers.
-    #[inline(never)]
-    pub(crate) fn take_fast_outlined(
-        settings: &LimitSettings,
-        state: StateRef<'_>,
-        cost: u64,
-    ) -> Option<DecisionParts> {
-        Decider::own(settings, state).take_fast(cost).map(Into::into)
-    }
-
-    /// The same for a boxed state.
-    #[inline(never)]
-    pub(crate) fn take_boxed(
-        settings: &LimitSettings,
-        state: StateRef<'_>,
-        cost: u64,
-    ) -> Option<DecisionParts> {
-        let state = Decider::own(settings, state);
-        let loaded = state.load();
-        let Content::Boxed(boxed) = loaded.content() else { return None };
-        let (view, now) = (state.view(boxed)?, settings.time.now());
-        if !state.is_current(Some(boxed), now) || settings.paused_until() > now {
+        } else if matches!(self.seed, Seed::Nothing)
+            || (step.availability == Availability::Later && settings.lockout() > 0)
+        {
             return None;
         }
-        // Compiled twice, so that the commonest cost is a constant.
-        let outcome = match cost {
-            1 => view.attempt(now, Attempt::take(1), 0, settings.lockout()),
-            _ => view.attempt(now, Attempt::take(cost), 0, settings.lockout()),
-        };
-        let outcome = outcome.ok()?;
-        if outcome.charge.is_some() {
-            state.word.mark_regular();
-        }
-        Some(outcome.decision.into())
+        Some(Decision::new(version.config.algorithm, step.availability, step.reading))
     }
 
-    #[inline(always)]
-    pub(crate) fn attempt(self, attempt: Attempt) -> Option<AttemptResult> {
+    #[inline(never)]
+    fn attempt_in_loop(self, attempt: Attempt, proof: Proof<'_>) -> Option<DecisionParts> {
         let (settings, has_state) = (self.settings, !self.word.is_unseeded());
-        let outcome = self.drive(
+        if proof.is_some() {
+            settings.expect_receipt();
+        }
+        let (decision, charge) = self.drive(
+            Under::Call,
+            attempt.is_peek(),
             #[inline(always)]
-            move |view, now| {
-                let lockout = if self.is_shared { 0 } else { settings.lockout() };
-                view.attempt(now, attempt, settings.paused_until(), lockout)
+            move |view, now, stamp| {
+                let (decision, charge) = view.attempt(settings, now, attempt)?;
+                Ok((decision, charge.map(|charge| Charge { stamp, ..charge })))
             },
-            |_, _| None,
         )?;
-        if has_state && outcome.charge.is_some() {
+        if has_state && charge.is_some() {
             self.word.mark_regular();
         }
-        Some(outcome)
+        if let Some(proof) = proof {
+            *proof = charge;
+        }
+        Some(decision.into())
+    }
+
+    /// What a cost would be told under the plan that the key last brought.
+    pub(crate) fn peek_as_last_called(self, cost: u64) -> Option<Decision> {
+        let peek = |view: View<'_>, now, _| view.attempt(self.settings, now, Attempt::peek(cost));
+        self.drive(Under::LastCall, true, peek).map(|(decision, _)| decision)
     }
 
     /// Takes the cost, whether it is there or not.
     pub(crate) fn overdraw(self, cost: u64) -> Option<()> {
-        let on_copy = |copy: &mut StateCopy<'_>, now| {
-            copy.overdraw(Tokens::whole(cost), now);
-            Some(())
-        };
-        self.drive(|view, now| view.overdraw(now, cost), on_copy)
+        self.drive(Under::Call, false, |view, now, _| view.overdraw(&self.settings.time, now, cost))
     }
 
-    /// Refunds a charge that was made while the state had that `id`, if `is_valid` still says so
-    /// after the state is read.
-    pub(crate) fn refund(
-        self,
-        id: UniqueId,
-        refund: Refund,
-        is_valid: &dyn Fn() -> bool,
-    ) -> Option<()> {
-        let step = |view: StateView<'_>, now| match view.id == id && is_valid() {
-            true => view.refund(now, refund),
-            false => Ok(()),
-        };
-        self.drive(step, |_, _| None)
+    pub(crate) fn refund(self, refund: Refund) -> Option<()> {
+        self.drive(Under::LastCall, false, |view, now, stamp| {
+            let is_good = refund.charge.stamp >= stamp && refund.charge.terms == view.fingerprint();
+            if is_good { view.refund(&self.settings.time, now, refund) } else { Ok(()) }
+        })
     }
 
     pub(crate) fn pause(self, duration: u64) -> Option<()> {
-        self.drive(|view, now| view.pause(now.saturating_add(duration)), |_, _| None)
+        self.drive(Under::LastCall, false, |view, now, _| view.pause(now.saturating_add(duration)))
     }
 
-    /// Forgives everything. While a refund is running, the state stays out of its word (D5).
-    pub(crate) fn reset(self, is_refund_running: bool) -> Option<()> {
-        self.edit(|copy, _| {
-            let is_own = is_refund_running || copy.scope() != Scope::Limiter;
-            copy.clear(if is_own { UniqueId::new() } else { self.id_of(copy.version.as_ref()) });
-        })
-    }
-
-    /// Pins a version to the key, or with `None` gives it the limiter's again.
-    pub(crate) fn assign(self, pinned: Option<&Arc<ConfigVersion>>) -> Option<()> {
-        self.edit(|copy, now| match pinned {
-            Some(pinned) => copy.switch(Some(Arc::clone(pinned)), UniqueId::new(), now),
-            None if copy.scope() == Scope::Limiter => {}
-            None => copy.switch(self.settings.latest(), UniqueId::new(), now),
-        })
-    }
-
-    /// Adds to the state whatever `balance` gives for the present time.
-    #[cfg(feature = "serde")]
-    pub(crate) fn add(self, balance: impl Fn(u64) -> Balance) -> Option<()> {
-        self.edit(|copy, now| copy.add(&balance(now), now))
-    }
-
-    /// Brings the state under the latest version, so that it needs no earlier one.
+    /// Moves a box that follows the limiter's terms to those of its word's version.
     pub(crate) fn catch_up(self) -> Option<()> {
-        self.drive(|_, _| Ok(()), |_, _| None)
+        self.drive(Under::LastCall, false, |_, _, _| Ok(()))
     }
 
-    /// Moves the state into its word, if it is under the latest version and fits.
-    pub(crate) fn unbox(self) {
-        if self.is_current_now() {
-            self.catch_up();
-        }
+    /// Forgives everything, and says whether there was anything to forgive.
+    pub(crate) fn reset(self) -> Option<bool> {
+        self.edit(|account| !account.clear(self.settings.has_receipts()).is_clear())
     }
 
-    /// What the state holds against its key, and the time at which it does. It writes nothing.
+    /// Gives the key the quota of its own that `choose` makes of its usual one, or takes that away.
+    pub(crate) fn assign<E>(
+        self,
+        choose: impl Fn(&Config) -> Result<Option<Config>, E>,
+    ) -> Option<Result<(), E>> {
+        self.edit(|account| {
+            let own = choose(account.extras.own.as_ref().unwrap_or(&self.version.config))?;
+            account.switch(&own.unwrap_or(self.version.config), self.settings.has_receipts());
+            (account.extras.own, account.is_plan) = (own, false);
+            Ok(())
+        })
+    }
+
+    /// Adds the debt that `debt_at` gives for the present time, under any plan that the call brings.
     #[cfg(feature = "serde")]
-    pub(crate) fn balance(self) -> Option<(Balance, u64)> {
-        self.copy(&self.load()).map(|(copy, now)| (copy.balance(now), now))
+    pub(crate) fn add(self, debt_at: impl Fn(u64) -> Debt) -> Option<()> {
+        self.edit(|account| {
+            if self.plan.is_some() {
+                self.judge(account, Under::Call);
+            }
+            account.add(&debt_at(account.now));
+        })
     }
 
-    /// Kills the state if it has equalled a new one since that time.
-    #[inline(always)]
+    /// What the state holds against its key, at what time, and whether that is under a plan.
+    pub(crate) fn debt(self) -> Option<(Debt, u64, bool)> {
+        self.account(&self.load()).map(|account| (account.debt(0), account.now, account.is_plan))
+    }
+
+    /// The terms that the call is judged under.
+    pub(crate) fn config(self) -> Config {
+        let loaded = self.load();
+        *self.plan.or(loaded.boxed().and_then(BoxedState::own)).unwrap_or(&self.version.config)
+    }
+
+    /// Kills the state if it has equalled a new one since that time (D3).
+    #[inline]
     pub(crate) fn reclaim(self, since: u64) -> bool {
-        match (self.word.inline(), &self.inline_config().own) {
-            (Some(slot), Arithmetic::Word(rule)) if !self.is_inline_outdated() => {
-                rule.is_idle(slot.state(), since) && self.word.kill_inline(slot)
-            }
-            _ => self.reclaim_general(since),
-        }
+        let Some(slot) = self.word.inline() else { return self.reclaim_boxed(since) };
+        self.is_idle(slot.state(), since) && self.word.kill_inline(slot)
     }
 
     #[inline(never)]
-    fn reclaim_general(self, since: u64) -> bool {
-        let (settings, loaded) = (self.settings, self.load());
-        let inline;
-        let version = match loaded.content() {
-            Content::Inline(_) => {
-                inline = settings.version_of(self.inline);
-                inline.as_deref()
-            }
-            Content::Boxed(boxed) => boxed.version.as_deref(),
-            Content::Unseeded(_) | Content::Gone => return false,
-        };
-        let arithmetic = &settings.config_of(version).own;
-        let is_idle = |since| match (loaded.content(), arithmetic) {
-            (Content::Inline(slot), Arithmetic::Word(rule)) => rule.is_idle(slot.state(), since),
-            (Content::Boxed(boxed), _) => boxed.is_idle(arithmetic, &settings.time, since),
-            _ => true,
-        };
-        // The arithmetic of a version holds only until the next takes over.
-        let outdated_at = settings.after(version).map(|next| next.since(&settings.time));
-        if outdated_at.is_some_and(|time| !is_idle(time)) {
-            drop(loaded);
-            return self.reclaim_outdated(since);
-        }
-        let since = outdated_at.map_or(since, |time| time.min(since));
-        if !is_idle(since) || version.is_some_and(|version| version.scope == Scope::Pinned) {
-            return false;
-        }
-        if let Content::Boxed(boxed) = loaded.content() {
-            boxed.freeze(arithmetic, &settings.time);
-            return is_idle(since) && loaded.kill();
-        }
-        loaded.kill()
+    fn reclaim_boxed(self, since: u64) -> bool {
+        let (loaded, time) = (self.load(), &self.settings.time);
+        let is_idle = |boxed: &&BoxedState| boxed.is_idle(|| self.config_of(boxed), time, since);
+        let frozen = loaded.boxed().filter(is_idle).inspect(|boxed| boxed.freeze(time));
+        frozen.filter(is_idle).is_some() && loaded.kill()
     }
 
-    #[cold]
-    fn reclaim_outdated(self, since: u64) -> bool {
-        self.catch_up();
-        self.is_current_now() && self.reclaim(since)
-    }
-
-    fn is_current_now(self) -> bool {
-        match self.load().content() {
-            Content::Boxed(boxed) => self.settings.after(boxed.version.as_deref()).is_none(),
-            Content::Inline(_) => !self.is_inline_outdated(),
-            _ => false,
+    /// A new word that holds this frozen one's debt under another version, if it is inline.
+    pub(crate) fn moved_to(self, version: &Version) -> Option<StateWord> {
+        let (state, now) = (self.word.frozen_inline()?, self.settings.time.now());
+        if self.is_idle(state, now) {
+            return Some(StateWord::default());
         }
+        let mut account = self.inline_account(state, now);
+        account.switch(&version.config, false);
+        Some(StateWord::holding(account))
     }
 
-    /// Whether a glance shows that the state owes nothing.
     #[inline]
-    pub(crate) fn is_plainly_clear(self) -> bool {
-        let Arithmetic::Word(rule) = self.inline_config().arithmetic(self.is_shared) else {
-            return false;
-        };
-        self.word.inline().is_some_and(|slot| {
-            slot.state() == 0
-                || (rule.is_idle(slot.state(), self.settings.time.now())
-                    && !self.is_inline_outdated())
-        })
+    fn is_idle(self, state: u64, since: u64) -> bool {
+        match &self.version.config.arithmetic {
+            Arithmetic::Word(meter) => {
+                meter.is_idle(meter.unpack(state), &self.settings.time, since)
+            }
+            Arithmetic::Log(_) => true,
+        }
     }
 
     #[inline(always)]
@@ -312,62 +269,45 @@ impl<'a> Decider<'a> {
         self.word.load(&self.settings.reclaimer)
     }
 
-    #[inline(always)]
-    fn inline_config(self) -> &'a Config {
-        self.inline.map_or(&self.settings.first, |inline| &inline.config)
-    }
-
-    #[inline(always)]
-    fn inline_id(self) -> UniqueId {
-        self.inline.map_or(self.settings.first_id, |inline| inline.id)
-    }
-
-    #[inline(always)]
-    fn is_inline_outdated(self) -> bool {
-        self.settings.is_outdated(self.inline)
-    }
-
-    fn edit(self, edit: impl Fn(&mut StateCopy<'_>, u64)) -> Option<()> {
-        let on_copy = |copy: &mut StateCopy<'_>, now| {
-            edit(copy, now);
-            Some(())
-        };
-        self.drive(|_, _| Err(Retry::OnCopy), on_copy)
-    }
-
-    /// Applies `step` in place, or else on a copy. There `edit` goes first, and may do all of it.
+    /// Applies `step` in place, or else on a copy. It is given the time and the state's stamp. For
+    /// a peek nothing is stored, not even a move to other terms.
     #[inline(always)]
     fn drive<R>(
         self,
-        step: impl Fn(StateView<'_>, u64) -> Result<R, Retry> + Copy,
-        edit: impl Fn(&mut StateCopy<'_>, u64) -> Option<R> + Copy,
+        under: Under,
+        is_peek: bool,
+        step: impl Fn(View<'_>, u64, u64) -> Result<R, Retry> + Copy,
     ) -> Option<R> {
-        let (config, time, mut backoff) =
-            (self.inline_config(), &self.settings.time, Backoff::default());
+        let mut backoff = Backoff::default();
         loop {
-            let loaded = self.load();
-            let (view, boxed) = match loaded.content() {
-                Content::Gone => return None,
-                Content::Unseeded(_) if self.seed.is_some() => (None, None),
-                Content::Inline(slot) | Content::Unseeded(slot) => {
-                    (StateView::inline(slot, config, self.is_shared, self.inline_id(), time), None)
+            let (loaded, last_plan) = (self.load(), &mut None);
+            let usual = loaded.boxed().and_then(BoxedState::own).unwrap_or(&self.version.config);
+            let plan = match (under, loaded.boxed()) {
+                (Under::Call, _) => self.plan.filter(|plan| !plan.is_equivalent(usual)),
+                (_, Some(boxed)) if boxed.status.is_plan() => {
+                    Some(&*last_plan.insert(self.config_of(boxed)))
                 }
-                Content::Boxed(boxed) => (self.view(boxed), Some(boxed)),
+                _ => None,
+            };
+            let view = match loaded.content() {
+                Content::Gone => return None,
+                Content::Unseeded if matches!(self.seed, Seed::Unknown) => return None,
+                Content::Inline(slot) if plan.is_none() => View::inline(slot, usual),
+                Content::Boxed(boxed) => View::boxed(boxed, plan.unwrap_or(usual), plan.is_some()),
+                _ => None,
             };
             let mut retry = Retry::OnCopy;
             if let Some(view) = view {
-                // D1, then D2.
-                let now = time.now();
-                if self.is_current(boxed, now) {
-                    match step(view, now) {
-                        Ok(result) if self.is_seeded(&loaded) => return Some(result),
-                        Ok(_) => retry = Retry::Lost,
+                let now = self.settings.time.now();
+                if is_peek || !loaded.boxed().is_some_and(|boxed| boxed.is_plain(now)) {
+                    match step(view, now, view.stamp(self.version.stamp, plan.is_some())) {
+                        Ok(result) => return Some(result),
                         Err(why) => retry = why,
                     }
                 }
             }
             if let Retry::OnCopy = retry
-                && let Some(result) = self.rewrite(loaded, step, edit)
+                && let Some(result) = self.step_on_copy(loaded, under, is_peek, step)
             {
                 return Some(result);
             }
@@ -375,122 +315,97 @@ impl<'a> Decider<'a> {
         }
     }
 
-    /// Seeds the word if a step that took nothing has left it unseeded, as no sweep would take it.
-    #[inline(always)]
-    fn is_seeded(self, loaded: &Loaded<'_>) -> bool {
-        match loaded.content() {
-            Content::Unseeded(slot) if self.word.is_unseeded() => slot.store(0).is_ok(),
-            _ => true,
-        }
-    }
-
-    /// Freezes the state, changes a copy, and puts that in its place (D3).
     #[inline(never)]
-    fn rewrite<R>(
+    fn step_on_copy<R>(
         self,
         loaded: Loaded<'_>,
-        step: impl Fn(StateView<'_>, u64) -> Result<R, Retry>,
-        edit: impl Fn(&mut StateCopy<'_>, u64) -> Option<R>,
+        under: Under,
+        is_peek: bool,
+        step: impl Fn(View<'_>, u64, u64) -> Result<R, Retry>,
     ) -> Option<R> {
-        let settings = self.settings;
-        if let Content::Boxed(boxed) = loaded.content() {
-            let config = settings.config_of(boxed.version.as_deref());
-            boxed.freeze(config.arithmetic(self.is_shared), &settings.time);
-        }
-        let (mut copy, now) = self.copy(&loaded)?;
-        let edited = edit(&mut copy, now);
-        let boxed = BoxedState::new(copy, now);
-        let result = edited.or_else(|| step(self.view(&boxed)?, now).ok())?;
-        let is_replaced = match boxed.as_inline(self.inline, self.inline_id(), now) {
-            Some(state) => loaded.replace_inline(state),
-            None => loaded.replace_boxed(boxed),
-        };
-        is_replaced.then_some(result)
+        let mut account = if is_peek { self.account(&loaded) } else { self.freeze(&loaded) }?;
+        self.judge(&mut account, under);
+        let (now, is_plan) = (account.now, account.is_plan);
+        let step = |view: View<'_>| step(view, now, view.stamp(self.version.stamp, is_plan));
+        let result = View::on_account(&mut account, step).ok()?;
+        (is_peek || loaded.replace(StateWord::holding(account))).then_some(result)
     }
 
-    #[inline(always)]
-    fn view<'b>(self, boxed: &'b BoxedState) -> Option<StateView<'b>>
-    where
-        'a: 'b,
-    {
-        let config = self.settings.config_of(boxed.version.as_deref());
-        StateView::boxed(boxed, config, self.is_shared, &self.settings.time)
-    }
-
-    /// Whether the state is under the configuration that this call has to use, and is boxed only if
-    /// it needs to be.
-    #[inline(always)]
-    fn is_current(self, boxed: Option<&BoxedState>, now: u64) -> bool {
-        let Some(boxed) = boxed else {
-            return self.brought.is_none() && !self.is_inline_outdated();
-        };
-        if boxed.as_inline(self.inline, self.inline_id(), now).is_some() {
-            return false;
-        }
-        let Some(version) = boxed.version.as_deref() else {
-            return self.brought.is_none() && !self.settings.is_outdated(None);
-        };
-        match (version.scope, self.brought) {
-            (Scope::Limiter, brought) => brought.is_none() && version.next().is_none(),
-            (Scope::Pinned, _) => true,
-            (Scope::Brought, Some(brought)) => brought.config.is_equivalent(&version.config),
-            (Scope::Brought, None) => !boxed.is_idle(&version.config.own, &self.settings.time, now),
+    /// Changes a copy of the state, and puts that in its place (D2).
+    fn edit<R>(self, edit: impl Fn(&mut Account<'_>) -> R) -> Option<R> {
+        let mut backoff = Backoff::default();
+        loop {
+            let loaded = self.load();
+            let mut account = self.freeze(&loaded)?;
+            self.judge(&mut account, Under::LastCall);
+            let result = edit(&mut account);
+            if loaded.replace(StateWord::holding(account)) {
+                return Some(result);
+            }
+            backoff.pause();
         }
     }
 
-    /// A copy of the state that is current, and the time at which it is.
-    fn copy(self, loaded: &Loaded<'_>) -> Option<(StateCopy<'a>, u64)> {
-        let (settings, time) = (self.settings, &self.settings.time);
-        let mut copy = match loaded.content() {
-            Content::Gone => return None,
-            Content::Unseeded(_) => self.seed_copy(),
-            Content::Inline(slot) => {
-                let mut copy = self.fresh(settings.version_of(self.inline));
-                copy.usage.state = slot.state();
-                copy
-            }
-            Content::Boxed(boxed) => {
-                let mut copy = self.fresh(boxed.version.clone());
-                // Records that have expired now still counted when the next version took over.
-                let (now, next) = (time.now(), settings.after(boxed.version.as_deref()));
-                boxed.copy_to(&mut copy, time, next.map_or(now, |next| next.since(time)));
-                copy
-            }
-        };
-        let now = loop {
-            let now = time.now();
-            let Some(next) = settings.after(copy.version.as_deref()) else { break now };
-            let (id, since) = (next.id, next.since(time));
-            copy.switch(Some(next), id, since);
-        };
-        match (copy.scope(), self.brought) {
-            (Scope::Limiter | Scope::Brought, Some(brought)) => {
-                copy.switch(Some(Arc::clone(brought)), UniqueId::new(), now);
-            }
-            (Scope::Brought, None) if copy.balance(now).is_clear() => {
-                copy.switch(settings.latest(), UniqueId::new(), now);
-            }
-            _ => {}
+    /// Puts the account under the terms that the operation is for.
+    fn judge(self, account: &mut Account<'_>, under: Under) {
+        if under == Under::LastCall && account.is_plan {
+            return;
         }
-        Some((copy, now))
+        let usual = account.extras.own.unwrap_or(self.version.config);
+        let plan = self.plan.filter(|plan| under == Under::Call && !plan.is_equivalent(&usual));
+        // A change of the limiter's own terms needs no stamp but its version's.
+        let voids = (account.is_plan || plan.is_some()) && self.settings.has_receipts();
+        account.switch(plan.unwrap_or(&usual), voids);
+        account.is_plan = plan.is_some();
     }
 
-    fn seed_copy(self) -> StateCopy<'a> {
-        let budget = self.seed.map(|budget| Self::shared(self.settings, budget));
-        let Some((shared, now)) = budget.and_then(|it| it.copy(&it.load())) else {
-            return self.fresh(self.settings.latest());
-        };
-        let mut copy = self.fresh(shared.version.clone());
-        copy.add(&shared.balance(now), now);
-        copy
+    fn freeze(self, loaded: &Loaded<'_>) -> Option<Account<'a>> {
+        loaded.boxed().inspect(|boxed| boxed.freeze(&self.settings.time));
+        self.account(loaded)
     }
 
-    fn fresh(self, version: Option<Arc<ConfigVersion>>) -> StateCopy<'a> {
-        let id = self.id_of(version.as_ref());
-        StateCopy::fresh(&self.settings.first, version, id, self.is_shared)
+    /// A copy of the state, under the terms that it is stored with.
+    fn account(self, loaded: &Loaded<'_>) -> Option<Account<'a>> {
+        let time = &self.settings.time;
+        match (loaded.content(), self.seed) {
+            (Content::Gone, _) | (Content::Unseeded, Seed::Unknown) => None,
+            (Content::Boxed(boxed), _) => Some(boxed.account(self.config_of(boxed), time)),
+            (Content::Inline(slot), _) => Some(self.inline_account(slot.state(), time.now())),
+            (Content::Unseeded, Seed::Nothing) => Some(self.inline_account(0, time.now())),
+            (Content::Unseeded, Seed::Inherited(debt)) => {
+                let mut account = self.inline_account(0, time.now());
+                // A plan goes first, so that the debt is marked for as long as it lasts under that.
+                self.judge(&mut account, Under::Call);
+                account.add(debt);
+                if self.settings.lockout() > 0 && !account.config.is_budget {
+                    account.mark_inherited();
+                }
+                Some(account)
+            }
+        }
     }
 
-    fn id_of(self, version: Option<&Arc<ConfigVersion>>) -> UniqueId {
-        version.map_or(self.settings.first_id, |version| version.id)
+    fn inline_account(self, state: u64, now: u64) -> Account<'a> {
+        let mut account = Account::new(self.version.config, &self.settings.time, now);
+        if let Arithmetic::Word(meter) = &account.config.arithmetic {
+            account.usage = meter.unpack(state);
+        }
+        account
     }
+
+    fn config_of(self, boxed: &BoxedState) -> Config {
+        let (usual, terms) = (&self.version.config, boxed.terms());
+        if terms == usual.terms() {
+            return *usual;
+        }
+        let origin = self.settings.time.origin();
+        let config = Config::recent(terms, origin).expect("the box was made under these terms");
+        if usual.is_budget { config.for_budgets(origin) } else { config }
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn pause_once() {
+    Backoff::default().pause();
 }

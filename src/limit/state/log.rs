@@ -8,9 +8,9 @@ use super::log_refunds::LogRefunds;
 use super::slot::Retry;
 use crate::clock::Timeline;
 use crate::limit::algorithm::{
-    Attempt, Availability, Charge, Figures, MAX_STATE, Records, Refund, SlidingLog, StepResult,
+    Attempt, Availability, Figures, MAX_STATE, Records, Refund, SlidingLog,
 };
-use crate::sync::{Acquire, AtomicU64, AtomicUsize, MODEL, OnceBox, Relaxed, Release, SeqCst};
+use crate::sync::{Acquire, AtomicU32, AtomicU64, MODEL, OnceBox, Relaxed, Release, SeqCst};
 
 const NO_EXPIRY: u64 = u64::MAX;
 /// In place of a total: no record yet.
@@ -23,16 +23,16 @@ const MOST_ROOM_PER_RECORD: usize = 64;
 
 #[repr(C)]
 pub(super) struct Log {
+    records: Box<[LogRecord]>,
     /// The admission that takes the last token notes when the next comes back, and when its own
     /// does. Until then a flood is denied without a look at the records.
     full_until: AtomicU64,
     empty_at: AtomicU64,
     refunds: OnceBox<LogRefunds>,
-    records: Box<[LogRecord]>,
     /// At least this many records are complete.
-    complete: AtomicUsize,
+    complete: AtomicU32,
     /// At least this many have expired.
-    expired: AtomicUsize,
+    expired: AtomicU32,
 }
 
 struct LogRecord {
@@ -51,7 +51,8 @@ pub(super) struct LogEntry {
 pub(super) struct LogStep {
     pub(super) availability: Availability,
     pub(super) figures: Figures,
-    pub(super) charge: Option<Charge>,
+    /// The time and the index of the record that was appended.
+    pub(super) record: Option<(u64, u64)>,
 }
 
 /// The records that were there at one moment, all with their expiry.
@@ -131,8 +132,8 @@ impl Log {
         Self {
             records: (0..room).map(record).collect(),
             refunds: OnceBox::default(),
-            complete: AtomicUsize::new(entries.len()),
-            expired: AtomicUsize::new(0),
+            complete: AtomicU32::new(entries.len() as u32),
+            expired: AtomicU32::new(0),
             full_until: AtomicU64::new(0),
             empty_at: AtomicU64::new(0),
         }
@@ -140,15 +141,14 @@ impl Log {
 
     /// The denial of one token, if the log is known to be full.
     #[inline(always)]
-    pub(super) fn deny_one(&self, rule: &SlidingLog, now: u64) -> Option<StepResult> {
+    pub(super) fn deny_one(&self, rule: &SlidingLog, now: u64) -> Option<Figures> {
         // Pairs with the store in `step`.
         let full_until = self.full_until.load(Acquire);
         let empty_at = self.empty_at.load(Relaxed);
         let now = now.max(empty_at.saturating_sub(rule.period));
         (now < full_until && self.refunds.get().is_none()).then(|| {
             let (wait, reset) = (full_until - now, empty_at.saturating_sub(now));
-            let reading = Figures { remaining: 0, wait, refill: wait, reset }.into();
-            StepResult { availability: Availability::Later, reading, next: None }
+            Figures { remaining: 0, wait, refill: wait, reset }
         })
     }
 
@@ -163,7 +163,7 @@ impl Log {
         is_forced: bool,
     ) -> Result<LogStep, Retry> {
         // Read before the records, so that it holds at the last one's time.
-        let expired = self.expired.load(Acquire);
+        let expired = self.expired.load(Acquire) as usize;
         crate::cpu::prefetch(self.records.as_ptr().wrapping_add(expired));
         let seen = self.prefix(rule, time);
         if seen.is_sealed {
@@ -179,7 +179,7 @@ impl Log {
             0 if seen.refunds.is_some() && self.total(len) <= MAX_STATE => {
                 return Err(Retry::Lost);
             }
-            0 => return Ok(LogStep { availability, figures, charge: None }),
+            0 => return Ok(LogStep { availability, figures, record: None }),
         };
         if first > 0 && self.records.len() > MOST_ROOM_PER_RECORD * (len - first + 1) {
             return Err(Retry::OnCopy);
@@ -187,7 +187,7 @@ impl Log {
         let total = (seen.total_before(len) + cost) & MAX_STATE;
         let expiry = self.append(len, total, expiry_at(rule, now))?;
         if first != expired {
-            self.expired.store(first, Release);
+            self.expired.store(first as u32, Release);
         }
         if is_forced {
             self.full_until.store(0, Relaxed);
@@ -195,8 +195,7 @@ impl Log {
             self.empty_at.fetch_max(expiry, Relaxed);
             self.full_until.store(SlidingLog::HORIZON.min(now + figures.refill), Release);
         }
-        let charge = Some(Charge { at: expiry - rule.period, state: len as u64 });
-        Ok(LogStep { availability, figures, charge })
+        Ok(LogStep { availability, figures, record: Some((expiry - rule.period, len as u64)) })
     }
 
     #[inline]
@@ -206,7 +205,7 @@ impl Log {
         record.total.compare_exchange(EMPTY, total, SeqCst, Relaxed).map_err(|_| Retry::Lost)?;
         let expiry = record.complete(expiry);
         // A late store may lower it, which only costs the next reader a few steps.
-        self.complete.store(index + 1, Release);
+        self.complete.store((index + 1) as u32, Release);
         Ok(expiry)
     }
 
@@ -225,7 +224,7 @@ impl Log {
             let refunded = seen.refunds.map_or(0, |refunds| refunds.of_record(index));
             seen.cost_before_refunds(index) - refunded >= refund.tokens
         };
-        let index = usize::try_from(refund.charge.state).ok().filter(has_expiry);
+        let index = usize::try_from(refund.charge.mark).ok().filter(has_expiry);
         let index = index.filter(holds_tokens).or_else(|| {
             let first = SlidingLog::first_after(&seen, 0, expiry - 1);
             (first..).take_while(has_expiry).find(holds_tokens)
@@ -247,7 +246,7 @@ impl Log {
 
     #[inline(always)]
     fn prefix(&self, rule: &SlidingLog, time: &Timeline) -> Prefix<'_> {
-        let mut len = self.complete.load(Acquire);
+        let mut len = self.complete.load(Acquire) as usize;
         loop {
             let (total, records) = (self.total(len), &self.records[..len]);
             if total > MAX_STATE {

@@ -8,9 +8,10 @@
 
 use std::ptr::{self, NonNull};
 
+use super::account::Account;
 use super::boxed::BoxedState;
+use super::settings::Version;
 use super::slot::StateSlot;
-use super::versions::InlineVersion;
 use crate::limit::algorithm::{MAX_STATE, STATE_BITS};
 use crate::reclaim::{BoxReclaimer, ProtectedBox};
 use crate::sync::{Acquire, AtomicU64, Relaxed, SeqCst};
@@ -35,18 +36,11 @@ const PENDING: u64 = u64::MAX;
 #[derive(Default)]
 pub(crate) struct StateWord(AtomicU64);
 
-/// A word, and the version that it is under while it is inline. `None` is the first.
+/// A word, and the version that it is under (D5).
 #[derive(Clone, Copy)]
 pub(crate) struct StateRef<'a> {
     pub(crate) word: &'a StateWord,
-    pub(crate) inline: Option<&'a InlineVersion>,
-}
-
-impl<'a> From<&'a StateWord> for StateRef<'a> {
-    #[inline(always)]
-    fn from(word: &'a StateWord) -> Self {
-        Self { word, inline: None }
-    }
+    pub(crate) version: &'a Version,
 }
 
 /// What a word says of its slot in a table.
@@ -70,8 +64,7 @@ pub(super) struct Loaded<'a> {
 pub(super) enum Content<'a> {
     Inline(StateSlot<'a>),
     Boxed(&'a BoxedState),
-    /// The slot's state owes nothing.
-    Unseeded(StateSlot<'a>),
+    Unseeded,
     /// Dead or frozen.
     Gone,
 }
@@ -84,9 +77,14 @@ fn address(bits: u64) -> Option<NonNull<BoxedState>> {
     NonNull::new(ptr::with_exposed_provenance_mut((bits << ALIGNMENT_BITS) as usize))
 }
 
-#[inline(always)]
+#[inline]
+fn regular_mark(bits: u64) -> u64 {
+    if bits < INDIRECT { REGULAR } else { INDIRECT_REGULAR }
+}
+
+#[inline]
 fn is_regular(bits: u64) -> bool {
-    bits & if bits < INDIRECT { REGULAR } else { INDIRECT_REGULAR } != 0
+    bits & regular_mark(bits) != 0
 }
 
 #[inline(always)]
@@ -96,6 +94,16 @@ fn is_frozen(bits: u64) -> bool {
 
 /// As a state.
 impl StateWord {
+    /// A private word that holds the account, inline if it can.
+    pub(super) fn holding(account: Account<'_>) -> Self {
+        let boxed = |account| {
+            let address = Box::into_raw(Box::new(BoxedState::new(account))).expose_provenance();
+            INDIRECT | (address as u64 >> ALIGNMENT_BITS)
+        };
+        let state = account.packed().map(|state| state & MAX_STATE);
+        Self(AtomicU64::new(state.unwrap_or_else(|| boxed(account))))
+    }
+
     /// Pairs with every CAS on the word. It publishes a key or a box, and it makes the clock, read
     /// after this, no earlier than the clock of whoever wrote the word.
     #[inline(always)]
@@ -122,16 +130,23 @@ impl StateWord {
         Loaded { word: &self.0, bits, boxed, reclaimer }
     }
 
-    /// Frozen or not.
+    /// The usage of an inline word that has been frozen.
+    #[inline]
+    pub(super) fn frozen_inline(&self) -> Option<u64> {
+        Some(self.bits())
+            .filter(|bits| (FROZEN_INLINE..INDIRECT).contains(bits))
+            .map(|bits| bits & MAX_STATE)
+    }
+
+    /// This holds whether the word is frozen or not.
     #[inline]
     pub(crate) fn is_unseeded(&self) -> bool {
         self.bits() & !INDIRECT_FROZEN == UNSEEDED
     }
 
-    /// Frozen or not.
     #[inline]
-    pub(crate) fn is_inline(&self) -> bool {
-        self.bits() < INDIRECT
+    pub(crate) fn is_boxed(&self) -> bool {
+        address(self.bits() & !INDIRECT_FROZEN).is_some() && self.occupancy() == Occupancy::Entry
     }
 
     /// Whether it has a mark of a regular key that freezing would lose.
@@ -150,8 +165,7 @@ impl StateWord {
     pub(super) fn mark_regular(&self) {
         let bits = self.bits();
         if !is_regular(bits) && (bits < FROZEN_INLINE || address(bits).is_some()) {
-            let mark = if bits < INDIRECT { REGULAR } else { INDIRECT_REGULAR };
-            let _ = self.0.compare_exchange(bits, bits | mark, Relaxed, Relaxed);
+            let _ = self.0.compare_exchange(bits, bits | regular_mark(bits), Relaxed, Relaxed);
         }
     }
 
@@ -217,8 +231,8 @@ impl StateWord {
         }
     }
 
-    /// Gives a pending word that no other thread can see yet the state of a frozen one, or with
-    /// `None` makes it unseeded.
+    /// Gives a pending word that no other thread can see yet the state of a frozen or private
+    /// one, or with `None` makes it unseeded.
     ///
     /// # Safety
     /// Of all the words that take over one state, at most one is ever loaded or dropped (V).
@@ -226,7 +240,9 @@ impl StateWord {
     pub(crate) unsafe fn take_over(&self, frozen: Option<&Self>, is_regular: bool) {
         let bits = match frozen.map_or(UNSEEDED, Self::bits) {
             inline @ ..INDIRECT => (inline & MAX_STATE) | if is_regular { REGULAR } else { 0 },
-            indirect => indirect & !INDIRECT_FROZEN,
+            indirect => {
+                (indirect & !INDIRECT_FROZEN) | if is_regular { INDIRECT_REGULAR } else { 0 }
+            }
         };
         self.0.store(bits, Relaxed);
     }
@@ -235,7 +251,7 @@ impl StateWord {
 impl Drop for StateWord {
     fn drop(&mut self) {
         if let Some(boxed) = address(self.0.load(Relaxed)) {
-            // SAFETY: V, and every `Loaded` borrowed the word.
+            // SAFETY: by V the word owns the box, and every `Loaded` that read it has borrowed the word.
             drop(unsafe { Box::from_raw(boxed.as_ptr()) });
         }
     }
@@ -243,48 +259,44 @@ impl Drop for StateWord {
 
 impl Loaded<'_> {
     #[inline(always)]
+    pub(super) fn boxed(&self) -> Option<&BoxedState> {
+        // SAFETY: by V the box is not freed while this reading holds its hazard.
+        self.boxed.as_ref().map(|boxed| unsafe { boxed.pointer.as_ref() })
+    }
+
+    #[inline(always)]
     pub(super) fn content(&self) -> Content<'_> {
         let (word, bits) = (self.word, self.bits);
-        match &self.boxed {
-            // SAFETY: V.
-            Some(boxed) => Content::Boxed(unsafe { boxed.pointer.as_ref() }),
+        match self.boxed() {
+            Some(boxed) => Content::Boxed(boxed),
             None if bits < FROZEN_INLINE => {
                 Content::Inline(StateSlot::new(word, bits, bits & MAX_STATE, bits & REGULAR))
             }
-            None if bits == UNSEEDED => Content::Unseeded(StateSlot::new(word, bits, 0, 0)),
+            None if bits == UNSEEDED => Content::Unseeded,
             None => Content::Gone,
         }
     }
 
-    /// Each of these three returns false if the word has changed since it was loaded.
-    pub(super) fn replace_inline(self, state: u64) -> bool {
-        let regular = if is_regular(self.bits) { REGULAR } else { 0 };
-        self.replace((state & MAX_STATE) | regular)
-    }
-
-    pub(super) fn replace_boxed(self, state: BoxedState) -> bool {
-        let new = Box::into_raw(Box::new(state));
-        let address = new.expose_provenance() as u64 >> ALIGNMENT_BITS;
-        let regular = if is_regular(self.bits) { INDIRECT_REGULAR } else { 0 };
-        let is_replaced = self.replace(INDIRECT | regular | address);
-        if !is_replaced {
-            // SAFETY: it was never shared.
-            drop(unsafe { Box::from_raw(new) });
+    /// Moves a private word's state in. This gives false if the word has changed since its loading.
+    pub(super) fn replace(self, new: StateWord) -> bool {
+        let bits = new.0.load(Relaxed);
+        let regular = if is_regular(self.bits) { regular_mark(bits) } else { 0 };
+        let is_replaced = self.swap(bits | regular);
+        if is_replaced {
+            std::mem::forget(new);
         }
         is_replaced
     }
 
-    #[inline]
     pub(super) fn kill(self) -> bool {
-        self.replace(DEAD)
+        self.swap(DEAD)
     }
 
-    #[inline]
-    fn replace(self, new: u64) -> bool {
+    fn swap(self, new: u64) -> bool {
         // Unmodelled (SeqCst, acquire): as for `StateSlot::store`.
         let is_replaced = self.word.compare_exchange(self.bits, new, SeqCst, Relaxed).is_ok();
         if is_replaced && let Some(old) = self.boxed {
-            // SAFETY: V.
+            // SAFETY: this CAS took the box out, and by V the word is read only with this reclaimer.
             unsafe { self.reclaimer.retire(old) };
         }
         is_replaced

@@ -8,15 +8,17 @@ use std::sync::Arc;
 use crossbeam_utils::CachePadded;
 use stripe::Stripe;
 
-use super::algorithm::{Attempt, Availability, Charge, Figures, Reading, Refund, Tokens};
-use super::engine::{Engine, settle_alone};
-use super::options::LimitOptions;
+#[cfg(feature = "serde")]
+use super::algorithm::Debt;
+use super::algorithm::{Attempt, Availability, Charge, Config, Figures, Reading, Refund, Tokens};
+use super::engine::Engine;
+use super::parts::Parts;
 use super::queue::{Positions, RateWaiters};
-use super::refund::{ChargeRecord, ChargeRecords};
+use super::receipt::{Amount, Charges};
 #[cfg(feature = "serde")]
-use super::snapshot::{LimiterSnapshot, SavedState};
+use super::snapshot::LimiterSnapshot;
 #[cfg(feature = "serde")]
-use super::state::Balance;
+use super::state::Account;
 use super::stats::DecisionCounts;
 use super::{Algorithm, BuildError, Decision, LimiterStats, Quota};
 #[cfg(feature = "serde")]
@@ -58,23 +60,22 @@ pub struct StripedLimiter {
     /// A power of two of them, or none if the count is 0.
     stripes: Arc<[CachePadded<Stripe>]>,
     inner: Arc<StripedInner>,
-    has_stats: bool,
 }
 
 struct StripedInner {
-    time: Timeline,
-    quota: Quota,
-    waiters: RateWaiters,
-    settles_exactly: bool,
     counts: DecisionCounts,
+    waiters: RateWaiters,
+    time: Timeline,
+    config: Config,
+    /// This tells the limiter's receipts from those of others.
+    id: u64,
 }
 
 impl StripedLimiter {
     pub(super) fn new(
-        quota: Quota,
-        time: Timeline,
-        options: &LimitOptions,
+        Parts { settings, config, waiters, counts }: Parts,
     ) -> Result<Self, BuildError> {
+        let quota = config.quota;
         let most = if MODEL { 2 } else { 2 * parallelism() as u64 };
         let len = match quota.count() {
             0 => 0,
@@ -92,27 +93,20 @@ impl StripedLimiter {
         let stripes = split(len)
             .or_else(|_| split(1))
             .map_err(|cause| BuildError::quota(quota, Algorithm::TokenBucket, cause))?;
-        let inner = Arc::new(StripedInner {
-            waiters: RateWaiters::new(time.clone(), options.max_waiters),
-            time,
-            quota,
-            settles_exactly: options.settles_exactly,
-            counts: DecisionCounts::new(options.has_stats),
-        });
-        Ok(Self { stripes, inner, has_stats: options.has_stats })
+        let (time, id) = (settings.time, settings.id);
+        Ok(Self { stripes, inner: Arc::new(StripedInner { counts, waiters, time, config, id }) })
     }
 
     /// Takes one token, if there is one.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn try_acquire(&self) -> Decision {
-        let stripe = self
-            .stripes
-            .get(self.home())
-            .filter(|_| !self.has_stats && self.inner.waiters.is_empty());
-        match stripe.and_then(|stripe| stripe.take_batched()) {
-            Some(reading) => allowed(reading),
-            None => self.attempt(Attempt::take(1), None),
-        }
+        let stripe = self.stripes.get(self.home()).filter(|_| self.inner.waiters.is_empty());
+        let Some(reading) = stripe.and_then(|stripe| stripe.take_batched()) else {
+            return self.attempt(Attempt::take(1), None);
+        };
+        let decision = allowed(reading);
+        self.inner.counts.count(Attempt::take(1), &decision);
+        decision
     }
 
     /// Takes `cost` tokens, or none. A cost of 0 always passes.
@@ -128,7 +122,7 @@ impl StripedLimiter {
 
     /// The quota.
     pub fn quota(&self) -> Quota {
-        self.inner.quota
+        self.inner.config.quota
     }
 
     /// Always the token bucket.
@@ -144,30 +138,31 @@ impl StripedLimiter {
     /// The debt of all the stripes, in the form of [`Limiter::snapshot`](crate::Limiter::snapshot).
     #[cfg(feature = "serde")]
     pub fn snapshot(&self) -> LimiterSnapshot {
-        let StripedInner { time, quota, .. } = &*self.inner;
+        let StripedInner { time, config, .. } = &*self.inner;
         let debts = self.stripes.iter().map(|stripe| stripe.level(time).debt());
-        let owed = debts.fold(Tokens::ZERO, |sum, debt| sum + debt);
-        let balance = Balance::of_bucket(*quota, owed, self.survey(0).figures().reset);
-        LimiterSnapshot::without_keys(SavedState::new(balance, time, time.now()))
+        let tokens = debts.fold(Tokens::ZERO, |sum, debt| sum + debt);
+        let (drains_in, now) = (self.survey(0).figures().reset, time.now());
+        let debt = Debt { tokens, drains_in, ..Account::new(*config, time, now).debt(0) };
+        LimiterSnapshot::without_keys(&debt, nanos(time.unix(now)))
     }
 
     /// As [`Limiter::restore`](crate::Limiter::restore).
     ///
     /// # Errors
-    /// If the snapshot has another version, is damaged, or holds a lockout or a pause. Nothing is
+    /// If the snapshot is of a later version, is damaged, or holds a lockout or a pause. Nothing is
     /// changed then.
     #[cfg(feature = "serde")]
     pub fn restore(&self, snapshot: LimiterSnapshot) -> Result<(), RestoreError> {
         snapshot.check()?;
-        let StripedInner { time, quota, .. } = &*self.inner;
-        let unpaid = snapshot.keys().iter().filter_map(|((), saved)| saved.unless_paid(time));
-        let balances: Vec<_> = unpaid.map(|balance_at| balance_at(time.now())).collect();
-        if balances.iter().any(|balance| balance.locked_for.max(balance.overdrawn_for) > 0) {
+        let StripedInner { time, config, .. } = &*self.inner;
+        let now = time.now();
+        let mut account = Account::new(*config, time, now);
+        snapshot.unpaid(time).for_each(|debt_at| account.add(&debt_at(now)));
+        let debt = account.debt(0);
+        if debt.locked_for > 0 {
             return Err(RestoreError::new("a striped limiter cannot take over a lockout or pause"));
         }
-        for balance in balances {
-            Engine::overdraw(self, &(), balance.owed_in_bucket(quota.burst()).rounded_up());
-        }
+        self.spread(debt.tokens);
         Ok(())
     }
 
@@ -182,87 +177,107 @@ impl StripedLimiter {
     }
 
     #[inline(never)]
-    fn attempt(&self, attempt: Attempt, records: Option<&mut ChargeRecords>) -> Decision {
-        let waiters = Some(&self.inner.waiters).filter(|waiters| !waiters.is_empty());
+    fn attempt(&self, attempt: Attempt, charges: Option<&mut Charges>) -> Decision {
+        let StripedInner { counts, waiters, id, .. } = &*self.inner;
+        let waiters = Some(waiters).filter(|waiters| !waiters.is_empty());
         let denial =
             waiters.and_then(|it| it.hold_back(0, &(), attempt, &|it| self.peek_alone(it)));
-        let decision = denial.unwrap_or_else(|| self.decide(attempt, records));
-        self.inner.counts.count(attempt, &decision);
+        let (decision, at) = denial.map_or_else(|| self.decide(attempt), |denial| (denial, None));
+        if let Some((charges, at)) = charges.zip(at) {
+            charges.push((*id, 0), || (), Charge { at, ..Charge::default() }, attempt.cost);
+        }
+        counts.count(attempt, &decision);
         decision
     }
 
+    /// Also gives the time at which the cost was taken, if it was.
     #[inline(always)]
-    fn decide(&self, attempt: Attempt, mut records: Option<&mut ChargeRecords>) -> Decision {
+    fn decide(&self, attempt: Attempt) -> (Decision, Option<u64>) {
         if attempt.charge() == 0 {
-            return self.survey(attempt.cost);
+            return (self.survey(attempt.cost), None);
         }
         let mut rollbacks = 0;
         loop {
-            if let Some(reading) = self
-                .stripes_from_home()
-                .find_map(|stripe| self.take(stripe, attempt.cost, records.as_deref_mut()))
+            if let Some((reading, at)) =
+                self.stripes_from_home().find_map(|it| self.take(it, attempt.cost))
             {
-                return allowed(reading);
+                return (allowed(reading), Some(at));
             }
             let all = self.survey(attempt.cost);
             if !all.is_allowed() {
-                return all;
+                return (all, None);
             }
-            match self.gather(attempt.cost, records.as_deref_mut()) {
-                Ok(()) => return self.survey(0),
+            match self.gather(attempt.cost) {
+                Ok(at) => return (self.survey(0), Some(at)),
                 Err(returned) => rollbacks += u32::from(returned > 0),
             }
             if rollbacks > MOST_ROLLBACKS {
-                return Decision::new(
-                    Algorithm::TokenBucket,
-                    Availability::Later,
-                    Figures { wait: 1, ..all.figures() }.into(),
-                );
+                let reading = Figures { wait: 1, ..all.figures() }.into();
+                return (Decision::new(Algorithm::TokenBucket, Availability::Later, reading), None);
             }
         }
     }
 
     #[inline]
-    fn take(
-        &self,
-        stripe: &Stripe,
-        tokens: u64,
-        records: Option<&mut ChargeRecords>,
-    ) -> Option<Reading> {
+    fn take(&self, stripe: &Stripe, tokens: u64) -> Option<(Reading, u64)> {
         let (step, at, was_contended) = stripe.decide(&self.inner.time, Attempt::take(tokens));
         if was_contended {
             move_home();
         }
-        let charge = Charge { at, state: step.next? };
-        if let Some(records) = records {
-            records.push(ChargeRecord::new(stripe.id, charge, tokens));
-        }
-        Some(step.reading)
+        step.next.map(|_| (step.reading, at))
     }
 
-    /// Takes a cost that no one stripe holds from several. If that fails, it gives back what it
-    /// took, and says how much that was.
-    fn gather(&self, cost: u64, records: Option<&mut ChargeRecords>) -> Result<(), u64> {
-        let (mut parts, mut missing) = (ChargeRecords::default(), cost);
+    /// Takes a cost that no one stripe holds from several, and says when it began. If that fails,
+    /// it rolls back what it took, and says how much that was.
+    fn gather(&self, cost: u64) -> Result<u64, u64> {
+        let (at, mut missing) = (self.inner.time.now(), cost);
         for stripe in self.stripes.iter() {
             let part = stripe.level(&self.inner.time).after(0).remaining().min(missing);
-            if part > 0 && self.take(stripe, part, Some(&mut parts)).is_none() {
+            if part > 0 && self.take(stripe, part).is_none() {
                 break;
             }
             missing -= part;
         }
-        if missing > 0 {
-            self.give_back(&(), cost, &mut parts);
-            return Err(cost - missing);
+        if missing == 0 {
+            return Ok(at);
         }
-        if let Some(records) = records {
-            parts.redeem(cost, |_| true, |part| records.push(*part));
+        let charge = Charge { at, ..Charge::default() };
+        self.put_back(Refund { charge, tokens: cost - missing, is_rollback: true });
+        Err(cost - missing)
+    }
+
+    /// Takes tokens whether they are there or not. Every stripe is emptied before any is overdrawn,
+    /// and then all are overdrawn for equally long, so none admits while the whole is in debt.
+    fn spread(&self, mut tokens: Tokens) {
+        let (time, count) = (&self.inner.time, self.quota().count());
+        for stripe in self.stripes_from_home() {
+            let there = |debt| tokens.min(Tokens::whole(stripe.burst) - debt);
+            tokens = tokens - stripe.overdraw(time, there);
         }
-        Ok(())
+        for stripe in self.stripes.iter() {
+            stripe.overdraw(time, |_| tokens.share(stripe.count, count));
+        }
+    }
+
+    /// The reverse of [`spread`](Self::spread): overdrafts are paid evenly, and then stripes filled.
+    fn put_back(&self, Refund { charge, tokens, is_rollback }: Refund) {
+        let (time, quota) = (&self.inner.time, self.quota());
+        let elapsed = if is_rollback { time.now().saturating_sub(charge.at) } else { 0 };
+        let refilled = Tokens::whole(quota.count()).share(elapsed, nanos(quota.period()));
+        let all = Tokens::whole(tokens) - refilled;
+        let mut left = all;
+        for stripe in self.stripes.iter() {
+            let share = left.min(all.share(stripe.count, quota.count()));
+            left = left - stripe.refund(time, |debt| share.min(debt - Tokens::whole(stripe.burst)));
+        }
+        for stripe in self.stripes_from_home() {
+            left = left - stripe.refund(time, |_| left);
+        }
+        self.inner.waiters.wake_next(0, &());
     }
 
     fn peek_alone(&self, attempt: Attempt) -> (Decision, Quota) {
-        (self.survey(attempt.cost), self.inner.quota)
+        (self.survey(attempt.cost), self.quota())
     }
 
     /// What all the stripes together say to `cost`.
@@ -281,7 +296,7 @@ impl StripedLimiter {
         let availability = Availability::of(
             cost,
             figures.remaining,
-            if figures.reset == 0 { 0 } else { self.inner.quota.burst() },
+            if figures.reset == 0 { 0 } else { self.inner.config.quota.burst() },
         );
         if availability == Availability::Later {
             figures.wait = figures.refill;
@@ -312,45 +327,22 @@ fn earliest(mut low: u64, mut high: u64, passes: impl Fn(u64) -> bool) -> u64 {
 }
 
 impl<K: ?Sized> Engine<K> for StripedLimiter {
-    fn request(&self, _key: &K, attempt: Attempt, records: Option<&mut ChargeRecords>) -> Decision {
-        match records {
-            None if attempt.charge() == 1 && !attempt.is_turn() && !self.has_stats => {
-                self.try_acquire()
-            }
-            _ => self.attempt(attempt, records),
+    fn request(&self, _key: &K, attempt: Attempt, charges: Option<&mut Charges>) -> Decision {
+        match charges {
+            None if attempt.charge() == 1 && attempt.may_lock_out() => self.try_acquire(),
+            _ => self.attempt(attempt, charges),
         }
     }
 
-    fn give_back(&self, _key: &K, tokens: u64, records: &mut ChargeRecords) {
-        let issuer =
-            |record: &ChargeRecord| self.stripes.iter().find(|stripe| stripe.id == record.issuer);
-        records.redeem(
-            tokens,
-            |record| issuer(record).is_some(),
-            |record| {
-                if let Some(stripe) = issuer(record) {
-                    let ChargeRecord { charge, tokens, .. } = *record;
-                    let refund = Refund { charge, tokens, is_exact: self.inner.settles_exactly };
-                    stripe.refund(&self.inner.time, refund);
-                }
-            },
-        );
-        self.inner.waiters.wake_next(0, &());
-    }
-
-    /// Each part goes to the stripe that owes least, so that none admits while the whole is in debt.
-    fn overdraw(&self, _key: &K, mut cost: u64) {
-        let (time, share) = (&self.inner.time, cost.div_ceil(self.stripes.len().max(1) as u64));
-        while cost > 0
-            && let Some(fullest) = self.stripes.iter().min_by_key(|it| it.level(time).debt())
-        {
-            fullest.overdraw(time, Tokens::whole(share.min(cost)));
-            cost -= share.min(cost);
+    fn give_back(&self, _key: &K, amount: Amount, charges: &mut Charges) {
+        if let Some(refund) = charges.redeem((self.inner.id, 0), |()| true, amount) {
+            self.put_back(refund);
         }
     }
 
-    fn settle_records(&self, key: &K, taken: u64, actual: u64, records: &mut ChargeRecords) -> u64 {
-        settle_alone(self, key, taken, actual, records, self.inner.settles_exactly)
+    fn overdraw(&self, _key: &K, cost: u64) -> bool {
+        self.spread(Tokens::whole(cost));
+        true
     }
 
     fn line_up(&self, _key: &K, cost: u64, positions: &mut Positions) {
@@ -361,7 +353,7 @@ impl<K: ?Sized> Engine<K> for StripedLimiter {
 impl fmt::Debug for StripedLimiter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("StripedLimiter")
-            .field("quota", &self.inner.quota)
+            .field("quota", &self.inner.config.quota)
             .field("stripes", &self.stripes.len())
             .finish()
     }

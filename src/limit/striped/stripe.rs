@@ -5,10 +5,7 @@
 //! refills, caps, and only then subtracts that count. Tokens are thus paid for late, never early.
 
 use crate::clock::Timeline;
-use crate::limit::algorithm::{
-    Attempt, Availability, RateBucket, Reading, Refund, StepResult, Tokens,
-};
-use crate::limit::state::UniqueId;
+use crate::limit::algorithm::{Attempt, Availability, RateBucket, Reading, StepResult, Tokens};
 use crate::sync::{Acquire, AtomicU64, Backoff, MODEL, Relaxed, Release};
 
 const COUNT_BITS: u32 = 5;
@@ -24,7 +21,9 @@ pub(super) struct Stripe {
     bucket: RateBucket,
     batch: u64,
     count_bits: u32,
-    pub(super) id: UniqueId,
+    /// Its share of the count, and of the burst.
+    pub(super) count: u64,
+    pub(super) burst: u64,
 }
 
 /// The bucket's state above a count, which is 0 with no batch open, or else 1 + the tokens taken.
@@ -35,7 +34,7 @@ struct Packed {
 }
 
 impl Packed {
-    fn unsettled(self) -> u64 {
+    fn unpaid(self) -> u64 {
         self.count.saturating_sub(1)
     }
 }
@@ -55,7 +54,8 @@ impl Stripe {
                 bucket,
                 batch,
                 count_bits,
-                id: UniqueId::new(),
+                count,
+                burst,
             })
         };
         let most_bits = if burst < BURST_PER_BATCHED_TOKEN { 0 } else { COUNT_BITS };
@@ -85,23 +85,34 @@ impl Stripe {
         ))
     }
 
-    /// Settles the batch and decides. Also says whether another thread got in the way.
+    /// Pays for the batch and decides. Also says whether another thread got in the way.
     #[inline]
     pub(super) fn decide(&self, time: &Timeline, attempt: Attempt) -> (StepResult, u64, bool) {
         self.update(time, |full_at, now| {
             let step = self.bucket.step(full_at, now, attempt);
-            let next = step.next;
+            let next = step.next.map(|usage| usage.mark);
             (step, next)
         })
         .unwrap_or_else(|| (StepResult::out_of_time(attempt), 0, false))
     }
 
-    pub(super) fn refund(&self, time: &Timeline, refund: Refund) {
-        self.update(time, |full_at, now| ((), Some(self.bucket.refund(full_at, now, refund))));
+    /// Takes what `part` makes of the stripe's debt, whether that is there or not, and gives it.
+    pub(super) fn overdraw(&self, time: &Timeline, part: impl Fn(Tokens) -> Tokens) -> Tokens {
+        let add = |full_at, now| {
+            let tokens = part(self.bucket.debt(full_at, now));
+            (tokens, (tokens > Tokens::ZERO).then(|| self.bucket.add(full_at, now, tokens)))
+        };
+        self.update(time, add).map_or(Tokens::ZERO, |(tokens, ..)| tokens)
     }
 
-    pub(super) fn overdraw(&self, time: &Timeline, tokens: Tokens) {
-        self.update(time, |full_at, now| ((), Some(self.bucket.add(full_at, now, &tokens.into()))));
+    /// Gives back what `part` makes of the stripe's debt, which is no more than that, and gives it.
+    pub(super) fn refund(&self, time: &Timeline, part: impl Fn(Tokens) -> Tokens) -> Tokens {
+        let subtract = |full_at, now| {
+            let debt = self.bucket.debt(full_at, now);
+            let tokens = part(debt).min(debt);
+            (tokens, (tokens > Tokens::ZERO).then(|| self.bucket.add(0, now, debt - tokens)))
+        };
+        self.update(time, subtract).map_or(Tokens::ZERO, |(tokens, ..)| tokens)
     }
 
     /// The stripe as it is, for asking what it will hold at this time or later.
@@ -127,10 +138,10 @@ impl Stripe {
             if now > self.bucket.horizon {
                 return None;
             }
-            let settled = self.bucket.settled(old.full_at, now, old.unsettled());
-            let (result, next) = step(settled, now);
-            // Even a denial settles, or the batch would be subtracted again after every refill.
-            let Some(full_at) = next.or((old.unsettled() > 0).then_some(settled)) else {
+            let paid = self.bucket.paid_for(old.full_at, now, old.unpaid());
+            let (result, next) = step(paid, now);
+            // Even a denial pays, or the batch would be subtracted again after every refill.
+            let Some(full_at) = next.or((old.unpaid() > 0).then_some(paid)) else {
                 return Some((result, now, was_contended));
             };
             let opens_batch = next.is_some()
@@ -162,7 +173,7 @@ pub(super) struct Level<'a> {
 
 impl Level<'_> {
     pub(super) fn debt(&self) -> Tokens {
-        self.bucket.debt(self.full_at, self.now.min(self.bucket.horizon)).tokens
+        self.bucket.debt(self.full_at, self.now.min(self.bucket.horizon))
     }
 
     pub(super) fn after(&self, wait: u64) -> Reading {

@@ -113,9 +113,7 @@ impl RateFallback {
             Outage::Local => {
                 let mut builder = Limiter::builder(share(config.quota, settings.processes))
                     .algorithm(config.algorithm)
-                    .lockout(Duration::from_micros(config.lockout))
-                    .adjustable()
-                    .settle_exactly();
+                    .lockout(Duration::from_micros(config.lockout));
                 if let Some(clock) = &settings.clock {
                     builder = builder.clock(Arc::clone(clock));
                 }

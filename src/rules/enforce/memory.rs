@@ -12,14 +12,13 @@ use super::acquired::Acquired;
 use super::active::Limits;
 use super::backend::{Backend, Mode, Rate, while_in_flight};
 use super::outcome::Answer;
-use crate::limit::Engine;
+use crate::limit::Charges;
 use crate::limit::algorithm::Attempt;
 use crate::limit::composite::all_or_nothing;
 use crate::rules::matching::{ClientKey, Match};
 use crate::rules::{CheckError, Rule, RulesError};
 use crate::{
     Algorithm, Clock, Decision, KeyedConcurrencyLimiter, KeyedLimiter, Limiter, Permit, Quota,
-    Receipt,
 };
 
 #[derive(Clone)]
@@ -55,9 +54,8 @@ impl Backend for Memory {
         }
         builder
             .lockout(rule.lockout_on_denial())
-            .settle_exactly()
-            .adjustable()
-            .build_keyed_with_hasher(rule.max_keys, RandomState::new())
+            .hasher(RandomState::new())
+            .build_keyed(rule.max_keys)
             .map_err(RulesError::new)
     }
 
@@ -110,13 +108,11 @@ impl Rate for KeyedRate {
     }
 
     async fn forgive(&self, key: &ClientKey) -> Result<bool, CheckError> {
-        let owed = !self.peek(key).reset_after().is_zero();
-        self.reset(key);
-        Ok(owed)
+        Ok(self.reset_owing(key))
     }
 
-    fn owing(&self, _cost: u64) -> Vec<(ClientKey, Decision)> {
-        self.debtors()
+    fn owing(&self, cost: u64) -> Vec<(ClientKey, Decision)> {
+        self.debtors_at(cost)
     }
 }
 
@@ -129,66 +125,53 @@ pub(super) fn at_once<T>(future: impl Future<Output = T>) -> T {
     }
 }
 
-#[derive(Clone, Copy)]
-enum RuleLimit<'a> {
-    Cap(&'a KeyedCap),
-    Rate(&'a KeyedRate),
-}
-
 fn decide(all: &Limits<'_, Memory>, answers: &mut [Answer], mode: Mode, acquired: &mut Acquired) {
-    let each = || answers.iter().map(|answer| answer.found.rule).enumerate();
-    // Places go first, as dropping a permit undoes it exactly, and a refund may not.
-    let caps = each().filter_map(|(at, rule)| Some((at, RuleLimit::Cap(all.rules[rule].cap()?))));
-    let rates = each().filter_map(|(at, rule)| Some((at, RuleLimit::Rate(all.rate(rule)?))));
-    let limits: SmallVec<[_; 4]> = caps.chain(rates).collect();
-
-    let in_flight = |is_allowed, free| while_in_flight(Algorithm::default(), is_allowed, free);
-    let mut permits = SmallVec::<[Permit; 2]>::new();
-    let mut receipts = SmallVec::<[(usize, &KeyedRate, Receipt); 2]>::new();
-    let ask = |index: usize, is_dry_run| {
-        let (at, limit) = limits[index];
-        let found @ Match { key, cost, .. } = &answers[at].found;
-        let decision = match limit {
-            RuleLimit::Cap(cap) if is_dry_run => {
-                let free = cap.available(key);
-                in_flight(free >= found.places(), free)
-            }
-            RuleLimit::Cap(cap) => {
-                let permit = cap.try_acquire_n(key, found.places());
-                let decision = in_flight(permit.is_some(), cap.available(key));
-                permits.extend(permit);
-                decision
-            }
-            RuleLimit::Rate(rate) if mode == Mode::Peek => rate.peek_n(key, *cost),
-            RuleLimit::Rate(rate) if is_dry_run => {
-                rate.request(key, Attempt::take(*cost).dry_run(), None)
-            }
-            RuleLimit::Rate(rate) => match rate.reserve(key, *cost) {
-                Ok(receipt) => {
-                    let decision = receipt.decision();
-                    receipts.push((at, rate, receipt));
-                    decision
-                }
-                Err(denial) => denial,
-            },
-        };
-        answers[at].record(decision, matches!(limit, RuleLimit::Cap(_)));
-        decision
+    let each = || answers.iter().map(|answer| answer.found).enumerate();
+    let caps: SmallVec<[_; 2]> =
+        each().filter_map(|(at, found)| Some((at, found, all.rules[found.rule].cap()?))).collect();
+    let rates: SmallVec<[_; 4]> =
+        each().filter_map(|(at, found)| Some((at, found, all.rate(found.rule)?))).collect();
+    let ask_rates = |attempt: fn(u64) -> Attempt, answers: &mut [Answer], charges: &mut Charges| {
+        let member =
+            |index: usize| (rates[index].2, &rates[index].1.key, attempt(rates[index].1.cost));
+        let mut answer = |index: usize, it: &Decision| answers[rates[index].0].record(*it, false);
+        all_or_nothing(rates.len(), &member, &mut answer, charges)
     };
-    let lost_a_race = all_or_nothing(limits.len(), ask, mode == Mode::Take).is_err();
+    let in_flight = |is_allowed, free| while_in_flight(Algorithm::default(), is_allowed, free);
+    let charges = &mut Charges::for_rollback();
 
-    for (at, rate, receipt) in receipts {
-        let found @ Match { rule, key, .. } = answers[at].found;
-        if lost_a_race {
-            rate.refund(&key, receipt);
-        } else if all.rules[rule].rule.is_settled_later() {
-            let rate = rate.clone();
-            acquired
-                .charges
-                .push((found, Box::new(move |cost| _ = rate.settle(&key, receipt, cost))));
+    if mode != Mode::Take || !caps.is_empty() {
+        let mut passes = true;
+        for (at, found, cap) in &caps {
+            let free = cap.available(&found.key);
+            answers[*at].record(in_flight(free >= found.places(), free), true);
+            passes &= free >= found.places();
+        }
+        let check =
+            if mode == Mode::Peek { Attempt::peek } else { |cost| Attempt::take(cost).dry_run() };
+        if !(ask_rates(check, answers, charges) && passes && mode == Mode::Take) {
+            return;
         }
     }
-    if !lost_a_race {
-        acquired.permits.extend(permits.into_iter().map(|permit| Box::new(permit) as _));
+    // Places go first, as dropping a permit undoes it exactly, and a rollback may not.
+    let mut permits = SmallVec::<[Permit; 2]>::new();
+    for (at, found, cap) in &caps {
+        let permit = cap.try_acquire_n(&found.key, found.places());
+        answers[*at].record(in_flight(permit.is_some(), cap.available(&found.key)), true);
+        let Some(permit) = permit else { return };
+        permits.push(permit);
+    }
+    if !ask_rates(Attempt::take, answers, charges) {
+        return;
+    }
+    acquired.permits.extend(permits.into_iter().map(|permit| Box::new(permit) as _));
+    for &(at, found, rate) in rates.iter().filter(|it| all.rules[it.1.rule].rule.is_settled_later())
+    {
+        let receipt =
+            rate.receipt_from(charges, found.cost, answers[at].decision.expect("it has passed"));
+        let rate = rate.clone();
+        acquired
+            .charges
+            .push((found, Box::new(move |cost| _ = rate.settle(&found.key, receipt, cost))));
     }
 }

@@ -1,0 +1,103 @@
+//! The algorithms whose usage fits one word, behind one type.
+
+use super::counter::Counter;
+use super::window::Window;
+use super::{Attempt, RateBucket, Refund, Spent, StepResult, Tokens, Usage};
+use crate::clock::Timeline;
+
+#[derive(Clone, Copy, Debug)]
+#[repr(u8)]
+pub(crate) enum Meter {
+    Bucket(RateBucket),
+    Window(Window),
+    Counter(Counter),
+}
+
+/// Evaluates the first expression for a bucket, and the second for either kind of window.
+macro_rules! dispatch {
+    ($meter:expr, $bucket:pat => $of_bucket:expr, $window:ident => $of_window:expr) => {
+        match $meter {
+            Meter::Bucket($bucket) => $of_bucket,
+            Meter::Window($window) => $of_window,
+            Meter::Counter($window) => $of_window,
+        }
+    };
+}
+
+impl Meter {
+    /// The last time that a usage can hold. After it, everything is denied.
+    #[inline(always)]
+    pub(crate) fn horizon(&self) -> u64 {
+        dispatch!(self, bucket => bucket.horizon, window => window.horizon)
+    }
+
+    #[inline(always)]
+    pub(crate) fn unpack(&self, word: u64) -> Usage {
+        dispatch!(self, _ => Usage::at(word), window => window.unpack(word))
+    }
+
+    /// The usage as at most [`STATE_BITS`](super::STATE_BITS) bits, if it fits.
+    #[inline(always)]
+    pub(crate) fn pack(&self, usage: Usage) -> Option<u64> {
+        dispatch!(self, _ => Some(usage.mark), window => window.pack(usage))
+    }
+
+    #[inline(always)]
+    pub(crate) fn step(
+        &self,
+        usage: Usage,
+        time: &Timeline,
+        now: u64,
+        attempt: Attempt,
+    ) -> StepResult {
+        if now > self.horizon() {
+            return StepResult::out_of_time(attempt);
+        }
+        dispatch!(self,
+            bucket => bucket.step(usage.mark, now, attempt),
+            window => window.step(usage, time, now, attempt))
+    }
+
+    /// The tokens that are owed, and when they were spent if the algorithm knows that.
+    pub(crate) fn debt(&self, usage: Usage, time: &Timeline, now: u64) -> (Tokens, Vec<Spent>) {
+        let now = now.min(self.horizon());
+        dispatch!(self,
+            bucket => (bucket.debt(usage.mark, now), Vec::new()),
+            window => window.debt(usage, time, now))
+    }
+
+    /// The usage after `tokens` are taken, whether they are there or not. They were spent `age`
+    /// ago, or else now.
+    pub(crate) fn add(
+        &self,
+        usage: Usage,
+        time: &Timeline,
+        now: u64,
+        tokens: Tokens,
+        age: Option<u64>,
+    ) -> Usage {
+        let now = now.min(self.horizon());
+        dispatch!(self,
+            bucket => Usage::at(bucket.add(usage.mark, now, tokens)),
+            window => window.add(usage, time, now, tokens, age))
+    }
+
+    #[inline]
+    pub(crate) fn refund(&self, usage: Usage, time: &Timeline, now: u64, refund: Refund) -> Usage {
+        if now > self.horizon() {
+            return usage;
+        }
+        dispatch!(self,
+            bucket => Usage::at(bucket.refund(usage.mark, now, refund)),
+            window => window.refund(usage, time, now, refund))
+    }
+
+    /// Whether nothing was owed any more at that time.
+    #[inline]
+    pub(crate) fn is_idle(&self, usage: Usage, time: &Timeline, since: u64) -> bool {
+        let since = since.min(self.horizon());
+        dispatch!(self,
+            bucket => bucket.lack(usage.mark, since) == 0,
+            window => window.is_idle(usage, time, since))
+    }
+}

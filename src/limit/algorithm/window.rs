@@ -1,0 +1,177 @@
+//! The fixed window and the first-hit window. They differ only in when a window ends.
+//!
+//! The word holds the window above what it has used. After a late cost that can be more than the
+//! count, and each window that ends then pays off one count of it.
+
+use std::num::NonZeroU64;
+use std::time::Duration;
+
+use super::aligned::Aligned;
+use super::{
+    Attempt, Availability, CENTURY, Figures, MAX_STATE, Refund, STATE_BITS, Spent, StepResult,
+    TEN_YEARS, Tokens, Usage, bits_for, count_too_large,
+};
+use crate::clock::Timeline;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Window {
+    count: u64,
+    ends: Ends,
+    used_bits: u32,
+    pub(super) horizon: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Ends {
+    /// A usage's mark is the window's number.
+    Aligned(Aligned),
+    /// The mark is the window's end in ticks, which are a power of ten of nanoseconds. With nothing
+    /// used, no window is open.
+    FirstHit { period: u64, tick: NonZeroU64 },
+}
+
+impl Window {
+    /// Lasting a century is worth a tick of at most this, and a thousandth of the period.
+    const LONGEST_FINE_TICK: u64 = 1_000_000;
+
+    pub(super) fn fixed(count: u64, windows: Aligned, origin: Duration) -> Result<Self, String> {
+        let numbers = windows.numbers_for(TEN_YEARS);
+        let most = (MAX_STATE / numbers).saturating_sub(1);
+        if count > most {
+            return Err(count_too_large(most));
+        }
+        let used_bits = bits_for(count).min(STATE_BITS - bits_for(numbers));
+        let horizon = windows.horizon(origin, MAX_STATE >> used_bits);
+        Ok(Self { count, ends: Ends::Aligned(windows), used_bits, horizon })
+    }
+
+    pub(super) fn first_hit(count: u64, period: u64) -> Result<Self, String> {
+        let used_bits = bits_for(count);
+        let with_tick = |tick: NonZeroU64| {
+            let last_end = MAX_STATE.checked_shr(used_bits).unwrap_or(0).saturating_mul(tick.get());
+            let horizon = last_end.min(u64::MAX / 2).saturating_sub(period);
+            Self { count, ends: Ends::FirstHit { period, tick }, used_bits, horizon }
+        };
+        let lasting = |years: u64, longest_tick: u64| {
+            let powers = 0..=longest_tick.max(1).ilog10();
+            let ticks = powers.filter_map(|power| NonZeroU64::new(10_u64.pow(power)));
+            ticks.map(with_tick).find(|window| window.horizon >= years)
+        };
+        let window = lasting(CENTURY, Self::LONGEST_FINE_TICK.min(period / 1000));
+        window.or_else(|| lasting(TEN_YEARS, period)).ok_or_else(|| {
+            let ticks = (TEN_YEARS + period) / 10_u64.pow(period.ilog10()) + 1;
+            count_too_large(MAX_STATE >> bits_for(ticks))
+        })
+    }
+
+    #[inline]
+    pub(super) fn unpack(&self, word: u64) -> Usage {
+        Usage { used: word % (1 << self.used_bits), ..Usage::at(word >> self.used_bits) }
+    }
+
+    #[inline]
+    pub(super) fn pack(&self, Usage { mark, used, .. }: Usage) -> Option<u64> {
+        let fits = used >> self.used_bits == 0 && mark <= MAX_STATE >> self.used_bits;
+        fits.then_some((mark << self.used_bits) | used)
+    }
+
+    /// The usage in the window of `now`, and the time until that ends.
+    #[inline(always)]
+    fn current(&self, usage: Usage, timeline: &Timeline, now: u64) -> (Usage, u64) {
+        let unpaid = |ended: u64| usage.used.saturating_sub(ended.saturating_mul(self.count));
+        let (mark, used, left) = match self.ends {
+            Ends::Aligned(ref windows) => {
+                let (mark, left) = windows.at(timeline, now, usage.mark);
+                (mark, unpaid(mark - usage.mark), left)
+            }
+            Ends::FirstHit { period, tick } => {
+                let end = usage.mark * tick.get();
+                if usage.used > 0 && now < end {
+                    return (usage, end - now);
+                }
+                let used =
+                    if usage.used > self.count { unpaid((now - end) / period + 1) } else { 0 };
+                let opened = if used > 0 { now - (now - end) % period } else { now };
+                let mark = (opened + period).div_ceil(tick.get());
+                (mark, used, mark * tick.get() - now)
+            }
+        };
+        (Usage { used, ..Usage::at(mark) }, left)
+    }
+
+    #[inline(always)]
+    pub(super) fn step(
+        &self,
+        usage: Usage,
+        timeline: &Timeline,
+        now: u64,
+        attempt: Attempt,
+    ) -> StepResult {
+        let (mut usage, left) = self.current(usage, timeline, now);
+        let remaining = self.count.saturating_sub(usage.used);
+        let availability = Availability::of(attempt.cost, remaining, self.count);
+        let taken = attempt.taken(availability);
+        usage.used += taken;
+        let left = if usage.used == 0 { 0 } else { left };
+        // This is the time until `room` tokens are free.
+        let until = |room: u64| match usage.used > self.count {
+            true => left.saturating_add(self.overdrawn_for(usage.mark, usage.used, room)),
+            false => left,
+        };
+        let (wait, refill, reset) = (until(attempt.cost), until(1), until(self.count));
+        let reading = Figures { remaining: remaining - taken, wait, refill, reset }.into();
+        StepResult { availability, reading, next: (taken > 0).then_some(usage) }
+    }
+
+    /// How long after the end of an overdrawn window `room` tokens are free.
+    #[cold]
+    fn overdrawn_for(&self, mark: u64, used: u64, room: u64) -> u64 {
+        let to_pay = used - self.count.saturating_sub(room);
+        match ((to_pay - 1).checked_div(self.count), &self.ends) {
+            (None, _) => u64::MAX,
+            (Some(later), Ends::Aligned(windows)) => windows.span_after(mark, later),
+            (Some(later), Ends::FirstHit { period, .. }) => later.saturating_mul(*period),
+        }
+    }
+
+    pub(super) fn refund(&self, usage: Usage, time: &Timeline, now: u64, refund: Refund) -> Usage {
+        let (current, _) = self.current(usage, time, now);
+        if current.mark != refund.charge.mark {
+            return usage;
+        }
+        Usage { used: current.used.saturating_sub(refund.tokens), ..current }
+    }
+
+    #[inline]
+    pub(super) fn is_idle(&self, usage: Usage, timeline: &Timeline, now: u64) -> bool {
+        self.current(usage, timeline, now).0.used == 0
+    }
+
+    pub(super) fn debt(&self, usage: Usage, timeline: &Timeline, now: u64) -> (Tokens, Vec<Spent>) {
+        let (Usage { used, .. }, left) = self.current(usage, timeline, now);
+        let spent = match self.ends {
+            Ends::FirstHit { period, .. } if used > 0 => {
+                vec![Spent { age: period.saturating_sub(left), cost: used.min(self.count) }]
+            }
+            _ => Vec::new(),
+        };
+        (Tokens::whole(used), spent)
+    }
+
+    /// Tokens with an `age` keep a first-hit window open until they are a period old.
+    pub(super) fn add(
+        &self,
+        usage: Usage,
+        timeline: &Timeline,
+        now: u64,
+        tokens: Tokens,
+        age: Option<u64>,
+    ) -> Usage {
+        let (mut usage, _) = self.current(usage, timeline, now);
+        if let (Ends::FirstHit { period, tick }, Some(age)) = (self.ends, age) {
+            let end = (now + period).saturating_sub(age).div_ceil(tick.get());
+            usage.mark = if usage.used > 0 { usage.mark.max(end) } else { end };
+        }
+        Usage { used: usage.used.saturating_add(tokens.rounded_up()), ..usage }
+    }
+}

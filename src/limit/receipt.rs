@@ -1,0 +1,198 @@
+//! Proof of a charge, for giving it back.
+//!
+//! Invariant **X**: the bytes of a [`KeptKey::Inline`] are a value of the type that it names,
+//! which is `Send` and `Sync` and has no destructor.
+
+#![allow(unsafe_code)]
+
+use std::any::{Any, TypeId};
+use std::cell::Cell;
+use std::fmt;
+use std::mem::{MaybeUninit, needs_drop};
+use std::panic::AssertUnwindSafe;
+
+use super::Decision;
+use super::algorithm::{Charge, Refund};
+use crate::sync::per_thread;
+
+/// Proof that a cost was taken. It can be used once, with the limiter and key that it came from;
+/// with any other it gives nothing. Dropping it keeps the charge.
+///
+/// ```
+/// use millpond::{Limiter, ManualClock, Quota};
+///
+/// let limiter = Limiter::builder(Quota::per_hour(100)).clock(ManualClock::new()).build()?;
+/// let receipt = limiter.reserve(30).expect("30 are there");
+/// limiter.settle(receipt, 12);
+/// assert_eq!(limiter.peek().remaining(), 88);
+/// # Ok::<(), millpond::BuildError>(())
+/// ```
+///
+/// ```compile_fail,E0382
+/// # let limiter = millpond::Limiter::builder(millpond::Quota::per_hour(1)).build().unwrap();
+/// let receipt = limiter.reserve(1).unwrap();
+/// limiter.refund(receipt);
+/// limiter.refund(receipt);
+/// ```
+#[derive(Debug)]
+pub struct Receipt {
+    pub(super) decision: Decision,
+    pub(super) cost: u64,
+    pub(super) charges: Charges,
+}
+
+impl Receipt {
+    /// The decision that admitted the request.
+    pub fn decision(&self) -> Decision {
+        self.decision
+    }
+
+    /// What was taken.
+    pub fn cost(&self) -> u64 {
+        self.cost
+    }
+}
+
+/// One limiter's charge.
+struct Record {
+    issuer: u64,
+    hash: u64,
+    charge: Charge,
+    tokens: u64,
+    key: Option<KeptKey>,
+}
+
+/// A copy of a key of any type. A small one with no destructor takes no allocation.
+enum KeptKey {
+    Inline(KeyType, InlineKey),
+    Boxed(AssertUnwindSafe<Box<dyn Any + Send + Sync>>),
+}
+
+type InlineKey = MaybeUninit<[u64; 6]>;
+type KeyType = fn() -> TypeId;
+
+impl KeptKey {
+    #[inline]
+    fn new<K: Any + Send + Sync>(key: K) -> Self {
+        if needs_drop::<K>() || size_of::<K>() > size_of::<InlineKey>() {
+            return Self::Boxed(AssertUnwindSafe(Box::new(key)));
+        }
+        let mut bytes = InlineKey::uninit();
+        // SAFETY: the key is no larger than the bytes, and the write needs no alignment.
+        unsafe { bytes.as_mut_ptr().cast::<K>().write_unaligned(key) };
+        Self::Inline(TypeId::of::<K>, bytes)
+    }
+
+    #[inline]
+    fn into_key<K: Any>(self) -> Option<K> {
+        match self {
+            Self::Boxed(key) => key.0.downcast().ok().map(|key| *key),
+            Self::Inline(key_type, bytes) => (key_type() == TypeId::of::<K>()).then(|| {
+                // SAFETY: by X the bytes are a `K`, and they are used up here.
+                unsafe { bytes.as_ptr().cast::<K>().read_unaligned() }
+            }),
+        }
+    }
+}
+
+/// The charges of one request. It is public only so that the sealed `Engine` may name it.
+pub struct Charges {
+    first: [Option<Record>; 2],
+    /// Its allocation comes from the thread's spare one, and goes back there.
+    rest: Vec<Option<Record>>,
+    /// Two keys may have one hash, so a receipt keeps them. A rollback has its own call's keys.
+    keeps_keys: bool,
+}
+
+per_thread!(static SPARE: Cell<Vec<Option<Record>>> = const { Cell::new(Vec::new()) });
+
+impl Charges {
+    #[inline]
+    pub(crate) fn for_receipt() -> Self {
+        Self { first: [None, None], rest: Vec::new(), keeps_keys: true }
+    }
+
+    #[inline]
+    pub(crate) fn for_rollback() -> Self {
+        Self { first: [None, None], rest: Vec::new(), keeps_keys: false }
+    }
+
+    /// Records that the limiter `issuer` has charged the key with this hash.
+    #[inline]
+    pub(super) fn push<K: Any + Send + Sync>(
+        &mut self,
+        (issuer, hash): (u64, u64),
+        key: impl FnOnce() -> K,
+        charge: Charge,
+        tokens: u64,
+    ) {
+        let key = self.keeps_keys.then(|| KeptKey::new(key()));
+        let place = match &mut self.first {
+            [place @ None, _] | [_, place @ None] => place,
+            _ => Self::grow(&mut self.rest),
+        };
+        *place = Some(Record { issuer, hash, charge, tokens, key });
+    }
+
+    fn grow(rest: &mut Vec<Option<Record>>) -> &mut Option<Record> {
+        if rest.capacity() == 0 {
+            *rest = SPARE.try_with(Cell::take).unwrap_or_default();
+        }
+        rest.push(None);
+        rest.last_mut().expect("one was just added")
+    }
+
+    /// Moves that limiter's charge into a receipt of its own.
+    #[cfg(feature = "rules")]
+    pub(super) fn split_off(&mut self, issuer: u64, cost: u64, decision: Decision) -> Receipt {
+        let mut places = self.first.iter_mut().chain(&mut self.rest);
+        let record = places.find_map(|it| it.take_if(|record| record.issuer == issuer));
+        let charges = Self { first: [record, None], rest: Vec::new(), keeps_keys: true };
+        Receipt { decision, cost, charges }
+    }
+
+    /// Uses up one of that limiter's charges to the key, for a refund of that `amount`.
+    #[inline]
+    pub(super) fn redeem<K: Any>(
+        &mut self,
+        (issuer, hash): (u64, u64),
+        is_key: impl Fn(&K) -> bool,
+        amount: Amount,
+    ) -> Option<Refund> {
+        let is_wanted = |record: &mut Record| (record.issuer, record.hash) == (issuer, hash);
+        let mut places = self.first.iter_mut().chain(&mut self.rest);
+        let Record { charge, tokens, key, .. } = places.find_map(|it| it.take_if(is_wanted))?;
+        let (tokens, is_rollback) = match amount {
+            Amount::Exactly(most) => (tokens.min(most), false),
+            Amount::Rollback => (tokens, true),
+        };
+        let is_good = key.is_none_or(|key| key.into_key().is_some_and(|key| is_key(&key)));
+        is_good.then_some(Refund { charge, tokens, is_rollback })
+    }
+}
+
+impl Drop for Charges {
+    #[inline]
+    fn drop(&mut self) {
+        if self.rest.capacity() > 0 {
+            self.rest.clear();
+            let _ = SPARE.try_with(|spare| spare.set(std::mem::take(&mut self.rest)));
+        }
+    }
+}
+
+/// Keys stay out of logs.
+impl fmt::Debug for Charges {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Charges").finish_non_exhaustive()
+    }
+}
+
+/// How much of a charge goes back. It is public only so that the sealed `Engine` may name it.
+#[derive(Clone, Copy, Debug)]
+pub enum Amount {
+    /// This many tokens, or all if there were fewer.
+    Exactly(u64),
+    /// As much as cannot lead to over-admission, for a request that did not pass after all.
+    Rollback,
+}
