@@ -172,6 +172,8 @@ fn an_exempt_secret_stays_out_of_logs_and_errors() {
         let shown = format!("{rules:?} {}", RuleLimiter::new(rules.clone()).unwrap_err());
         assert!(shown.contains("x-key") && !shown.contains("s3cret"), "{shown}");
     }
+    let error = RuleSet::from_toml(&CLEAN.replace("x-api-key", "x-api-key=s3cret")).unwrap_err();
+    assert!(error.field() == Some("key") && !error.to_string().contains("s3cret"), "{error}");
 }
 
 #[test]

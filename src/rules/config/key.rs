@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::redacted::Redacted;
 use crate::limit::serde::from_text;
 use crate::rules::RulesError;
 
@@ -44,6 +45,10 @@ impl FromStr for Key {
     type Err = RulesError;
 
     fn from_str(text: &str) -> Result<Self, RulesError> {
+        // What follows may be a secret, which the errors below would quote.
+        if text.contains('=') {
+            return Err(RulesError::unexpected(&Redacted(text.to_owned()).shown(), EXPECTED));
+        }
         let (kind, name) = text.split_once(':').map_or((text, None), |(a, b)| (a, Some(b)));
         match (kind.trim().to_ascii_lowercase().as_str(), name) {
             ("ip", None) => Ok(Self::Ip),
@@ -71,7 +76,7 @@ pub(crate) fn value_name(text: &str) -> Result<String, RulesError> {
 
 fn parameter_name(text: &str) -> Result<String, RulesError> {
     let name = text.trim();
-    if name.is_empty() || name.contains(['=', '&', ';', ',', '?', '%', '+']) {
+    if name.is_empty() || name.contains(['&', ';', ',', '?', '%', '+']) {
         return Err(RulesError::unexpected(text, "one name with no escapes, such as \"page\""));
     }
     Ok(name.to_owned())
