@@ -17,6 +17,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use clap::Parser;
 use millpond::rules::{AnyRuleLimiter, RuleLimiter, SharedRuleLimiter};
+use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
@@ -31,15 +32,14 @@ use crate::state::StateFile;
 const MOST_CONNECTIONS: u32 = 4096;
 const MOST_ADMIN_CONNECTIONS: u32 = 64;
 
-#[tokio::main]
-async fn main() -> ExitCode {
+fn main() -> ExitCode {
     let options = Options::parse();
     tracing_subscriber::fmt()
         .with_writer(io::stderr)
         .with_target(false)
         .log_internal_errors(false)
         .init();
-    let result = if options.check { check(&options) } else { serve(options).await };
+    let result = if options.check { check(&options) } else { run(options) };
     let Err(error) = result else { return ExitCode::SUCCESS };
     eprintln!("error: {error:#}");
     ExitCode::FAILURE
@@ -54,6 +54,14 @@ fn check(options: &Options) -> Result<()> {
         None => drop(RuleLimiter::new(file.rules)?),
     }
     Ok(writeln!(io::stdout(), "{} is valid", options.rules.display())?)
+}
+
+fn run(options: Options) -> Result<()> {
+    let runtime = Runtime::new()?;
+    let result = runtime.block_on(serve(options));
+    // Dropping it would wait for a reload that hangs on its file.
+    runtime.shutdown_background();
+    result
 }
 
 async fn serve(options: Options) -> Result<()> {

@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -24,8 +25,12 @@ pub fn wait_until(mut is_done: impl FnMut() -> bool) {
     }
 }
 
+/// It is below the ports that the kernel hands out, so it stays free until a program takes it.
 pub fn free_address() -> SocketAddr {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap()
+    static NEXT: AtomicU32 = AtomicU32::new(0);
+    let next = || 20_000 + (std::process::id() % 500 * 20 + NEXT.fetch_add(1, Relaxed)) as u16;
+    let is_free = |address: &SocketAddr| TcpListener::bind(address).is_ok();
+    std::iter::repeat_with(|| ([127, 0, 0, 1], next()).into()).find(is_free).unwrap()
 }
 
 pub struct Process {

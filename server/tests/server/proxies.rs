@@ -5,6 +5,7 @@ use std::process::Command;
 use crate::client::Client;
 use crate::process::{Process, Server, Site, free_address, wait_until};
 
+const RULES: &str = include_str!("../../proxies/rules.toml");
 const NGINX: &str = include_str!("../../proxies/nginx.conf");
 const NGINX_MAIN: &str = "daemon off; master_process off; pid nginx.pid; events {}
     http {
@@ -37,45 +38,32 @@ struct Stack {
 
 impl Stack {
     fn start(proxy: &str, configuration: &str) -> Self {
+        let rules = RULES.replace("\"site\"", "\"site\"\nexcept = \"/free\"");
+        let site = Site::new(&(rules + MORE_RULES));
         // A server with no rules answers 200 to everything.
-        let site = Site::new(
-            &(include_str!("../../proxies/rules.toml")
-                .replace("name = \"site\"", "name = \"site\"\nexcept = \"/free\"")
-                + MORE_RULES),
-        );
         site.write("application/rules.toml", "rule = []");
         let application = Server::start(site.command("").current_dir(site.path("application")));
-        let limiter = site
-            .start(&format!("--proxy {proxy} --user-header X-User --tier-header X-Tier --admin 0"));
-        let address = free_address();
-        let ports = [
-            (":8080", address),
-            (":8429", limiter.client.server),
-            (":3000", application.client.server),
-        ];
-        let with_ports = |text: &str| {
-            let port = |text: &str| {
-                ports.iter().find(|it| text.starts_with(&it.0[1..])).map(|it| it.1.port())
-            };
-            let part = |text: &str| {
-                port(text).map_or(text.to_owned(), |port| format!("{port}{}", &text[4..]))
-            };
-            text.split(':').map(part).collect::<Vec<_>>().join(":")
-        };
+        let flags = format!("--proxy {proxy} --user-header X-User --tier-header X-Tier --admin 0");
+        let (limiter, address) = (site.start(&flags), free_address());
+        let configuration = configuration
+            .replace(":8080", &format!(":{}", address.port()))
+            .replace(":3000", ":APPLICATION")
+            .replace(":8429", &format!(":{}", limiter.client.server.port()))
+            .replace(":APPLICATION", &format!(":{}", application.client.server.port()));
         let (file, arguments) = match proxy {
             "nginx" => ("site", "-p . -c nginx.conf -e stderr"),
             "caddy" => ("Caddyfile", "run"),
-            // The command is in the file's first comment. Left to itself, Traefik asks for news.
-            _ => (
-                "traefik-dynamic.yml",
-                configuration.split("#   traefik ").nth(1).unwrap().lines().next().unwrap(),
-            ),
+            _ => {
+                let command = configuration.lines().find_map(|it| it.strip_prefix("#   traefik "));
+                ("traefik-dynamic.yml", command.unwrap())
+            }
         };
         site.write("nginx.conf", NGINX_MAIN);
-        site.write(file, &with_ports(configuration));
+        site.write(file, &configuration);
         let mut command = Command::new(proxy);
-        command.args(with_ports(arguments).split(' ')).current_dir(site.folder());
+        command.args(arguments.split(' ')).current_dir(site.folder());
         if proxy == "traefik" {
+            // Otherwise it would look beyond loopback.
             command.arg("--global.checkNewVersion=false");
         }
         command.envs(["HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME"].map(|it| (it, site.folder())));

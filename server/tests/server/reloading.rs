@@ -1,5 +1,6 @@
 use std::fs;
 use std::os::unix::fs::symlink;
+use std::process::Command;
 
 use rustix::process::Signal;
 
@@ -72,4 +73,17 @@ fn a_hangup_reloads() {
     server.process.signal(Signal::HUP);
     server.process.wait_for_log("reloaded", 1);
     assert!(has_quota(&server, 1));
+}
+
+#[test]
+fn a_reload_that_hangs_delays_no_connection_and_no_stop() {
+    let site = Site::new(&rules(1));
+    let server = site.start("");
+    assert!(Command::new("mkfifo").arg(site.path("pipe")).status().unwrap().success());
+    fs::rename(site.path("pipe"), site.path("rules.toml")).unwrap();
+    server.process.signal(Signal::HUP);
+    // This returns once the server has opened the pipe, whose end it then waits for.
+    let _writer = fs::File::create(site.path("rules.toml")).unwrap();
+    assert_eq!(server.client.statuses("GET /", &[]), [200, 429]);
+    server.stop();
 }
