@@ -52,9 +52,10 @@ fn cache_job() -> impl Parser<Job> {
 }
 
 fn limit_job() -> impl Parser<Job> {
-    let quota = value("limit", "QUOTA", "The quota of each client, such as 7/min").optional();
-    let help = "With commas: token_bucket (the default), fixed_window, first_hit_window, \
-                sliding_log, sliding_counter, leaky_bucket";
+    let quota =
+        value("limit", "QUOTA", "The quota of each client, such as 7/min or 1000/month").optional();
+    let help = "With commas: token_bucket (the default), fixed_window (that for months), \
+                first_hit_window, sliding_log, sliding_counter, leaky_bucket";
     let algorithms = list("algorithm", "NAME", help, |name| Ok(name.parse()?));
     let burst = value("burst", "N", "How many tokens a token bucket holds").optional();
     let help = "A rules file to try instead of one limit; needs `--features rules`";
@@ -131,7 +132,7 @@ fn limits(given: (Option<Quota>, Vec<Algorithm>, Option<u64>, Option<PathBuf>)) 
     match given {
         (Some(quota), algorithms, burst, None) => Ok(Limits::One {
             quota: burst.map_or(quota, |burst| quota.with_burst(burst)),
-            algorithms: or_just(Algorithm::TokenBucket)(algorithms),
+            algorithms: or_just(None)(algorithms.into_iter().map(Some).collect()),
         }),
         (None, algorithms, None, Some(path)) if algorithms.is_empty() => Ok(Limits::Rules(path)),
         (.., Some(_)) => bail!("--rules cannot be used with --limit, --algorithm or --burst"),

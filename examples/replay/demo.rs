@@ -22,7 +22,10 @@ pub fn run() -> Result<Report> {
     let options = cache::Options { capacity, policy, threads: 1, svg: None, column: None };
     let cache = cache::run(trace, &options)?;
     let log = Lines::new("the generated log", Cursor::new(log(&mut rng)))?;
-    let limits = Limits::One { quota: Quota::per_minute(20), algorithms: Algorithm::ALL.to_vec() };
+    let limits = Limits::One {
+        quota: Quota::per_minute(20),
+        algorithms: Algorithm::ALL.iter().copied().map(Some).collect(),
+    };
     let limit = limit::run(log, &limit::Options { limits, top: 0, reading: Reading::default() })?;
     let text = format!(
         "CACHE: popular keys, and now and then a scan\n{}\n\

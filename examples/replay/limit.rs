@@ -17,7 +17,11 @@ pub struct Options {
 }
 
 pub enum Limits {
-    One { quota: Quota, algorithms: Vec<Algorithm> },
+    /// An algorithm of `None` is the one that the quota implies.
+    One {
+        quota: Quota,
+        algorithms: Vec<Option<Algorithm>>,
+    },
     Rules(PathBuf),
 }
 
@@ -42,12 +46,15 @@ pub fn run(lines: Lines, options: &Options) -> Result<Report> {
 fn one_limit(
     lines: Lines,
     quota: Quota,
-    algorithms: &[Algorithm],
+    algorithms: &[Option<Algorithm>],
     &Options { top, reading, .. }: &Options,
 ) -> Result<Report> {
     let build = |clock: ManualClock| -> Result<Vec<Trial>> {
-        let trial = |&algorithm| {
-            let builder = Limiter::builder(quota).algorithm(algorithm).clock(clock.clone());
+        let trial = |algorithm: &Option<Algorithm>| {
+            let mut builder = Limiter::builder(quota).clock(clock.clone());
+            if let Some(algorithm) = *algorithm {
+                builder = builder.algorithm(algorithm);
+            }
             // With no bound on keys, no client ever shares a budget.
             Ok(Trial { limiter: builder.build_keyed(usize::MAX)?, denials: Denials::default() })
         };

@@ -190,3 +190,29 @@ fn what_the_rules_read_and_the_log_lacks_is_named() {
     let text = replay_path(&command, log.path()).unwrap();
     assert!(text.contains("`status` is missing in 1 of 2 requests") && !text.contains("hunter2"));
 }
+
+#[test]
+fn months_and_aligned_windows_follow_the_logs_dates() {
+    let times =
+        ["01-30T12", "01-31T14", "01-31T16", "02-01T00", "02-28T23", "02-29T16", "03-01T00"];
+    let rows = times.map(|time| format!("2024-{time}:00:00Z,a\n"));
+    let table = format!("time,client\n{}", rows.concat());
+    for (count, start, allowed) in [
+        ("1/month", None, 3),
+        ("2/month", None, 5),
+        ("3/month", Some("2023-01-01T00:00:00+09:00"), 7),
+        ("2/month", Some("2023-01-31T15:00:00Z"), 6),
+        ("1/week", Some("2024-01-01"), 2),
+    ] {
+        let quota = start.map_or(count.to_owned(), |start| format!("{count}~starting~at~{start}"));
+        let report = json(&format!("limit --limit {quota}"), &table);
+        assert_eq!(report["allowed"], allowed, "{quota}");
+        if cfg!(feature = "rules") {
+            let start = start.map(|start| format!("starting_at = '{start}'")).unwrap_or_default();
+            let rules = saved(format!("[[rule]]\nname = 'a'\nlimit = '{count}'\n{start}"));
+            let report = json(&format!("limit --rules {}", rules.path().display()), &table);
+            assert_eq!(report["allowed"], allowed, "{quota}");
+        }
+    }
+    assert_refused("limit --limit 1/month --algorithm sliding_log", &table, "fixed");
+}

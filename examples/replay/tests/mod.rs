@@ -15,9 +15,10 @@ use temp_file::TempFile;
 
 use crate::{arguments, run};
 
-/// `command` is a job and its options, parted by spaces.
+/// `command` is a job and its options, parted by spaces. A `~` is a space within a word.
 fn replay_path(command: &str, file: &Path) -> Result<String> {
-    replay(&command.split(' ').chain(file.to_str()).collect::<Vec<_>>())
+    let words: Vec<String> = command.split(' ').map(|word| word.replace('~', " ")).collect();
+    replay(&words.iter().map(String::as_str).chain(file.to_str()).collect::<Vec<_>>())
 }
 
 fn replay(words: &[&str]) -> Result<String> {
