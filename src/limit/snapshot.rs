@@ -202,6 +202,12 @@ impl<K> LimiterSnapshot<K> {
         self
     }
 
+    /// Keys that are made equal add up their debts when they are restored.
+    #[cfg(feature = "rules")]
+    pub(crate) fn keys_mut(&mut self) -> impl Iterator<Item = &mut K> {
+        self.0.keys.iter_mut().map(|(key, _)| key)
+    }
+
     /// If this passes, restoring cannot fail.
     pub(crate) fn check(&self) -> Result<(), RestoreError> {
         let Fields { version, keys, overflow, more, .. } = &self.0;

@@ -156,8 +156,7 @@ async fn receipts_charges_resets_pauses_and_waiters_do_what_they_do_in_memory() 
             let quota = if quota.count() == 0 { Quota::new(5, quota.period()) } else { quota };
             let lockout = random.choice([0, 0, 0, 1]).unwrap() * quota.period() / 8;
             let shared = store.limiter(format!("{algorithm}-{seed}"), quota).algorithm(algorithm);
-            let memory =
-                Limiter::builder(quota).algorithm(algorithm).clock(clock.clone()).settle_exactly();
+            let memory = Limiter::builder(quota).algorithm(algorithm).clock(clock.clone());
             let shared = shared.lockout(lockout).build().unwrap();
             let memory = memory.lockout(lockout).build_keyed::<String>(100).unwrap();
             let (key, mut receipts, mut log) =
