@@ -508,3 +508,29 @@ fn keys_with_no_permit_or_waiter_take_no_memory() {
     let kept = heap::usage().bytes - before;
     assert!(kept < 100_000, "{kept} bytes");
 }
+
+#[test]
+#[cfg(feature = "rules")]
+fn rules_decide_with_no_allocation() {
+    use millpond::rules::{Request, RuleLimiter, RuleSet};
+
+    alone();
+    let rules = RuleSet::from_toml(
+        "default_tier = 'free'
+         rule = [{ name = 'address', limit = '9/s', lockout = '1s' },
+                 { name = 'plan', path = '/u/*', tier = 'free', key = 'user', limit = '9/month' },
+                 { name = 'posts', path = '/u/{id}', key = ['user', 'path:id'], limit = '5/s' },
+                 { name = 'trial', when = 'query:k', key = 'query:k', limit = '1/s', shadow = true }]",
+    );
+    let clock = ManualClock::new();
+    let limiter = RuleLimiter::with_clock(rules.unwrap(), clock.clone()).unwrap();
+    let (names, mut allowed) = (names(), 0);
+    let allocations = allocations_of(|call| {
+        let request = Request::new("GET", "/u/7?k=a").peer([192, 0, 2, call as u8 % 50].into());
+        let request = request.user(&names[call % 50]).quota("plan", Quota::per_month(150));
+        assert_eq!(limiter.peek(&request).unwrap().outcomes().count(), 4);
+        allowed += usize::from(limiter.check(&request).unwrap().is_allowed());
+        clock.advance(SECOND / 50);
+    });
+    assert_eq!((allocations, allowed), (0, 50 * 150));
+}

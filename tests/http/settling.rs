@@ -155,3 +155,13 @@ fn no_race_of_good_logins_starts_a_lockout() {
         limiter.peek(&request("POST", "/")).unwrap().binding().unwrap().decision().remaining();
     assert_eq!((limiter.stats()[0].locked_out(), left), (0, 5));
 }
+
+#[test]
+fn a_request_that_names_several_keys_is_refunded_under_each() {
+    let (limiter, _) =
+        limiter("rule = [{ name = 'a', key = 'query:to', limit = '9/h', count_status = 401 }]");
+    let ask = request("POST", "/?to=a&to=b&to=c&to=d&to=e");
+    [401, 200, 200].into_iter().for_each(|status| limiter.check(&ask).unwrap().finish(status));
+    let peeked = limiter.peek(&ask).unwrap();
+    assert_eq!(Vec::from_iter(peeked.outcomes().map(|it| it.decision().remaining())), [8; 5]);
+}

@@ -1,5 +1,6 @@
 //! Rules' state in this process's memory.
 
+use std::cell::Cell;
 use std::hash::RandomState;
 use std::pin::pin;
 use std::sync::Arc;
@@ -125,53 +126,84 @@ pub(super) fn at_once<T>(future: impl Future<Output = T>) -> T {
     }
 }
 
-fn decide(all: &Limits<'_, Memory>, answers: &mut [Answer], mode: Mode, acquired: &mut Acquired) {
-    let each = || answers.iter().map(|answer| answer.found).enumerate();
-    let caps: SmallVec<[_; 2]> =
-        each().filter_map(|(at, found)| Some((at, found, all.rules[found.rule].cap()?))).collect();
-    let rates: SmallVec<[_; 4]> =
-        each().filter_map(|(at, found)| Some((at, found, all.rate(found.rule)?))).collect();
-    let ask_rates = |attempt: fn(u64) -> Attempt, answers: &mut [Answer], charges: &mut Charges| {
-        let member =
-            |index: usize| (rates[index].2, &rates[index].1.key, attempt(rates[index].1.cost));
-        let mut answer = |index: usize, it: &Decision| answers[rates[index].0].record(*it, false);
-        all_or_nothing(rates.len(), &member, &mut answer, charges)
-    };
-    let in_flight = |is_allowed, free| while_in_flight(Algorithm::default(), is_allowed, free);
-    let charges = &mut Charges::for_rollback();
-
-    if mode != Mode::Take || !caps.is_empty() {
-        let mut passes = true;
-        for (at, found, cap) in &caps {
-            let free = cap.available(&found.key);
-            answers[*at].record(in_flight(free >= found.places(), free), true);
-            passes &= free >= found.places();
-        }
+#[inline]
+fn decide(
+    limits: &Limits<'_, Memory>,
+    answers: &mut [Answer],
+    mode: Mode,
+    acquired: &mut Acquired,
+) {
+    let (charges, mut permits) = (&mut Charges::for_rollback(), SmallVec::<[Permit; 2]>::new());
+    let rule = |answer: &Answer| &*limits.rules[answer.found.rule];
+    // Places are no part of the rates' composition, so both are checked before either is taken.
+    if mode != Mode::Take || answers.iter().any(|answer| rule(answer).cap().is_some()) {
         let check =
             if mode == Mode::Peek { Attempt::peek } else { |cost| Attempt::take(cost).dry_run() };
-        if !(ask_rates(check, answers, charges) && passes && mode == Mode::Take) {
+        let rates_pass = ask_rates(limits, answers, check, charges);
+        let has_room = |cap: &KeyedCap, found: &Match| cap.available(&found.key) >= found.places();
+        if !(ask_caps(limits, answers, has_room) && rates_pass && mode == Mode::Take) {
+            return;
+        }
+        // Places go first, as dropping a permit undoes it exactly, and a rollback may not.
+        let take = |cap: &KeyedCap, found: &Match| {
+            cap.try_acquire_n(&found.key, found.places()).map(|it| permits.push(it)).is_some()
+        };
+        if !ask_caps(limits, answers, take) {
             return;
         }
     }
-    // Places go first, as dropping a permit undoes it exactly, and a rollback may not.
-    let mut permits = SmallVec::<[Permit; 2]>::new();
-    for (at, found, cap) in &caps {
-        let permit = cap.try_acquire_n(&found.key, found.places());
-        answers[*at].record(in_flight(permit.is_some(), cap.available(&found.key)), true);
-        let Some(permit) = permit else { return };
-        permits.push(permit);
-    }
-    if !ask_rates(Attempt::take, answers, charges) {
+    if !ask_rates(limits, answers, Attempt::take, charges) {
         return;
     }
-    acquired.permits.extend(permits.into_iter().map(|permit| Box::new(permit) as _));
-    for &(at, found, rate) in rates.iter().filter(|it| all.rules[it.1.rule].rule.is_settled_later())
-    {
-        let receipt =
-            rate.receipt_from(charges, found.cost, answers[at].decision.expect("it has passed"));
-        let rate = rate.clone();
-        acquired
-            .charges
-            .push((found, Box::new(move |cost| _ = rate.settle(&found.key, receipt, cost))));
+    while let Some(permit) = permits.pop() {
+        acquired.permits.push(Box::new(permit));
     }
+    // The last was charged first, and a rule's charges come out in that order.
+    for answer in answers.iter().rev().filter(|answer| rule(answer).rule.is_settled_later()) {
+        let found = answer.found;
+        let Some((rate, decision)) = limits.rate(found.rule).zip(answer.decision) else { continue };
+        let (receipt, rate) = (rate.receipt_from(charges, found.cost, decision), rate.clone());
+        let settle = move |cost| _ = rate.settle(&found.key, receipt, cost);
+        acquired.charges.push((found, Box::new(settle)));
+    }
+}
+
+/// Makes the attempt on every rate or on none, and says whether all allowed it.
+#[inline]
+fn ask_rates(
+    limits: &Limits<'_, Memory>,
+    answers: &mut [Answer],
+    attempt: impl Fn(u64) -> Attempt,
+    charges: &mut Charges,
+) -> bool {
+    let mut members = SmallVec::<[_; 4]>::new();
+    for Answer { found, decision, is_in_flight } in answers {
+        if let Some(rate) = limits.rate(found.rule) {
+            *is_in_flight = false;
+            members.push((rate, &*found, Cell::from_mut(decision)));
+        }
+    }
+    let members = &members[..];
+    let member = |index: usize| {
+        let (rate, found, _) = members[index];
+        (rate, &found.key, attempt(found.cost))
+    };
+    let mut answer = |index: usize, decision: &Decision| members[index].2.set(Some(*decision));
+    all_or_nothing(members.len(), &member, &mut answer, charges)
+}
+
+/// Asks each limit on requests in flight, and says whether all allowed it.
+fn ask_caps(
+    limits: &Limits<'_, Memory>,
+    answers: &mut [Answer],
+    mut allows: impl FnMut(&KeyedCap, &Match) -> bool,
+) -> bool {
+    let mut all_allow = true;
+    for answer in answers {
+        let Some(cap) = limits.rules[answer.found.rule].cap() else { continue };
+        let (is_allowed, free) = (allows(cap, &answer.found), cap.available(&answer.found.key));
+        answer.record(while_in_flight(Algorithm::default(), is_allowed, free), true);
+        all_allow &= is_allowed;
+    }
+    all_allow
 }
