@@ -147,3 +147,15 @@ fn failures_from_before_a_restart_still_lead_to_a_lockout() {
     after.restore(before.snapshot()).unwrap();
     assert!(after.check(&login).unwrap().binding().unwrap().decision().is_locked_out());
 }
+
+#[test]
+fn an_old_debt_under_an_unusual_spelling_goes_to_the_usual_one() {
+    let json = include_str!("snapshot-v1-secrets.json");
+    let odd = json.replace("ha.test", "hA.test:8080").replace("hBearer s", "hbearer  s");
+    assert_eq!(odd.len(), json.len() + 6);
+    let limiter = started(include_str!("stored-rules.toml"), 0);
+    limiter.restore(serde_json::from_str(&odd).unwrap()).unwrap();
+    for (client, sent) in stored::clients() {
+        assert_eq!(admitted(&limiter, &client, 9), 4_usize.saturating_sub(sent), "{client:?}");
+    }
+}

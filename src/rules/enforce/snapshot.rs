@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::enforcer::Enforcer;
 use super::memory::Memory;
-use crate::rules::matching::ClientKey;
+use crate::rules::matching::{ClientKey, restored};
 use crate::{LimiterSnapshot, RestoreError};
 
 const FORMAT: u32 = 1;
@@ -58,7 +58,9 @@ impl RulesSnapshot {
             saved.check().map_err(|error| RestoreError::new(format!("rule {name:?}: {error}")))?;
         }
         for active in enforcer.known() {
-            if let Some((rate, saved)) = active.rate().zip(self.rules.remove(&active.rule.name)) {
+            if let Some((rate, mut saved)) = active.rate().zip(self.rules.remove(&active.rule.name))
+            {
+                saved.keys_mut().for_each(|key| *key = restored(key, &active.rule.key));
                 // A request that was in flight got no response, so all that was saved has counted.
                 active.counted().map(|counted| counted.restore(saved.clone())).transpose()?;
                 rate.restore(saved)?;

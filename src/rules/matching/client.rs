@@ -73,6 +73,20 @@ pub(crate) fn spelled(key: &ClientKey, parts: &[Key]) -> String {
     key.concealed().parts().zip(parts).map(spell).collect::<Vec<_>>().join(" ")
 }
 
+/// The key that a snapshot's key stands for, under a rule with these parts. Version 0.1 saved short
+/// values in clear, and headers as they were sent.
+pub(crate) fn restored(key: &ClientKey, parts: &[Key]) -> ClientKey {
+    let respell =
+        |(index, part): (usize, Option<ClientKey>)| match (part?.tagged(), parts.get(index)) {
+            ((b'h', value), Some(Key::Header(name))) => {
+                ClientKey::header(&respelled(&name.trim().to_ascii_lowercase(), value))
+            }
+            _ => part,
+        };
+    let respelled = ClientKey::compound(&Vec::from_iter(key.parts().enumerate().map(respell)));
+    respelled.unwrap_or(*key).concealed()
+}
+
 /// Whether [`spelled`] could have given this text.
 pub(crate) fn is_spelled(text: &str) -> bool {
     text.split(' ')

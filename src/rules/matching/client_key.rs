@@ -228,22 +228,22 @@ impl Hash for ClientKey {
     }
 }
 
-/// A string: the tag and its bytes, percent-encoded.
+/// A string: the tag and the bytes of its concealed form, percent-encoded.
 impl Serialize for ClientKey {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
-        let (tag, name) = self.tagged();
+        let concealed = self.concealed();
+        let (tag, name) = concealed.tagged();
         to.collect_str(&format_args!("{}{}", char::from(tag), percent_encode(name, ESCAPED)))
     }
 }
 
-/// Older snapshots hold secrets in clear, so a key is concealed as it is read.
 impl<'de> Deserialize<'de> for ClientKey {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         from_text(from, "a client's key", |text| {
             let bytes = Vec::from_iter(percent_decode_str(text));
             let key = bytes.split_first().and_then(|(tag, name)| Self::from_tagged(*tag, name));
-            key.map(|key| key.concealed()).ok_or("the snapshot is damaged: this is no client's key")
+            key.ok_or("the snapshot is damaged: this is no client's key")
         })
     }
 }

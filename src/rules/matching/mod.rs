@@ -23,7 +23,7 @@ mod routes;
 #[cfg(feature = "tower")]
 pub(crate) use address::Address;
 pub(super) use address::parse_network;
-pub(super) use client::{Client, is_spelled, spelled};
+pub(super) use client::{Client, is_spelled, restored, spelled};
 pub(crate) use client_key::ClientKey;
 pub(super) use forwarding::FORWARDING_HEADERS;
 pub(crate) use matcher::{Guess, Match, Matcher, RuleIndexes};
