@@ -9,6 +9,8 @@ mod closures;
 mod deciding;
 #[cfg(feature = "axum")]
 mod direct;
+#[cfg(all(feature = "axum", feature = "metrics", unix))]
+mod example;
 mod file;
 mod forms;
 #[cfg(all(feature = "axum", feature = "metrics", unix))]
