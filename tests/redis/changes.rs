@@ -36,9 +36,7 @@ async fn a_drained_key_gets_no_new_burst_and_recovers_when_it_is_told() {
 async fn a_raised_quota_gives_the_difference() {
     let server = Server::start();
     let (store, _) = server.timed_store().await;
-    for (old, new, key) in
-        pairs().filter(|pair| ![pair.0, pair.1].contains(&Algorithm::LeakyBucket))
-    {
+    for (old, new, key) in pairs().filter(|pair| pair.1 != Algorithm::LeakyBucket) {
         assert!(take(&version(&store, old, Quota::per_minute(10)), &key, 7).await.is_allowed());
         assert_eq!(
             passes(&version(&store, new, Quota::per_minute(15)), &key, 15).await,

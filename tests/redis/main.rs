@@ -8,11 +8,15 @@ mod bad_input;
 mod changes;
 mod cluster;
 mod connecting;
+mod debt;
 mod decisions;
 mod faults;
 #[cfg(all(feature = "axum", feature = "metrics"))]
 mod gateway;
 mod local;
+mod migration;
+#[path = "../limit/model.rs"]
+mod model;
 mod operations;
 mod order;
 mod outage;

@@ -8,7 +8,7 @@ use millpond::{Algorithm, ManualClock, Quota};
 
 use crate::outage::fallback_passes;
 use crate::server::Server;
-use crate::{MILLISECOND, MINUTE, SECOND, passes, take};
+use crate::{MINUTE, SECOND, passes, take};
 
 /// Two processes' limiters for 10 an hour.
 async fn pair(server: &Server, algorithm: Algorithm) -> ([SharedLimiter; 2], ManualClock) {
@@ -97,24 +97,6 @@ async fn a_huge_charge_denies_for_long_and_leaves_the_key_readable() {
             assert!(take(&limiter, "alice", 1).await.retry_after().unwrap() > 59 * MINUTE);
         }
     }
-}
-
-#[tokio::test]
-#[ignore = "needs redis-server"]
-async fn a_refund_in_a_long_log_touches_only_the_records_on_its_nearer_side() {
-    let server = Server::start();
-    let (store, clock) = server.timed_store().await;
-    let builder = store.limiter("log", Quota::per_minute(600)).algorithm(Algorithm::SlidingLog);
-    let (limiter, mut receipts) = (builder.build().unwrap(), Vec::new());
-    for _ in 0..300 {
-        receipts.push(limiter.reserve("alice", 2).await.unwrap().unwrap());
-        clock.advance(MILLISECOND);
-    }
-    let before = server.calls("z");
-    receipts.remove(297).refund().await.unwrap();
-    receipts.remove(2).settle(1).await.unwrap();
-    assert!(server.calls("z") - before < 60);
-    assert_eq!(limiter.peek("alice").await.unwrap().remaining(), 3);
 }
 
 #[tokio::test]

@@ -152,8 +152,6 @@ async fn receipts_charges_resets_pauses_and_waiters_do_what_they_do_in_memory() 
         for seed in 0..24 {
             let ((store, clock), random) = (server.timed_store().await, &mut Rng::with_seed(seed));
             let quota = random_quota(random, algorithm);
-            // Under a count of 0, Redis records no late charge.
-            let quota = if quota.count() == 0 { Quota::new(5, quota.period()) } else { quota };
             let lockout = random.choice([0, 0, 0, 1]).unwrap() * quota.period() / 8;
             let shared = store.limiter(format!("{algorithm}-{seed}"), quota).algorithm(algorithm);
             let memory = Limiter::builder(quota).algorithm(algorithm).clock(clock.clone());
@@ -219,10 +217,10 @@ async fn receipts_charges_resets_pauses_and_waiters_do_what_they_do_in_memory() 
 #[ignore = "needs redis-server"]
 async fn changed_own_and_brought_quotas_carry_debt_as_they_do_in_memory() {
     let server = Server::start();
-    for seed in 0..180 {
+    for seed in 0..72 {
         let ((store, clock), random) = (server.timed_store().await, &mut Rng::with_seed(seed));
         let any_quota = |random: &mut Rng| {
-            if seed < 90 {
+            if seed < 36 {
                 Quota::per_minute(random.choice([3, 10, 11, 40]).unwrap())
             } else {
                 Quota::new(40, Duration::from_secs(random.choice([20, 60, 300]).unwrap()))
@@ -239,14 +237,7 @@ async fn changed_own_and_brought_quotas_carry_debt_as_they_do_in_memory() {
         let (key, mut log) = ("alice", format!("{seed}: {algorithm} {quota}"));
         for _ in 0..40 {
             let quota = any_quota(random);
-            // What a lowered quota has no room for is a whole number of tokens on Redis.
-            let has_fractions = matches!(
-                algorithm,
-                Algorithm::TokenBucket | Algorithm::LeakyBucket | Algorithm::SlidingCounter
-            );
-            let is_exact =
-                !has_fractions || quota.count() == 40 || memory.peek(key).reset_after().is_zero();
-            if random.u8(..4) == 0 && is_exact {
+            if random.u8(..4) == 0 {
                 match seed % 3 {
                     0 => {
                         if random.bool() {

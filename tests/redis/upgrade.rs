@@ -1,4 +1,4 @@
-//! State that version 0.1.0 wrote.
+//! What version 0.1.0 stored is still read whole.
 
 use millpond::{Algorithm, Quota};
 
@@ -7,7 +7,7 @@ use crate::{SECOND, take};
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
-async fn the_released_formats_bytes_are_read_whole() {
+async fn the_first_formats_headers_are_read_whole() {
     let server = Server::start();
     let (store, clock) = server.timed_store().await;
     clock.advance(30 * SECOND);
@@ -43,5 +43,42 @@ async fn the_released_formats_bytes_are_read_whole() {
             (remaining, reset * SECOND),
             "{sample}"
         );
+    }
+}
+
+/// `released.json` has what that version's script stored under a limit of 10 a minute: a name, the
+/// string or the members and scores, and what it said 30 s and 65 s after `START`. That is what
+/// remained, and the microseconds until all was back.
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn the_bytes_that_the_released_script_wrote_give_the_answers_that_it_gave() {
+    type Sample = (String, Vec<String>, [(u64, u128); 2]);
+    let samples: Vec<Sample> = serde_json::from_str(include_str!("released.json")).unwrap();
+    let server = Server::start();
+    for (name, stored, answers) in samples {
+        let (store, clock) = server.timed_store().await;
+        let algorithm = name.split(' ').next().unwrap().parse::<Algorithm>().ok();
+        let builder = store.limiter("api", Quota::per_minute(10)).max_keys(0);
+        let limiter = builder.algorithm(algorithm.unwrap_or_default()).build().unwrap();
+        let places = store.concurrency_limiter("api", 10).build().unwrap();
+        let key = algorithm.map_or(places.redis_key(&name), |_| limiter.redis_key(&name));
+        match &stored[..] {
+            [text] => server.run::<()>(&["SET", &key, text]),
+            members => {
+                members.chunks(2).for_each(|it| server.run(&["ZADD", &key, &it[1], &it[0]]));
+            }
+        }
+        for (pause, expected) in [30, 35].into_iter().zip(answers) {
+            clock.advance(pause * SECOND);
+            let got = if algorithm.is_some() {
+                let decision = limiter.peek(&name).await.unwrap();
+                // Writing it again in today's form must lose nothing.
+                limiter.pause(&name, std::time::Duration::ZERO).await.unwrap();
+                (decision.remaining(), decision.reset_after().as_micros())
+            } else {
+                (10 - places.in_flight(&name).await.unwrap(), 0)
+            };
+            assert_eq!(got, expected, "{name}");
+        }
     }
 }

@@ -28,7 +28,11 @@ impl Store {
             store: self.clone(),
             name: name.into().into(),
             quota,
-            algorithm: Algorithm::default(),
+            algorithm: if quota.needs_fixed_window() {
+                Algorithm::FixedWindow
+            } else {
+                Algorithm::default()
+            },
             lockout: Duration::ZERO,
             lease: None,
             outage: self.settings.outage,
@@ -85,7 +89,7 @@ pub struct SharedLimiterBuilder {
 }
 
 impl SharedLimiterBuilder {
-    /// The default is the token bucket.
+    /// The default is the token bucket, or the fixed window for a month or a quota with a start.
     pub fn algorithm(self, algorithm: Algorithm) -> Self {
         Self { algorithm, ..self }
     }
@@ -133,10 +137,11 @@ impl SharedLimiterBuilder {
         let config = ScriptConfig::new(quota, self.algorithm, self.lockout)?;
         let limit = RateState {
             fallback: RateFallback::new(self.outage, &config, &store.settings, max_keys)?,
-            denials: Denials::new(max_keys, quota),
+            denials: Denials::new(max_keys),
             waiters: SharedWaiters::new(max_keys, self.max_waiters as u64),
             store,
             name,
+            algorithm: config.algorithm,
             config,
             leases,
         };

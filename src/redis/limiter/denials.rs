@@ -14,13 +14,13 @@ const MOST_COSTS: usize = 8;
 
 pub(super) struct Denials {
     by_key: ByDigest<Box<[RememberedDenial]>>,
-    /// Only denials under it are given again.
-    quota: Quota,
+    /// Only denials under this plan, or under none, are given again.
+    plan: Option<Quota>,
 }
 
 #[derive(Clone, Copy)]
 struct RememberedDenial {
-    quota: Quota,
+    plan: Option<Quota>,
     cost: u64,
     answer: KeyAnswer,
     trip: RoundTrip,
@@ -37,12 +37,12 @@ pub(super) struct RoundTrip {
 }
 
 impl Denials {
-    pub(super) fn new(max_keys: usize, quota: Quota) -> Self {
-        Self { by_key: by_digest(max_keys), quota }
+    pub(super) fn new(max_keys: usize) -> Self {
+        Self { by_key: by_digest(max_keys), plan: None }
     }
 
     pub(super) fn with_quota(&self, quota: Quota) -> Self {
-        Self { by_key: self.by_key.clone(), quota }
+        Self { by_key: self.by_key.clone(), plan: Some(quota) }
     }
 
     #[inline]
@@ -54,7 +54,7 @@ impl Denials {
         changes: u64,
     ) -> Option<KeyAnswer> {
         self.by_key.read(&key, |denials| {
-            let is_same = |old: &&RememberedDenial| old.cost == cost && old.quota == self.quota;
+            let is_same = |old: &&RememberedDenial| old.cost == cost && old.plan == self.plan;
             let denial = denials
                 .iter()
                 .find(is_same)
@@ -68,11 +68,11 @@ impl Denials {
         let life = changes.into_iter().filter(|&time| time > 0).fold(LONGEST_MEMORY, u64::min);
         let holds_until = trip.sent.saturating_add(life);
         let mut denials =
-            vec![RememberedDenial { quota: self.quota, cost, answer, trip, holds_until }];
+            vec![RememberedDenial { plan: self.plan, cost, answer, trip, holds_until }];
         let still_holds = |old: &&RememberedDenial| {
             let is_as_locked = (old.answer.locked_for > 0) == (answer.locked_for > 0);
             old.cost != cost
-                && old.quota == self.quota
+                && old.plan == self.plan
                 && trip.received < old.holds_until
                 && is_as_locked
         };

@@ -170,7 +170,7 @@ impl SharedLimiter {
         quota: Quota,
     ) -> Result<(), StoreError> {
         let (limit, key) = (&self.limit, KeyDigest::of(key));
-        let text = limit.config.with_quota(quota).map_err(StoreError::Quota)?.text_as_keys_own();
+        let text = limit.config.plan(quota, limit.algorithm).map_err(StoreError::Quota)?.text;
         let _ = limit
             .fallback
             .local()
@@ -186,11 +186,11 @@ impl SharedLimiter {
     pub async fn clear_key_quota<K>(&self, key: impl SharedKey<K>) -> Result<(), StoreError> {
         let key = KeyDigest::of(key);
         self.limit.fallback.local().inspect(|local| local.limiter.clear_key_quota(&key));
-        self.change(key, Operation::SetQuota, self.limit.arguments(key, 0, 0)).await.map(drop)
+        self.change(key, Operation::ClearQuota, self.limit.arguments(key, 0, 0)).await.map(drop)
     }
 
-    /// A handle on the same keys whose calls bring this quota, such as a plan from a database. It is
-    /// cheap to make, stores nothing and takes no leases.
+    /// A handle on the same keys whose calls bring this quota, such as a plan from a database. It goes
+    /// before a key's own quota. The handle is cheap to make, stores nothing and takes no leases.
     ///
     /// # Errors
     /// If the quota cannot work.

@@ -10,12 +10,14 @@ use crate::redis::error::{KeyError, StoreError};
 use crate::redis::key::KeyDigest;
 use crate::redis::script::{KeyAnswer, KeyArguments, Operation, ScriptConfig};
 use crate::redis::store::Store;
-use crate::{BuildError, Quota};
+use crate::{Algorithm, BuildError, Quota};
 
 pub(super) struct RateState {
     pub(super) store: Store,
     pub(super) name: Arc<str>,
     pub(super) config: ScriptConfig,
+    /// The algorithm that the limiter was built with, which a monthly plan does not have.
+    pub(super) algorithm: Algorithm,
     pub(super) denials: Denials,
     pub(super) leases: Option<Leases>,
     pub(super) waiters: SharedWaiters,
@@ -28,7 +30,8 @@ impl RateState {
         Ok(Self {
             store: self.store.clone(),
             name: Arc::clone(&self.name),
-            config: self.config.with_quota(quota)?,
+            config: self.config.plan(quota, self.algorithm)?,
+            algorithm: self.algorithm,
             denials: self.denials.with_quota(quota),
             leases: None,
             waiters: self.waiters.clone(),

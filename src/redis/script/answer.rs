@@ -25,9 +25,7 @@ impl KeyAnswer {
         }
     }
 
-    fn new(
-        &[availability, taken, remaining, times @ .., at, version]: &[u64; Self::NUMBERS],
-    ) -> Self {
+    fn new(&[availability, taken, remaining, times @ .., at, era]: &[u64; Self::NUMBERS]) -> Self {
         let [wait, refill, reset, locked_for] = times.map(|micros| micros.saturating_mul(1000));
         let availability = match availability {
             0 => Availability::Allowed,
@@ -35,7 +33,7 @@ impl KeyAnswer {
             _ => Availability::Never,
         };
         let figures = Figures { remaining, wait, refill, reset };
-        Self { availability, taken, figures, locked_for, receipt: [at, version] }
+        Self { availability, taken, figures, locked_for, receipt: [at, era] }
     }
 
     /// The same answer, so many nanoseconds later.

@@ -9,11 +9,26 @@
 -- until the cost passes, until more remains and until all is back (these leave the lockout out of
 -- account), what is left of a lockout, and the two that make a receipt. If a key holds something
 -- else, the reply is that key's position alone, from 0.
+--
+-- Two rules hold for every operation:
+--
+-- 1. A key is removed only by the last command that touches it. While a slot migrates, Redis refuses
+--    any command on a key that is not there.
+-- 2. The work is at most logarithmic in what the key holds, and one batch of removals.
 
 local ALLOWED, LATER, NEVER = 0, 1, 2
 
 -- Raised for a key that holds what this script did not write.
 local FOREIGN = 'foreign'
+
+local function stored_number(text)
+  local number = tonumber(text)
+  if not number or number >= 2 * EXACT then error(FOREIGN, 0) end
+  return number
+end
+
+-- One call removes at most so many expired members of a kind from a key.
+local MOST_REMOVED = 256
 
 local operation, now, slack = ARGV[1], tonumber(ARGV[2]), 1000
 if now then

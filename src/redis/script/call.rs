@@ -15,7 +15,6 @@ const SOURCE: &str = concat!(
     include_str!("account.lua"),
     include_str!("permits.lua"),
     include_str!("decide.lua"),
-    include_str!("refund.lua"),
     include_str!("update.lua"),
 );
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(SOURCE));
@@ -35,6 +34,7 @@ pub(in crate::redis) enum Operation {
     Reset,
     Pause,
     SetQuota,
+    ClearQuota,
     Renew,
     Release,
     /// Change nothing, and fail if another call on the key would.
@@ -57,7 +57,8 @@ impl Operation {
             Self::Refund { .. } => "refund",
             Self::Reset => "reset",
             Self::Pause => "pause",
-            Self::SetQuota => "quota",
+            Self::SetQuota => "set_quota",
+            Self::ClearQuota => "clear_quota",
             Self::Renew => "renew",
             Self::Release => "release",
             Self::Probe => "probe",
@@ -128,8 +129,8 @@ impl ScriptCall<'_> {
         for KeyArguments { text, span, cost, most, .. } in self.keys {
             command.arg(text).arg(span).arg(cost).arg(most);
         }
-        if let Operation::Refund { receipt: [at, version] } = self.operation {
-            command.arg(at).arg(version);
+        if let Operation::Refund { receipt: [at, era] } = self.operation {
+            command.arg(at).arg(era);
         }
         command
     }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::limit::algorithm::Config;
+use crate::limit::calendar::Calendar;
 use crate::{Algorithm, BuildError, Quota};
 
 pub(in crate::redis) const MOST_TOKENS: u64 = 10_u64.pow(15);
@@ -17,7 +18,7 @@ pub(in crate::redis) struct ScriptConfig {
     pub(in crate::redis) capacity: u64,
     /// Microseconds; zero for none.
     pub(in crate::redis) lockout: u64,
-    /// As it is sent and stored.
+    /// As it is sent. It starts with `+` if it is a plan.
     pub(in crate::redis) text: String,
 }
 
@@ -32,6 +33,9 @@ impl ScriptConfig {
         let refuse = |cause: &str| {
             Err(BuildError::quota(quota, algorithm, format_args!("on Redis, {cause}")))
         };
+        if quota.needs_fixed_window() && algorithm != Algorithm::FixedWindow {
+            return refuse("a month or a start needs the fixed window");
+        }
         if count.max(capacity) > MOST_TOKENS {
             return refuse("the count and the burst are exact only up to 10^15");
         }
@@ -44,20 +48,28 @@ impl ScriptConfig {
         if u128::from(capacity) * period > u128::from(count) * LONGEST_SPAN.as_micros() {
             return refuse("the burst must refill within 50 years");
         }
-        // A bucket that never refills would divide by zero.
-        let stored = if count == 0 { Algorithm::FixedWindow } else { algorithm };
-        let text = format!("{} {count} {period} {capacity}", script_name(stored));
+        // Times are whole microseconds, so rounding a start up moves none into another window.
+        let start = match quota.calendar() {
+            Some(Calendar::Monthly { day, shift }) => {
+                format!("@{day}/{}", (shift + 999).div_euclid(1000))
+            }
+            Some(Calendar::Even { phase: phase @ 1.., .. }) => format!("@{}", phase.div_ceil(1000)),
+            _ => String::new(),
+        };
+        let text = format!("{}{start} {count} {period} {capacity}", script_name(algorithm));
         Ok(Self { quota, algorithm, capacity, lockout: micros(lockout), text })
     }
 
-    /// The same algorithm and lockout.
-    pub(in crate::redis) fn with_quota(&self, quota: Quota) -> Result<Self, BuildError> {
-        Self::new(quota, self.algorithm, Duration::from_micros(self.lockout))
-    }
-
-    /// A zero before the count marks a key's own quota. Any reader of the format can parse it.
-    pub(in crate::redis) fn text_as_keys_own(&self) -> String {
-        self.text.replacen(' ', " 0", 1)
+    /// A plan, which goes before a key's own quota. A month or a start implies the fixed window, and
+    /// any other quota has `algorithm`.
+    pub(in crate::redis) fn plan(
+        &self,
+        quota: Quota,
+        algorithm: Algorithm,
+    ) -> Result<Self, BuildError> {
+        let algorithm = if quota.needs_fixed_window() { Algorithm::FixedWindow } else { algorithm };
+        let plan = Self::new(quota, algorithm, Duration::from_micros(self.lockout))?;
+        Ok(Self { text: format!("+{}", plan.text), ..plan })
     }
 }
 
@@ -66,7 +78,7 @@ pub(in crate::redis) fn micros(span: Duration) -> u64 {
     span.min(LONGEST_SPAN).as_nanos().div_ceil(1000) as u64
 }
 
-/// The name in the stored format. `meters.lua` (or `log.lua`) and `refund.lua` must each know it.
+/// The name in the stored format. `meters.lua` or `log.lua` must know it.
 fn script_name(algorithm: Algorithm) -> &'static str {
     match algorithm {
         Algorithm::TokenBucket => "token_bucket",

@@ -19,11 +19,14 @@ if takes or locks_out or operation == 'peek' then
       local cost, most = tonumber(ARGV[first + 2]), tonumber(ARGV[first + 3])
       local entry, is_locked
       if string.find(text, '^%d') then
-        entry = { key = key, permit = text, lease_time = span, held = read_permits(key), offer = cost }
+        entry = { key = key, permit = text, lease_time = span, offer = cost }
+        entry.held, entry.lapsed = read_permits(key)
         entry.free = max(most - entry.held, 0)
         entry.verdict = cost <= entry.free and ALLOWED or cost <= most and LATER or NEVER
       else
-        entry = read_account_under(key, parse_config(text), now)
+        local config, is_plan = parse_argument(text)
+        entry = read_account(key, config)
+        judge_under(entry, config, is_plan)
         local meter = entry.meter
         local room = room_in(meter)
         entry.verdict = cost <= room and ALLOWED or cost <= meter.config.capacity and LATER or NEVER
@@ -45,7 +48,7 @@ if takes or locks_out or operation == 'peek' then
       if entry.permit then
         numbers = report_permits(entry.verdict, taken, entry.free - taken, entry.held + taken)
       else
-        take(entry.meter, taken)
+        if taken > 0 then entry.meter.config.algorithm.take(entry.meter, taken) end
         numbers = report_account(entry, entry.verdict, taken, entry.cost)
       end
       if reply then
@@ -62,7 +65,10 @@ if takes or locks_out or operation == 'peek' then
   for _, entry in ipairs(entries) do
     if entry.is_changed and entry.permit then
       fail_if_full(entry.key)
-      write_permit(entry.key, entry.held, entry.permit, entry.offer, entry.lease_time)
+      write_permit(entry.key, entry.held, entry.lapsed, entry.permit, entry.offer, entry.lease_time)
+    elseif entry.permit and #entry.lapsed == MOST_REMOVED then
+      -- The lapsed permits that were not read may be all that denies this one.
+      write_permit(entry.key, entry.held, entry.lapsed, entry.permit, 0)
     elseif entry.is_changed then
       write_account(entry)
     end

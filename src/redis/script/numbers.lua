@@ -5,7 +5,8 @@ local ceil, floor, fmod, max, min = math.ceil, math.floor, math.fmod, math.max, 
 
 local MOST_TOKENS = 1e15
 local EXACT = 2 ^ 52
-local YEAR = 365 * 86400 * 1e6
+local DAY = 86400 * 1e6
+local YEAR = 365 * DAY
 
 -- The quotient and remainder of a * b / divisor. Both are exact, if the quotient is below 2^53.
 local function scale(a, b, divisor)

@@ -1,61 +1,59 @@
--- The operations on one key that are no decision. Each gives the tokens that it took.
+-- The operations on one key that are no decision.
 
 local key, text = KEYS[1], ARGV[3]
-local span, cost, most = tonumber(ARGV[4]), tonumber(ARGV[5]), tonumber(ARGV[6])
-
-local function charge(account, tokens)
-  tokens = take_within_range(account.meter, tokens)
-  account.is_changed = account.is_changed or tokens > 0
-  return tokens
-end
+local span, cost = tonumber(ARGV[4]), tonumber(ARGV[5])
 
 local updates = {}
 
-function updates.charge(account)
-  return charge(account, cost)
+function updates.charge(account, config, is_plan)
+  judge_under(account, config, is_plan)
+  charge(account.meter, cost)
+  account.is_changed = true
 end
 
--- ARGV[7] and ARGV[8] are the receipt's two numbers.
+-- ARGV[7] and ARGV[8] are the receipt's time and era.
 function updates.refund(account)
-  local meter = account.meter
-  local is_same_config = meter.config.text == text or meter.config.is_keys_own
-  if meter.key and is_same_config and account.excess_until == tonumber(ARGV[8]) then
-    refunds[meter.config.name](meter, cost, tonumber(ARGV[7]), true)
+  if account.header and account.era == tonumber(ARGV[8]) then
+    account.meter.config.algorithm.refund(account.meter, cost, tonumber(ARGV[7]))
     account.is_changed = true
   end
 end
 
--- The key stays until its old receipts are worthless anyway.
+-- It gives 1 if there was anything to forgive. The key stays until its old receipts have aged out.
 function updates.reset(account)
+  if not account.header then return end
   local meter = account.meter
-  if not meter.key then return end
-  local owed = meter.config.algorithm.debt(meter) + account.excess > 0 or account.locked_until > meter.now
-  account.excess_until = max(account.excess_until + 1, meter.now + time_until_owing(meter, 0))
-  account.meter, account.locked_until, account.excess = fresh_meter(meter.config, meter.now), 0, 0
-  account.is_changed, account.is_rebuilt = true, true
-  return owed and 1
+  local drains_in = time_until_owing(meter, 0)
+  local had_debt = drains_in > 0 or account.aside > 0 or account.locked_until > meter.now
+  account.meter, account.era = fresh_meter(meter.config, meter.now, true), account.era + 1
+  account.locked_until, account.aside, account.aside_until = 0, 0, meter.now + drains_in
+  account.is_changed = true
+  return had_debt and 1
 end
 
 function updates.pause(account)
   account.locked_until, account.is_changed = max(account.locked_until, account.meter.now + span), true
 end
 
--- Sets the key's own quota, or puts it back on the limiter's.
-function updates.quota(account, config)
-  if account.meter.config ~= config then change_config(account, config) end
-  account.is_changed = account.is_changed or config.is_keys_own
+function updates.set_quota(account, config)
+  account.own, account.is_changed = config.text, true
+  judge_under(account, config)
+end
+
+function updates.clear_quota(account, config)
+  account.own, account.is_changed = nil, account.own
+  judge_under(account, config)
 end
 
 local function update()
   if operation == 'renew' or operation == 'release' then
-    local held = read_permits(key)
-    write_permit(key, held, text, cost, operation == 'renew' and span)
+    local held, lapsed = read_permits(key)
+    write_permit(key, held, lapsed, text, cost, operation == 'renew' and span)
     return report_permits(ALLOWED, 0, 0, 0)
   end
-  -- Only a charge comes with a config that is known to be the present one.
-  local config = parse_config(text)
-  local account = (operation == 'charge' and read_account_under or read_account)(key, config, now)
-  local reply = report_account(account, ALLOWED, updates[operation](account, config) or 0)
+  local config, is_plan = parse_argument(text)
+  local account = read_account(key, config)
+  local reply = report_account(account, ALLOWED, updates[operation](account, config, is_plan) or 0)
   if account.is_changed then write_account(account) end
   return reply
 end
