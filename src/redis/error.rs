@@ -54,10 +54,6 @@ impl ConnectError {
             .unreachable_if(true)
     }
 
-    pub(super) fn backlog() -> Self {
-        Self::new("too many of this process's calls are waiting for Redis").unreachable_if(true)
-    }
-
     /// The server's own words, after what they mean here.
     pub(super) fn refusal(address: &ConnectionAddr, error: &RedisError) -> Self {
         let Some(code) = error.code() else {

@@ -19,7 +19,7 @@ pub struct StoreStats {
     pub failures: u64,
     /// Decisions that an outage policy made, one for each limit.
     pub fallbacks: u64,
-    /// Calls that were given up because too many others were waiting. Their requests were denied.
+    /// Decisions that were denied because too many calls were waiting.
     pub overloads: u64,
     /// How often a server went down or a slot became unavailable.
     pub outages: u64,

@@ -158,8 +158,7 @@ impl Store {
             match store.send(call).await.map_err(StoreError::Key)? {
                 Ok(answers) => Ok(answers[0]),
                 Err(SendError::Outage(cause)) => Err(StoreError::Outage(cause)),
-                Err(SendError::Backlog) => Err(StoreError::Outage(ConnectError::backlog())),
-                Err(SendError::CrossSlot) => unreachable!("one key is in one slot"),
+                Err(_) => unreachable!("one key is in one slot, and only decisions are shed"),
             }
         }
     }
@@ -206,7 +205,7 @@ impl StoreBuilder {
     }
 
     /// How long Redis may be silent before the [`Outage`] policy answers. The default is 250 ms.
-    /// While Redis answers, a call waits behind this process's others for up to four times as
+    /// While Redis answers, a decision waits behind this process's others for up to four times as
     /// long, and is then denied.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.settings.timeout = timeout;

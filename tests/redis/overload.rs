@@ -32,15 +32,19 @@ async fn calls_past_the_queues_bound_are_denied_at_once_and_never_charged() {
     let server = Server::start();
     let store = server.builder().timeout(MINUTE).on_outage(Outage::Allow).connect().await.unwrap();
     let limiter = store.limiter("api", Quota::new(40_000, 9999 * 1440 * MINUTE)).build().unwrap();
+    server.run::<()>(&["SCRIPT", "FLUSH"]);
+    let loads = server.calls("eval:");
     // On one thread and with no budget, nothing is sent until every call has been made.
     let calls =
         tokio::task::coop::unconstrained(join_all((0..33_000).map(|_| take(&limiter, "a", 1))));
-    let denials: Vec<_> = calls.await.into_iter().filter(|it| !it.is_allowed()).collect();
+    let (decisions, charged) = tokio::join!(calls, limiter.charge("a", 1000));
+    let denials: Vec<_> = decisions.into_iter().filter(|it| !it.is_allowed()).collect();
     assert!(denials.iter().all(|denial| denial.retry_after() == Some(SECOND)));
     let (denied, stats) = (denials.len() as u64, store.stats());
     assert!((1..=33_000 - 32_768).contains(&denied), "{denied}");
     assert_eq!((stats.overloads, stats.fallbacks, stats.outages), (denied, 0, 0));
-    assert_eq!(limiter.peek("a").await.unwrap().remaining(), 7000 + denied);
+    assert_eq!(limiter.peek("a").await.unwrap().remaining(), 6000 + denied);
+    assert!(charged.is_ok() && server.calls("eval:") - loads < 100);
 }
 
 #[tokio::test]

@@ -26,7 +26,7 @@ use crate::redis::error::ConnectError;
 const MOST_QUEUED: usize = 32_768;
 /// A request that is still queued when its caller gives up is never sent, and so never charged.
 const MOST_ON_THE_WIRE: usize = 1024;
-/// A caller waits behind other requests for so many times as long as the server may be silent.
+/// A decision waits behind other requests for so many times as long as the server may be silent.
 const PATIENCE: u32 = 4;
 
 /// A socket makes progress only while the runtime that opened it runs, so only that runtime's calls
@@ -84,20 +84,27 @@ impl Connection {
         !self.queue.is_closed()
     }
 
-    /// Sends the commands with no other in between, and gives the reply to the last.
+    /// Sends the commands with no other in between, and gives the reply to the last. Only a request
+    /// that `may_be_shed` gives up on a backlog.
     pub(super) async fn send(
         &self,
         commands: &[Cmd],
         limit: Duration,
+        may_be_shed: bool,
     ) -> Result<Value, Unanswered> {
         let (mut bytes, (reply, answer)) = (Vec::new(), oneshot::channel());
         commands.iter().for_each(|command| command.write_packed_command(&mut bytes));
-        let caller = Caller { commands: commands.len(), limit, reply };
-        self.queue.try_send(Request { bytes, caller }).map_err(|error| match error {
-            TrySendError::Full(_) => Unanswered::Backlog,
-            TrySendError::Closed(_) => Unanswered::Closed,
-        })?;
-        let answer = within(PATIENCE * limit, answer).await.ok_or(Unanswered::Backlog)?;
+        let request = Request { bytes, caller: Caller { commands: commands.len(), limit, reply } };
+        let answer = if may_be_shed {
+            self.queue.try_send(request).map_err(|error| match error {
+                TrySendError::Full(_) => Unanswered::Backlog,
+                TrySendError::Closed(_) => Unanswered::Closed,
+            })?;
+            within(PATIENCE * limit, answer).await.ok_or(Unanswered::Backlog)?
+        } else {
+            self.queue.send(request).await.map_err(|_| Unanswered::Closed)?;
+            answer.await
+        };
         answer.unwrap_or(Err(Unanswered::Closed))
     }
 }

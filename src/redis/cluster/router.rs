@@ -115,7 +115,8 @@ impl Router {
     /// probes as a call does, so that a process which has no calls also sees an outage end.
     pub(in crate::redis) fn outage_causes(self: &Arc<Self>) -> Vec<ConnectError> {
         let (topology, slots) = (self.topology.load(), self.unavailable.load());
-        let mut causes: Vec<_> = self.search.failure().into_iter().collect();
+        let mut causes: Vec<_> =
+            self.search.failure().filter(|_| topology.servers.is_empty()).into_iter().collect();
         for server in &topology.servers {
             if let Some(cause) = server.failure() {
                 causes.push(cause);

@@ -5,6 +5,8 @@
 //! stays down.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -24,6 +26,8 @@ pub(super) struct Server {
     peer: Arc<Peer>,
     /// There is one for each runtime that makes calls.
     connections: ArcSwap<Vec<Arc<Connection>>>,
+    /// How often the script has been sent in full, because the server did not know it.
+    loads: AtomicU64,
 }
 
 /// Why a call has no result. It did not run, unless it `Failed` or met a `Backlog`.
@@ -45,7 +49,7 @@ pub(super) enum CallError {
 impl Server {
     pub(super) fn new(endpoint: Endpoint, health: Health, checks_role: bool) -> Arc<Self> {
         let peer = Arc::new(Peer { endpoint, health, checks_role });
-        Arc::new(Self { peer, connections: ArcSwap::default() })
+        Arc::new(Self { peer, connections: ArcSwap::default(), loads: AtomicU64::new(0) })
     }
 
     /// A seed or a sentinel, which is only asked the way. Its failure is no outage.
@@ -117,10 +121,9 @@ impl Server {
         command: Cmd,
         limit: Duration,
     ) -> Result<RedisResult<T>, ConnectError> {
-        match self.send(&[command], limit).await.1 {
+        match self.send(&[command], limit, false).await.1 {
             Ok(reply) => Ok(parse(reply)),
             Err(Unanswered::Failed(cause)) => Err(cause),
-            Err(Unanswered::Backlog) => Err(ConnectError::backlog()),
             Err(_) => Ok(Err(std::io::Error::other("it hung up").into())),
         }
     }
@@ -140,13 +143,26 @@ impl Server {
         is_redirected: bool,
         limit: Duration,
     ) -> Result<Vec<u64>, CallError> {
+        // A refund or a late charge that was shed would be lost, and admissions bound their number.
+        let may_be_shed = call.operation.is_decision();
+        let mut seen_loads = Some(self.loads.load(Relaxed));
         let (mut connection, mut reply) = if is_redirected {
-            self.send(&[cmd("ASKING"), call.in_full()], limit).await
+            self.send(&[cmd("ASKING"), call.in_full()], limit, may_be_shed).await
         } else {
-            self.send(&[call.by_hash()], limit).await
+            self.send(&[call.by_hash()], limit, may_be_shed).await
         };
-        if matches!(&reply, Ok(Value::ServerError(error)) if error.code() == "NOSCRIPT") {
-            (connection, reply) = self.send(&[call.in_full()], limit).await;
+        for _ in 0..2 {
+            if matches!(&reply, Ok(Value::ServerError(error)) if error.code() == "NOSCRIPT") {
+                // Of a burst of calls, only the first need send the script.
+                let is_first =
+                    |seen| self.loads.compare_exchange(seen, seen + 1, Relaxed, Relaxed).is_ok();
+                let command = if seen_loads.take().is_none_or(is_first) {
+                    call.in_full()
+                } else {
+                    call.by_hash()
+                };
+                (connection, reply) = self.send(&[command], limit, may_be_shed).await;
+            }
         }
         let failed = |cause| CallError::Failed(ConnectError::at(&self.endpoint().address, cause));
         let error = match reply.map(parse::<Vec<u64>>) {
@@ -174,11 +190,12 @@ impl Server {
         &self,
         commands: &[Cmd],
         limit: Duration,
+        may_be_shed: bool,
     ) -> (Arc<Connection>, Result<Value, Unanswered>) {
         let mut is_first_try = true;
         loop {
             let connection = self.connection();
-            match connection.send(commands, limit).await {
+            match connection.send(commands, limit, may_be_shed).await {
                 Err(Unanswered::Closed) if is_first_try => is_first_try = false,
                 reply => return (connection, reply),
             }

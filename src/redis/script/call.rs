@@ -47,6 +47,10 @@ impl Operation {
         matches!(self, Self::Take | Self::Wait)
     }
 
+    pub(in crate::redis) fn is_decision(self) -> bool {
+        matches!(self, Self::Take | Self::Wait | Self::Check | Self::Peek)
+    }
+
     fn name(self) -> &'static str {
         match self {
             Self::Take => "take",
