@@ -167,6 +167,13 @@ async fn receipts_charges_resets_pauses_and_waiters_do_what_they_do_in_memory() 
                     0 => {
                         shared.reset(key).await.unwrap();
                         memory.reset(key);
+                        shared.charge(key, 1).await.unwrap();
+                        memory.charge(key, 1);
+                        // A reset is remembered only until the debt that it forgave would have gone.
+                        for (got, expected) in receipts.drain(..) {
+                            SharedReceipt::refund(got).await.unwrap();
+                            memory.refund(key, expected);
+                        }
                     }
                     1 => {
                         let pause = Duration::from_millis(random.u64(..2000));
