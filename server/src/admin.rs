@@ -95,7 +95,7 @@ impl Admin {
                 tracing::info!("reset a client under {rules:?}");
                 json(&json!({ "reset": rules }))
             }
-            Err(error @ CheckError::UnknownClient { .. }) => plain(StatusCode::BAD_REQUEST, error),
+            Err(error @ CheckError::UnknownClient) => plain(StatusCode::BAD_REQUEST, error),
             Err(error) => plain(StatusCode::SERVICE_UNAVAILABLE, error),
         }
     }

@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use millpond::rules::{AnyRuleLimiter, RuleLimiter, SharedRuleLimiter};
+use millpond::rules::{RuleLimiter, SharedRuleLimiter};
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
@@ -78,8 +78,8 @@ async fn serve(options: Options) -> Result<()> {
     let admin_port = options.admin.map(|at| Port::bind(at, MOST_ADMIN_CONNECTIONS)).transpose()?;
 
     let store = options.redis.connect().await?;
-    let (limiter, state): (AnyRuleLimiter, _) = match &store {
-        Some(store) => (SharedRuleLimiter::new(file.rules.clone(), store.clone())?.into(), None),
+    let (limiter, state) = match &store {
+        Some(store) => (SharedRuleLimiter::new(file.rules.clone(), store.clone())?, None),
         None => {
             let limiter = RuleLimiter::new(file.rules.clone())?;
             let state = options.state.as_deref().map(|path| StateFile::open(path, &limiter));

@@ -56,7 +56,7 @@ pub struct RedisOptions {
     #[arg(long, value_name = "URL", env = "MILLPOND_REDIS_URL", hide_env_values = true)]
     redis: Option<String>,
     /// What answers while Redis cannot.
-    #[arg(long, value_enum, default_value = "local", requires = "redis")]
+    #[arg(long, value_name = "POLICY", value_enum, default_value = "local", requires = "redis")]
     on_outage: OutagePolicy,
     /// During an outage, admit one part in this many of each limit.
     #[arg(long, value_name = "SERVERS", default_value_t = 1, requires = "redis")]
