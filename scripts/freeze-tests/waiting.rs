@@ -8,8 +8,8 @@ use std::time::Duration;
 use super::harness::{FixedHashes, at_every_step};
 use crate::limit::wait::Wait;
 use crate::{
-    AcquirePermit, Algorithm, ConcurrencyLimiter, KeyedConcurrencyLimiter, Limiter, ManualClock,
-    Permit, Quota,
+    AcquirePermit, Algorithm, Composite, ConcurrencyLimiter, KeyedConcurrencyLimiter, Limiter,
+    ManualClock, Permit, Quota,
 };
 
 fn poll(future: &mut AcquirePermit) -> Option<Permit> {
@@ -94,5 +94,31 @@ fn a_release_and_a_waiter_for_a_permit() {
             poll(&mut future).is_some()
         },
         |(limiter, ..), frozen, others| assert!(frozen && others && limiter.available() == 4),
+    );
+}
+
+#[test]
+fn a_waiter_on_a_composition_that_joins_and_leaves() {
+    let advance =
+        |wait: &mut Wait, both: &Composite| wait.advance(both, &(), Waker::noop()).unwrap();
+    at_every_step(
+        || {
+            let clock = ManualClock::new();
+            let limit = |algorithm| {
+                let builder = Limiter::builder(Quota::per_second(1)).algorithm(algorithm);
+                builder.clock(clock.clone()).build().unwrap()
+            };
+            let both = Composite::new().limit("bucket", limit(Algorithm::TokenBucket));
+            let both = both.limit("window", limit(Algorithm::FixedWindow));
+            assert!(both.try_acquire(&()).is_allowed());
+            (both, clock)
+        },
+        |(both, _)| advance(&mut Wait::new(1, Duration::MAX), both).is_none(),
+        |(both, clock)| {
+            let mut wait = Wait::new(1, Duration::MAX);
+            let tenths = (0..100).take_while(|_| advance(&mut wait, both).is_some());
+            tenths.inspect(|_| clock.advance(Duration::from_millis(100))).count()
+        },
+        |_, has_passed, tenths| assert!(!has_passed && (10..=22).contains(&tenths), "{tenths}"),
     );
 }

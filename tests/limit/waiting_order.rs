@@ -216,3 +216,61 @@ async fn only_a_callers_own_excess_starts_a_lockout() {
     assert_eq!((denial.retry_after(), denial.is_locked_out()), (Some(ms(800)), false));
     assert!(limiter.try_acquire_n(KEY, 3).is_locked_out());
 }
+
+#[tokio::test(start_paused = true)]
+async fn no_waiter_on_a_composition_is_starved_by_traffic_at_either_limit() {
+    let pairs = algorithms().flat_map(|all| algorithms().map(move |each| (all, each)));
+    for (seed, (all, each)) in (0..).zip(pairs) {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let shared = paused(all, Quota::new(20, ms(700))).build().unwrap();
+        let own = paused(each, Quota::per_second(10)).build_keyed::<u64>(9).unwrap();
+        let both = Composite::new().limit("all", shared.clone()).limit("each", own.clone());
+        let (limiter, crowd) = (Arc::new(both) as Shared, Crowd::default());
+        let mut waiters = Vec::new();
+        for id in 0..1500 {
+            // Callers who do not wait take whatever either limit has.
+            while shared.try_acquire().is_allowed() {}
+            (0..2).for_each(|key| while own.try_acquire(&key).is_allowed() {});
+            if id < 500 && random.u32(..60) == 0 {
+                let request = (id, random.u64(..2), random.u64(1..=10));
+                waiters.push(crowd.add(&limiter, request, Duration::MAX));
+            }
+            sleep(ms(20)).await;
+        }
+        assert_eq!(crowd.served().len(), waiters.len(), "{all} and {each}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_future_that_is_no_longer_polled_is_passed_over_on_every_limiter() {
+    for (name, limiter) in every_kind(256) {
+        assert!(limiter.try_acquire_n(KEY, 256).is_allowed());
+        let mut idle = limiter.acquire_within_async(KEY, 256, YEAR);
+        assert!(timeout(ms(0), &mut idle).await.is_err());
+        let next = limiter.acquire_within_async(KEY, 256, YEAR);
+        assert_eq!(timeout(ms(4200), next).await, Ok(Ok(())), "{name}");
+        assert_eq!(timeout(secs(4), idle).await, Ok(Ok(())), "{name}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn waiters_follow_a_plan_in_calendar_months_and_a_shared_budget() {
+    let keyed = paused(FixedWindow, Quota::per_day(1)).build_keyed::<u64>(1).unwrap();
+    let planned: Shared = Arc::new(keyed.with_quota(Quota::per_month(2)).unwrap());
+    let (start, day) = (Instant::now(), secs(86_400));
+    let days_of = async |limiter: &Shared, key, waiters| {
+        let crowd = Crowd::default();
+        let mut days = Vec::new();
+        for it in Vec::from_iter((0..waiters).map(|id| crowd.add(limiter, (id, key, 1), 90 * day)))
+        {
+            it.await.unwrap().unwrap();
+            days.push(start.elapsed().as_secs() / day.as_secs());
+        }
+        assert!(crowd.served().is_sorted());
+        days
+    };
+    assert_eq!(days_of(&planned, 1, 7).await, [0, 0, 31, 31, 59, 59, 90]);
+    // The planned key fills the table until the end of April.
+    assert!(keyed.try_acquire(&2).is_overflow());
+    assert_eq!(days_of(&(Arc::new(keyed) as Shared), 2, 3).await, [91, 92, 93]);
+}
