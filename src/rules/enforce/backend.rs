@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::acquired::Acquired;
 use super::active::Limits;
-use super::outcome::Answer;
+use super::answers::Answer;
 use crate::limit::algorithm::{Availability, Figures};
 use crate::rules::matching::{ClientKey, Match};
 use crate::rules::{CheckError, Rule, RulesError};
@@ -38,14 +38,14 @@ pub(crate) trait Backend: Clock + Clone {
 
     fn carry_cap(new: Self::Cap, old: &Self::Cap, rule: &Rule) -> Self::Cap;
 
-    /// Fills in `answers`, all or nothing. If one is a denial, others may stay undecided, and
-    /// `acquired` gains nothing.
+    /// Fills in `answers`, all or nothing, and says whether all allow the request. If not, some
+    /// may stay undecided, and `acquired` gains nothing.
     fn decide(
         limits: &Limits<'_, Self>,
         answers: &mut [Answer],
         mode: Mode,
         acquired: &mut Acquired,
-    ) -> impl Future<Output = Result<(), CheckError>> + Send;
+    ) -> impl Future<Output = Result<bool, CheckError>> + Send;
 }
 
 /// A rate limiter by client. Clones share their state.

@@ -4,14 +4,16 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::acquired::Acquired;
+use super::answers::{Answer, Answers};
 use super::backend::Mode;
-use super::enforcer::{Current, Enforcer};
+use super::enforcer::Enforcer;
 use super::memory::{Memory, at_once};
 use super::operating::Throttled;
-use super::outcome::Answers;
+use super::outcome::Outcome;
 use super::snapshot::RulesSnapshot;
 use super::stats::RuleStats;
-use super::verdict::{AnyVersion, Verdict};
+use super::verdict::Verdict;
+use super::version::Version;
 use crate::rules::matching::{RequestView, RuleIndexes};
 use crate::rules::{CheckError, Request, RuleSet, RulesError};
 use crate::{Clock, RestoreError};
@@ -60,13 +62,7 @@ impl RuleLimiter {
     /// # Errors
     /// If a matching rule needs the request's address, and it has none.
     pub fn check(&self, request: &Request<'_>) -> Result<Verdict, CheckError> {
-        let (version, mut rules) = (self.enforcer.current(), RuleIndexes::new());
-        version.find_rules(request, Mode::Take, &mut rules);
-        let mut answers = Answers::default();
-        match version.take_simple(request, &rules, |outcome| answers.list.push(outcome.into())) {
-            Some(()) => Ok(Verdict::new(AnyVersion::Memory(version), answers)),
-            None => decide(version, request, &rules, Mode::Take),
-        }
+        self.judge(request, Mode::Take)
     }
 
     /// [`check`](Self::check) for any type of request. Making a verdict takes time, so if one rule
@@ -77,15 +73,22 @@ impl RuleLimiter {
     pub(crate) fn check_with<R>(
         &self,
         request: &impl RequestView,
-        simple: impl FnOnce(super::Outcome<'_>) -> R,
+        simple: impl FnOnce(Outcome<'_>) -> R,
         general: impl FnOnce(Result<Verdict, CheckError>) -> R,
     ) -> Option<R> {
-        let (version, mut rules) = (self.enforcer.current(), RuleIndexes::new());
-        version.find_rules(request, Mode::Take, &mut rules);
-        match version.take_simple(request, &rules, simple) {
+        let (version, buffer) = (self.enforcer.current(), &mut RuleIndexes::new());
+        let rules = version.find_rules(request, Mode::Take, buffer);
+        match version.take_simple(request, rules, simple) {
             Some(answer) => Some(answer),
             None if rules.is_empty() => None,
-            None => Some(general(decide(version, request, &rules, Mode::Take))),
+            None => {
+                let (mut answers, mut acquired) = (Answers::new(), Acquired::default());
+                let decided =
+                    decide(&version, request, rules, Mode::Take, &mut answers, &mut acquired);
+                Some(general(
+                    decided.map(|()| Verdict::new(version.into(), answers).holding(acquired)),
+                ))
+            }
         }
     }
 
@@ -103,9 +106,21 @@ impl RuleLimiter {
         request: &impl RequestView,
         mode: Mode,
     ) -> Result<Verdict, CheckError> {
-        let (version, mut rules) = (self.enforcer.current(), RuleIndexes::new());
-        version.find_rules(request, mode, &mut rules);
-        decide(version, request, &rules, mode)
+        let (version, buffer) = (self.enforcer.current(), &mut RuleIndexes::new());
+        let (rules, mut answers) = (version.find_rules(request, mode, buffer), Answers::new());
+        let keep = |Outcome { found, decision, .. }: Outcome<'_>| {
+            answers.list.push(Answer {
+                found: *found,
+                decision: Some(*decision),
+                is_in_flight: false,
+            });
+        };
+        if mode == Mode::Take && version.take_simple(request, rules, keep).is_some() {
+            return Ok(Verdict::new(version.into(), answers));
+        }
+        let mut acquired = Acquired::default();
+        decide(&version, request, rules, mode, &mut answers, &mut acquired)?;
+        Ok(Verdict::new(version.into(), answers).holding(acquired))
     }
 
     /// The clients whose next request a rule's `limit` or `lockout` would deny, longest wait first.
@@ -181,17 +196,15 @@ impl RuleLimiter {
 
 #[inline(never)]
 fn decide(
-    version: Current<Memory>,
+    version: &Version<Memory>,
     request: &impl RequestView,
     rules: &[usize],
     mode: Mode,
-) -> Result<Verdict, CheckError> {
-    let (mut answers, mut acquired) = (Answers::default(), Acquired::default());
-    version.find_budgets(request, rules, mode, &mut answers)?;
-    at_once(version.decide(&mut answers, mode, &mut acquired))?;
-    let mut verdict = Verdict::new(AnyVersion::Memory(version), answers);
-    verdict.hold(acquired);
-    Ok(verdict)
+    answers: &mut Answers,
+    acquired: &mut Acquired,
+) -> Result<(), CheckError> {
+    version.find_budgets(request, rules, mode, answers)?;
+    at_once(version.decide(answers, mode, acquired))
 }
 
 impl fmt::Debug for RuleLimiter {

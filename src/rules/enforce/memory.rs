@@ -11,8 +11,8 @@ use smallvec::SmallVec;
 
 use super::acquired::Acquired;
 use super::active::Limits;
+use super::answers::Answer;
 use super::backend::{Backend, Mode, Rate, while_in_flight};
-use super::outcome::Answer;
 use crate::limit::Charges;
 use crate::limit::algorithm::Attempt;
 use crate::limit::composite::all_or_nothing;
@@ -84,9 +84,8 @@ impl Backend for Memory {
         answers: &mut [Answer],
         mode: Mode,
         acquired: &mut Acquired,
-    ) -> Result<(), CheckError> {
-        decide(limits, answers, mode, acquired);
-        Ok(())
+    ) -> Result<bool, CheckError> {
+        Ok(decide(limits, answers, mode, acquired))
     }
 }
 
@@ -132,7 +131,7 @@ fn decide(
     answers: &mut [Answer],
     mode: Mode,
     acquired: &mut Acquired,
-) {
+) -> bool {
     let (charges, mut permits) = (&mut Charges::for_rollback(), SmallVec::<[Permit; 2]>::new());
     let rule = |answer: &Answer| &*limits.rules[answer.found.rule];
     // Places are no part of the rates' composition, so both are checked before either is taken.
@@ -141,19 +140,20 @@ fn decide(
             if mode == Mode::Peek { Attempt::peek } else { |cost| Attempt::take(cost).dry_run() };
         let rates_pass = ask_rates(limits, answers, check, charges);
         let has_room = |cap: &KeyedCap, found: &Match| cap.available(&found.key) >= found.places();
-        if !(ask_caps(limits, answers, has_room) && rates_pass && mode == Mode::Take) {
-            return;
+        let passes = ask_caps(limits, answers, has_room) && rates_pass;
+        if !passes || mode != Mode::Take {
+            return passes;
         }
         // Places go first, as dropping a permit undoes it exactly, and a rollback may not.
         let take = |cap: &KeyedCap, found: &Match| {
             cap.try_acquire_n(&found.key, found.places()).map(|it| permits.push(it)).is_some()
         };
         if !ask_caps(limits, answers, take) {
-            return;
+            return false;
         }
     }
     if !ask_rates(limits, answers, Attempt::take, charges) {
-        return;
+        return false;
     }
     while let Some(permit) = permits.pop() {
         acquired.permits.push(Box::new(permit));
@@ -166,6 +166,7 @@ fn decide(
         let settle = move |cost| _ = rate.settle(&found.key, receipt, cost);
         acquired.charges.push((found, Box::new(settle)));
     }
+    true
 }
 
 /// Makes the attempt on every rate or on none, and says whether all allowed it.

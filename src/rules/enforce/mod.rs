@@ -7,6 +7,7 @@
 
 mod acquired;
 mod active;
+mod answers;
 mod any;
 mod backend;
 mod enforcer;

@@ -4,66 +4,9 @@ use std::fmt;
 use std::hash::Hash;
 use std::time::Duration;
 
-use smallvec::SmallVec;
-
 use crate::rules::Rule;
 use crate::rules::matching::Match;
 use crate::{Clock, Decision, Quota};
-
-/// A match, and what has been decided about it.
-#[derive(Clone, Copy)]
-pub(crate) struct Answer {
-    pub(super) found: Match,
-    pub(super) decision: Option<Decision>,
-    /// Whether the decision is that of `in_flight`, and not that of `limit`.
-    pub(super) is_in_flight: bool,
-}
-
-#[derive(Clone, Default)]
-pub(super) struct Answers {
-    /// In the order of the set, but with shadow rules last. A rule has one for each of its keys.
-    pub(super) list: SmallVec<[Answer; 4]>,
-    pub(super) plans: Plans,
-}
-
-/// The rules under which the client has a quota of its own, each with that quota.
-#[derive(Clone, Default)]
-pub(super) struct Plans(pub(super) SmallVec<[(usize, Quota); 1]>);
-
-impl Plans {
-    pub(super) fn of(&self, rule: usize) -> Option<&Quota> {
-        self.0.iter().find(|plan| plan.0 == rule).map(|plan| &plan.1)
-    }
-}
-
-impl Answer {
-    #[inline]
-    pub(super) fn undecided(found: Match) -> Self {
-        Self { found, decision: None, is_in_flight: false }
-    }
-
-    /// Of a rule's two limits, the one that denies speaks for it, or else its rate.
-    #[inline]
-    pub(super) fn record(&mut self, decision: Decision, is_in_flight: bool) {
-        let rank = |decision: Decision, is_in_flight: bool| (!decision.is_allowed(), !is_in_flight);
-        let outranks = |old| rank(old, self.is_in_flight) > rank(decision, is_in_flight);
-        if !self.decision.is_some_and(outranks) {
-            (self.decision, self.is_in_flight) = (Some(decision), is_in_flight);
-        }
-    }
-
-    #[inline]
-    pub(super) fn is_denied(&self) -> bool {
-        self.decision.is_some_and(|decision| !decision.is_allowed())
-    }
-}
-
-impl From<Outcome<'_>> for Answer {
-    #[inline]
-    fn from(Outcome { found, decision, is_in_flight, .. }: Outcome<'_>) -> Self {
-        Self { found: *found, decision: Some(*decision), is_in_flight }
-    }
-}
 
 /// What one rule made of one request.
 ///

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::acquired::Acquired;
 use super::active::Limits;
+use super::answers::Answer;
 use super::backend::{Backend, Mode, Rate};
-use super::outcome::Answer;
 use crate::clock::nanos;
 use crate::limit::algorithm::{Availability, Figures};
 use crate::redis::{
@@ -77,10 +77,10 @@ impl Backend for Redis {
         answers: &mut [Answer],
         mode: Mode,
         acquired: &mut Acquired,
-    ) -> Result<(), CheckError> {
+    ) -> Result<bool, CheckError> {
         // Asking about requests that are already denied would let a flood through to Redis.
         if mode == Mode::Check {
-            return Ok(());
+            return Ok(false);
         }
         // For each claim: its answer, and whether it is for `in_flight`.
         let (mut claims, mut origins) = (Vec::new(), Vec::new());
@@ -125,7 +125,7 @@ impl Backend for Redis {
                 rate.denied.invalidate(&answers[at].found.key);
             }
         }
-        Ok(())
+        Ok(!answers.iter().any(Answer::is_denied))
     }
 }
 

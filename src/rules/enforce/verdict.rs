@@ -9,11 +9,12 @@ use std::time::Duration;
 use arc_swap::Guard;
 
 use super::acquired::{Acquired, OpenCharge, Permits};
+use super::answers::{Answer, Answers};
 use super::backend::Mode;
 use super::enforcer::Current;
 use super::fields::HeaderDraft;
 use super::memory::Memory;
-use super::outcome::{Answer, Answers, Outcome};
+use super::outcome::Outcome;
 #[cfg(feature = "redis")]
 use super::{redis::Redis, version::Version};
 use crate::Clock;
@@ -47,6 +48,7 @@ impl AnyVersion {
 }
 
 impl From<Current<Memory>> for AnyVersion {
+    #[inline]
     fn from(version: Current<Memory>) -> Self {
         Self::Memory(version)
     }
@@ -115,18 +117,18 @@ impl Verdict {
                 deciding.await?;
             }
         }
-        self.hold(acquired);
-        Ok(self)
+        Ok(self.holding(acquired))
     }
 
     #[inline]
-    pub(super) fn hold(&mut self, Acquired { permits, charges }: Acquired) {
+    pub(super) fn holding(mut self, Acquired { permits, charges }: Acquired) -> Self {
         if !permits.is_empty() {
             self.permits = Some(Arc::new(AssertUnwindSafe(permits)));
         }
         if !charges.is_empty() {
             self.charges = Some(charges.into_iter().map(OpenCharge::new).collect());
         }
+        self
     }
 
     /// The budgets that the request must pass, decided or not.
@@ -136,6 +138,7 @@ impl Verdict {
     }
 
     /// Whether the request may go ahead. Shadow rules have no say in it.
+    #[inline]
     pub fn is_allowed(&self) -> bool {
         !self.answers.list.iter().any(|answer| answer.is_denied() && self.is_enforced(answer))
     }
@@ -228,6 +231,7 @@ impl Verdict {
         charges.iter().map(|charge| (charge, self.version.rule(charge.rule)))
     }
 
+    #[inline]
     fn is_enforced(&self, answer: &Answer) -> bool {
         !self.version.rule(answer.found.rule).shadow
     }

@@ -7,9 +7,10 @@ use smallvec::SmallVec;
 
 use super::acquired::Acquired;
 use super::active::{ActiveRule, Limits};
+use super::answers::{Answer, Answers, Plans};
 use super::backend::{Backend, Mode, Rate, while_in_flight};
 use super::memory::Memory;
-use super::outcome::{Answer, Answers, Outcome, Plans};
+use super::outcome::Outcome;
 use super::stats::RuleStats;
 use crate::rules::matching::{ClientKey, Guess, Match, Matcher, RequestView, RuleIndexes};
 use crate::rules::{CheckError, Rule};
@@ -38,13 +39,13 @@ impl<B: Backend> Version<B> {
     }
 
     #[inline]
-    pub(super) fn find_rules(
-        &self,
+    pub(super) fn find_rules<'a>(
+        &'a self,
         request: &impl RequestView,
         mode: Mode,
-        rules: &mut RuleIndexes,
-    ) {
-        self.matcher.find_rules(request, rules, &self.guessed(mode));
+        buffer: &'a mut RuleIndexes,
+    ) -> &'a [usize] {
+        self.matcher.find_rules(request, buffer, &self.guessed(mode))
     }
 
     /// Fills `answers` with the request's budgets under `rules`, all undecided.
@@ -57,12 +58,14 @@ impl<B: Backend> Version<B> {
         answers: &mut Answers,
     ) -> Result<(), CheckError> {
         let list = &mut answers.list;
-        let found =
-            |rule, key: &_, cost| list.push(Answer::undecided(Match { rule, key: *key, cost }));
+        let found = |rule, key: &ClientKey, cost| {
+            let mut found = Match { rule, key: *key, cost };
+            B::store_as(&mut found.key);
+            list.push(Answer { found, decision: None, is_in_flight: false });
+        };
         if let Err(rule) = self.matcher.find_keys(request, rules, found, &self.guessed(mode)) {
             return Err(CheckError::NoPeerAddress { rule: self.rule(rule).name.clone() });
         }
-        list.iter_mut().for_each(|answer| B::store_as(&mut answer.found.key));
         if request.has_quotas() {
             for rule in list.chunk_by(are_of_one_rule).map(|answers| answers[0].found.rule) {
                 answers
@@ -79,9 +82,8 @@ impl<B: Backend> Version<B> {
         request: &impl RequestView,
         mode: Mode,
     ) -> Result<Answers, CheckError> {
-        let (mut rules, mut answers) = (RuleIndexes::new(), Answers::default());
-        self.find_rules(request, mode, &mut rules);
-        self.find_budgets(request, &rules, mode, &mut answers)?;
+        let (buffer, mut answers) = (&mut RuleIndexes::new(), Answers::new());
+        self.find_budgets(request, self.find_rules(request, mode, buffer), mode, &mut answers)?;
         Ok(answers)
     }
 
@@ -93,22 +95,16 @@ impl<B: Backend> Version<B> {
         mode: Mode,
         acquired: &mut Acquired,
     ) -> Result<(), CheckError> {
-        let mut plans = SmallVec::<[_; 1]>::new();
-        answers.plans.0.retain(|&mut (rule, quota)| {
-            let handle = self.active_rules[rule].rate().and_then(|rate| rate.with_plan(quota));
-            let works = handle.is_some();
-            plans.extend(handle.map(|handle| (rule, handle)));
-            if !works {
-                self.guessed(mode)(rule, Guess::UnusableQuota);
-            }
-            works
-        });
+        let mut plans = SmallVec::new();
+        if !answers.plans.0.is_empty() {
+            self.bring(&mut answers.plans, mode, &mut plans);
+        }
         let limits = &Limits { rules: &self.active_rules, plans: &plans };
-        let first_shadow = answers.list.iter().position(|it| self.rule(it.found.rule).shadow);
-        let first_shadow = first_shadow.unwrap_or(answers.list.len());
+        let is_shadow = |answer: &&Answer| self.rule(answer.found.rule).shadow;
+        let first_shadow =
+            answers.list.len() - answers.list.iter().rev().take_while(is_shadow).count();
         let (enforced, shadows) = answers.list.split_at_mut(first_shadow);
-        B::decide(limits, enforced, mode, acquired).await?;
-        let passes = !enforced.iter().any(Answer::is_denied);
+        let passes = B::decide(limits, enforced, mode, acquired).await?;
         // A shadow rule is charged just when it would be if it were enforced.
         let shadow_mode = if mode == Mode::Take && !passes { Mode::Check } else { mode };
         for shadow in shadows.chunk_by_mut(are_of_one_rule) {
@@ -118,10 +114,11 @@ impl<B: Backend> Version<B> {
         if mode != Mode::Take {
             return Ok(());
         }
-        for answer in answers.list.iter_mut().filter(|it| it.is_denied() && !it.is_in_flight) {
+        let may_be_denied = &mut answers.list[if passes { first_shadow } else { 0 }..];
+        for answer in may_be_denied.iter_mut().filter(|it| it.is_denied() && !it.is_in_flight) {
             let rule = answer.found.rule;
             if let Some(counted) = self.counted(&answers.plans, rule) {
-                Box::pin(self.lock_out_if_counted(&counted, limits, answer)).await;
+                self.lock_out_if_counted(&counted, limits, answer).await;
             }
             if let Some((rate, denial)) = limits.rate(rule).zip(answer.decision.as_ref()) {
                 rate.note_denial(&answer.found.key, denial);
@@ -132,6 +129,19 @@ impl<B: Backend> Version<B> {
         }
         answers.list.chunk_by(are_of_one_rule).for_each(|answers| self.count(answers, passes));
         Ok(())
+    }
+
+    /// Makes the handles that bring a client's own quotas, and drops the quotas that cannot work.
+    fn bring(&self, plans: &mut Plans, mode: Mode, handles: &mut SmallVec<[(usize, B::Rate); 2]>) {
+        plans.0.retain(|&(rule, quota)| {
+            let handle = self.active_rules[rule].rate().and_then(|rate| rate.with_plan(quota));
+            let works = handle.is_some();
+            match handle {
+                Some(handle) => handles.push((rule, handle)),
+                None => self.guessed(mode)(rule, Guess::UnusableQuota),
+            }
+            works
+        });
     }
 
     /// The rule's [second limiter](ActiveRule::counted), under the request's own quota.

@@ -51,7 +51,7 @@ impl Proxies {
         self.trusted.contains(address)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn origin(&self, peer: Address, request: &impl RequestView) -> Origin {
         if self.is_trusted(peer) {
             return self.forwarded_by(peer, request);

@@ -58,8 +58,8 @@ pub(crate) type RuleIndexes = SmallVec<[usize; 4]>;
 /// A set of rules that has been checked, arranged for looking requests up.
 pub(crate) struct Matcher {
     rules: Vec<RuleMatcher>,
-    /// If the set is one rule on every request, there is nothing to look up.
-    only_rule: Option<usize>,
+    /// If no rule has a path, a method or a tier, every request meets these, with nothing to look up.
+    all_rules: Option<Box<[usize]>>,
     every_tier: Routes,
     /// It has every tier that `tier` or `exempt` names.
     by_tier: HashMap<Tier, Routes, DefaultHashBuilder>,
@@ -93,7 +93,7 @@ impl Matcher {
         let default_tier = set.default_tier.as_deref().map(tier_name).transpose();
         let mut matcher = Self {
             rules: Vec::with_capacity(set.rules.len()),
-            only_rule: None,
+            all_rules: None,
             every_tier: Routes::default(),
             by_tier: HashMap::default(),
             default_tier: default_tier.map_err(|error| error.in_field("default_tier"))?,
@@ -122,8 +122,14 @@ impl Matcher {
                 RulesError::unexpected(text, "a tier that some rule has").in_field("default_tier")
             );
         }
-        if let [Rule { path: None, method: None, tier: None, .. }] = set.rules[..] {
-            matcher.only_rule = Some(0);
+        if set
+            .rules
+            .iter()
+            .all(|it| matches!(it, Rule { path: None, method: None, tier: None, .. }))
+        {
+            let mut rules = (0..set.rules.len()).collect();
+            matcher.put_in_order(&mut rules);
+            matcher.all_rules = Some(rules.into_boxed_slice());
         }
         Ok(matcher)
     }
@@ -219,7 +225,8 @@ impl Matcher {
         }
         for &rule in rules {
             let matcher = &self.rules[rule];
-            if matcher.skips(request) || exempts(&matcher.exempt) {
+            if matcher.simple_key.is_none() && (matcher.skips(request) || exempts(&matcher.exempt))
+            {
                 continue;
             }
             let cost = match matcher.cost {
@@ -229,12 +236,13 @@ impl Matcher {
                     1
                 }),
             };
-            if let Some(source) = matcher.key.simple() {
-                if let Some(key) = &simple_value(source, request) {
+            if let Some(source) = matcher.simple_key.as_ref().or_else(|| matcher.key.simple()) {
+                let is_by_value = !matches!(source, Key::Ip);
+                if is_by_value && let Some(key) = &simple_value(source, request) {
                     found(rule, key, cost);
                 } else {
                     found(rule, address.as_ref().ok_or(rule)?, cost);
-                    report_address(rule, origin, !matches!(source, Key::Ip), guessed);
+                    report_address(rule, origin, is_by_value, guessed);
                 }
                 continue;
             }
@@ -254,18 +262,18 @@ impl Matcher {
         Ok(())
     }
 
-    /// Fills `rules` with those whose tier, path and method fit.
-    #[inline(always)]
-    pub(crate) fn find_rules(
-        &self,
+    /// The rules whose tier, path and method fit.
+    #[inline]
+    pub(crate) fn find_rules<'a>(
+        &'a self,
         request: &impl RequestView,
-        rules: &mut RuleIndexes,
+        buffer: &'a mut RuleIndexes,
         guessed: &impl Fn(usize, Guess),
-    ) {
-        match self.only_rule {
-            Some(rule) => rules.push(rule),
-            None => self.look_up(request, rules, guessed),
-        }
+    ) -> &'a [usize] {
+        self.all_rules.as_deref().unwrap_or_else(|| {
+            self.look_up(request, buffer, guessed);
+            buffer
+        })
     }
 
     #[inline(never)]
