@@ -127,11 +127,12 @@ impl<B: Backend> Version<B> {
         if !acquired.charges.is_empty() {
             self.count_when_settled(&answers.plans, acquired);
         }
-        answers.list.chunk_by(are_of_one_rule).for_each(|answers| self.count(answers, passes));
+        self.count(&answers.list, passes);
         Ok(())
     }
 
     /// Makes the handles that bring a client's own quotas, and drops the quotas that cannot work.
+    #[inline(never)]
     fn bring(&self, plans: &mut Plans, mode: Mode, handles: &mut SmallVec<[(usize, B::Rate); 2]>) {
         plans.0.retain(|&(rule, quota)| {
             let handle = self.active_rules[rule].rate().and_then(|rate| rate.with_plan(quota));
@@ -145,6 +146,7 @@ impl<B: Backend> Version<B> {
     }
 
     /// The rule's [second limiter](ActiveRule::counted), under the request's own quota.
+    #[inline(never)]
     fn counted(&self, plans: &Plans, rule: usize) -> Option<B::Rate> {
         let counted = self.active_rules[rule].counted()?;
         plans.of(rule).map_or_else(|| Some(counted.clone()), |plan| counted.with_plan(*plan))
@@ -175,6 +177,7 @@ impl<B: Backend> Version<B> {
     }
 
     /// Makes each charge reach its rule's second limiter, at the cost that it ends with.
+    #[inline(never)]
     fn count_when_settled(&self, plans: &Plans, acquired: &mut Acquired) {
         for (found, settle) in &mut acquired.charges {
             let Some(counted) = self.counted(plans, found.rule) else { continue };
@@ -188,16 +191,18 @@ impl<B: Backend> Version<B> {
         }
     }
 
-    /// Counts one rule's answers. Room that went unused because another rule denied is in neither
-    /// count.
+    /// Counts each rule once: its first denial, or else its last answer if the request passes. Room
+    /// that went unused because another rule denied is in neither count.
     #[inline]
     fn count(&self, answers: &[Answer], passes: bool) {
-        let active = &self.active_rules[answers[0].found.rule];
-        let denial = answers.iter().find(|answer| answer.is_denied());
-        if let Some(Answer { decision: Some(decision), .. }) =
-            denial.or(passes.then(|| &answers[0]))
-        {
-            active.counters.count(decision);
+        let mut counted = None;
+        for (at, answer) in answers.iter().enumerate() {
+            let (rule, Some(decision)) = (answer.found.rule, &answer.decision) else { continue };
+            let is_last = || answers.get(at + 1).is_none_or(|next| next.found.rule != rule);
+            if counted != Some(rule) && (!decision.is_allowed() || passes && is_last()) {
+                counted = Some(rule);
+                self.active_rules[rule].counters.count(decision);
+            }
         }
     }
 

@@ -86,7 +86,7 @@ impl ClientKey {
 
     #[inline]
     pub(crate) fn may_be_secret(&self) -> bool {
-        matches!(self.tagged().0, b'h' | b'q' | b'k' | b'c')
+        matches!(self, Self::Other { tag, .. } if matches!(tag.get(), b'h' | b'q' | b'k' | b'c'))
     }
 
     fn conceal(&self) -> Self {

@@ -25,14 +25,14 @@ pub(super) enum KeyFailure {
 /// A rule's `key`, with its names in their usual case.
 pub(super) struct KeyParts(pub(super) Vec<Key>);
 
-/// The keys of one request under one rule.
-#[derive(Default)]
-pub(super) struct Keys {
-    pub(super) list: SmallVec<[ClientKey; 2]>,
-    /// Whether the address is a part of one.
-    pub(super) use_address: bool,
-    /// Whether the address stands in for a value.
-    pub(super) lack_value: bool,
+/// What a request's address has to do with its keys under one rule.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum AddressUse {
+    None,
+    /// The rule asks for it.
+    Part,
+    /// It takes the place of a value that is missing.
+    StandIn,
 }
 
 impl KeyParts {
@@ -64,15 +64,29 @@ impl KeyParts {
         }
     }
 
-    /// Every key that some server's reading of the request gives.
-    pub(super) fn all(
+    /// Gives `found` every key that some server's reading of the request gives, or else none.
+    #[inline(never)]
+    pub(super) fn find(
         &self,
         request: &impl RequestView,
         paths: &[Pattern],
-        address: Option<ClientKey>,
-    ) -> Result<Keys, KeyFailure> {
-        let (mut keys, mut columns) = (Keys::default(), SmallVec::<[KeyValues; 3]>::new());
-        let mut combinations = 1;
+        address: &Option<ClientKey>,
+        mut found: impl FnMut(&ClientKey),
+    ) -> Result<AddressUse, KeyFailure> {
+        if let Some(part) = self.simple() {
+            let (key, address_use) = match simple_value(part, request) {
+                Some(key) => (key, AddressUse::None),
+                None => (address.ok_or(KeyFailure::NoAddress)?, AddressUse::StandIn),
+            };
+            found(&key);
+            return Ok(address_use);
+        }
+        let mut address_use = AddressUse::None;
+        let mut use_address = |how| {
+            address_use = address_use.max(how);
+            address.ok_or(KeyFailure::NoAddress)
+        };
+        let (mut columns, mut combinations) = (SmallVec::<[KeyValues; 3]>::new(), 1);
         for part in &self.0 {
             let mut values = match part {
                 Key::Path(name) => in_path(request, paths, name),
@@ -92,11 +106,13 @@ impl KeyParts {
             // The address stands in for a part that says who asks, not for one that says what for.
             if !matches!(part, Key::Path(_) | Key::Query(_)) {
                 for value in values.iter_mut().filter(|value| value.is_none()) {
-                    *value = Some(keys.stand_in(address, *part != Key::Ip)?);
+                    let how = if *part == Key::Ip { AddressUse::Part } else { AddressUse::StandIn };
+                    *value = Some(use_address(how)?);
                 }
             }
             columns.push(values);
         }
+        let mut keys = SmallVec::<[ClientKey; 2]>::new();
         // Each combination's number has one digit for each part.
         for mut number in 0..combinations {
             let pick = |values: &KeyValues| {
@@ -104,29 +120,15 @@ impl KeyParts {
                 number /= values.len();
                 value
             };
-            let key = match ClientKey::compound(
-                &columns.iter().map(pick).collect::<SmallVec<[_; 4]>>(),
-            ) {
-                Some(key) => key,
-                None => keys.stand_in(address, true)?,
-            };
-            keys.list.push(key);
+            let parts: SmallVec<[_; 4]> = columns.iter().map(pick).collect();
+            keys.push(
+                ClientKey::compound(&parts).map_or_else(|| use_address(AddressUse::StandIn), Ok)?,
+            );
         }
-        keys.list.sort_unstable_by(|a, b| a.tagged().cmp(&b.tagged()));
-        keys.list.dedup();
-        Ok(keys)
-    }
-}
-
-impl Keys {
-    fn stand_in(
-        &mut self,
-        address: Option<ClientKey>,
-        for_value: bool,
-    ) -> Result<ClientKey, KeyFailure> {
-        self.use_address = true;
-        self.lack_value |= for_value;
-        address.ok_or(KeyFailure::NoAddress)
+        keys.sort_unstable_by(|a, b| a.tagged().cmp(&b.tagged()));
+        keys.dedup();
+        keys.iter().for_each(found);
+        Ok(address_use)
     }
 }
 

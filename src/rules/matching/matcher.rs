@@ -10,7 +10,7 @@ use super::condition::Conditions;
 use super::exempt::Exempt;
 use super::forwarding::{Origin, Proxies};
 use super::headers;
-use super::keys::{KeyFailure, KeyParts, simple_value};
+use super::keys::{AddressUse, KeyFailure, KeyParts, simple_value};
 use super::path::Path;
 use super::pattern::{MethodPattern, Pattern};
 use super::request::{Peer, RequestView, Tier, tier};
@@ -216,17 +216,12 @@ impl Matcher {
             Some(Peer::Name(name)) => (None, Some(ClientKey::peer_name(name))),
             None => (None, None),
         };
-        let exempts = |exempt: &Option<Box<Exempt>>| {
-            let tier = || Some(self.tier_of(request.tier()).0?.0);
-            exempt.as_ref().is_some_and(|exempt| exempt.covers(request, origin, tier))
-        };
-        if exempts(&self.exempt) {
+        if self.exempts(&self.exempt, request, origin) {
             return Ok(());
         }
         for &rule in rules {
             let matcher = &self.rules[rule];
-            if matcher.simple_key.is_none() && (matcher.skips(request) || exempts(&matcher.exempt))
-            {
+            if matcher.simple_key.is_none() && self.skips(matcher, request, origin) {
                 continue;
             }
             let cost = match matcher.cost {
@@ -236,30 +231,47 @@ impl Matcher {
                     1
                 }),
             };
-            if let Some(source) = matcher.simple_key.as_ref().or_else(|| matcher.key.simple()) {
-                let is_by_value = !matches!(source, Key::Ip);
-                if is_by_value && let Some(key) = &simple_value(source, request) {
-                    found(rule, key, cost);
-                } else {
-                    found(rule, address.as_ref().ok_or(rule)?, cost);
-                    report_address(rule, origin, is_by_value, guessed);
-                }
-                continue;
-            }
-            match matcher.key.all(request, &matcher.paths, address) {
-                Ok(keys) => {
-                    keys.list.iter().for_each(|key| found(rule, key, cost));
-                    if keys.use_address {
-                        report_address(rule, origin, keys.lack_value, guessed);
+            if let ([Key::Ip], Some(address)) = (&matcher.key.0[..], &address) {
+                found(rule, address, cost);
+                report_address(rule, origin, false, guessed);
+            } else {
+                let each = |key: &ClientKey| found(rule, key, cost);
+                match matcher.key.find(request, &matcher.paths, &address, each) {
+                    Ok(AddressUse::None) => {}
+                    Ok(usage) => {
+                        report_address(rule, origin, usage == AddressUse::StandIn, guessed)
                     }
-                }
-                Err(KeyFailure::NoAddress) => return Err(rule),
-                Err(KeyFailure::TooManyKeys) => {
-                    found(rule, &address.unwrap_or(ClientKey::EVERYBODY), Match::REFUSED);
+                    Err(KeyFailure::NoAddress) => return Err(rule),
+                    Err(KeyFailure::TooManyKeys) => {
+                        found(rule, &address.unwrap_or(ClientKey::EVERYBODY), Match::REFUSED);
+                    }
                 }
             }
         }
         Ok(())
+    }
+
+    #[inline]
+    fn exempts(
+        &self,
+        exempt: &Option<Box<Exempt>>,
+        request: &impl RequestView,
+        origin: Option<Origin>,
+    ) -> bool {
+        let tier = || Some(self.tier_of(request.tier()).0?.0);
+        exempt.as_ref().is_some_and(|exempt| exempt.covers(request, origin, tier))
+    }
+
+    #[inline(never)]
+    fn skips(
+        &self,
+        rule: &RuleMatcher,
+        request: &impl RequestView,
+        origin: Option<Origin>,
+    ) -> bool {
+        !rule.except.is_empty() && rule.is_exception(request)
+            || rule.conditions.as_ref().is_some_and(|conditions| !conditions.apply_to(request))
+            || self.exempts(&rule.exempt, request, origin)
     }
 
     /// The rules whose tier, path and method fit.
@@ -373,13 +385,6 @@ impl RuleMatcher {
             && self.paths[pattern].method.as_ref().is_none_or(covers)
     }
 
-    #[inline]
-    fn skips(&self, request: &impl RequestView) -> bool {
-        !self.except.is_empty() && self.is_exception(request)
-            || self.conditions.as_ref().is_some_and(|conditions| !conditions.apply_to(request))
-    }
-
-    #[inline(never)]
     fn is_exception(&self, request: &impl RequestView) -> bool {
         let (method, path) = (headers::method(request), Path::new(request.target()));
         self.except.iter().any(|it| it.covers_method(method) && it.surely_covers(path))
