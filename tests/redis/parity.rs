@@ -152,6 +152,8 @@ async fn receipts_charges_resets_pauses_and_waiters_do_what_they_do_in_memory() 
         for seed in 0..24 {
             let ((store, clock), random) = (server.timed_store().await, &mut Rng::with_seed(seed));
             let quota = random_quota(random, algorithm);
+            // A debt under a count of 0 has no end to compare. `debt.rs` holds it to the model.
+            let quota = if quota.count() == 0 { Quota::new(5, quota.period()) } else { quota };
             let lockout = random.choice([0, 0, 0, 1]).unwrap() * quota.period() / 8;
             let shared = store.limiter(format!("{algorithm}-{seed}"), quota).algorithm(algorithm);
             let memory = Limiter::builder(quota).algorithm(algorithm).clock(clock.clone());
@@ -165,11 +167,13 @@ async fn receipts_charges_resets_pauses_and_waiters_do_what_they_do_in_memory() 
                 log += &format!(" {action}×{cost}");
                 match action {
                     0 => {
-                        shared.reset(key).await.unwrap();
+                        // A reset is remembered only until the debt that it forgave would have gone.
+                        shared.charge(key, 1).await.unwrap();
+                        memory.charge(key, 1);
+                        assert!(shared.reset(key).await.unwrap());
                         memory.reset(key);
                         shared.charge(key, 1).await.unwrap();
                         memory.charge(key, 1);
-                        // A reset is remembered only until the debt that it forgave would have gone.
                         for (got, expected) in receipts.drain(..) {
                             SharedReceipt::refund(got).await.unwrap();
                             memory.refund(key, expected);
