@@ -13,7 +13,6 @@ use crate::rules::{CheckError, Mode, Outcome, Permits, Verdict};
 pub(super) type LateVerdict = Pin<Box<dyn Future<Output = Result<Verdict, CheckError>> + Send>>;
 
 /// What comes between a request and the service.
-#[expect(clippy::large_enum_variant, reason = "it is boxed as a whole")]
 pub(super) enum SlowPath {
     Refused(Box<Refusal>),
     /// To be given to [`admit`].
