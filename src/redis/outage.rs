@@ -14,7 +14,7 @@
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Outage {
-    /// A limiter in this process, which also counts what Redis admitted here before. N processes
+    /// A limiter in this process, which starts from what Redis last said of each key. N processes
     /// then admit up to N times the limit, unless each has only a
     /// [share](super::StoreBuilder::fallback_share).
     #[default]

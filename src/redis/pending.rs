@@ -60,25 +60,19 @@ impl PendingUpdates {
         Self { stripes, runtime: ArcSwapOption::empty(), patience }
     }
 
-    /// Runs `update` in the background, ahead of later calls on the key. What it gives is run
-    /// afterwards, and holds nobody up.
-    pub(super) fn start<F: Future + Send>(
-        self: &Arc<Self>,
-        key: KeyDigest,
-        update: impl Future<Output = F> + Send + 'static,
-    ) {
+    /// Runs `update` in the background, ahead of later calls on the key.
+    pub(super) fn start(self: &Arc<Self>, key: KeyDigest, update: impl Future + Send + 'static) {
         let recent = || self.runtime.load().as_deref().cloned();
         let Some(runtime) = Handle::try_current().ok().or_else(recent) else { return };
         let own = Update { all: Arc::clone(self), key, end: Arc::new(Semaphore::new(0)) };
         let previous = self.stripe(key).latest.swap(Some(Arc::clone(&own.end)));
         self.note_change(key);
         runtime.spawn(async move {
-            let afterwards = update.await;
+            update.await;
             if let Some(previous) = previous {
                 within(own.all.patience, previous.acquire()).await;
             }
             drop(own);
-            afterwards.await;
         });
     }
 

@@ -226,7 +226,8 @@ impl StoreBuilder {
     }
 
     /// Asks `source` for the password whenever a connection is opened, as tokens that expire need.
-    /// It takes the place of the URL's password, and has the [`timeout`](Self::timeout) to answer.
+    /// It takes the place of the URL's password. It must answer within 2 s, and within the
+    /// [`timeout`](Self::timeout) to cause no outage, so keep a token ready.
     ///
     /// ```no_run
     /// # async fn example() -> Result<(), millpond::redis::ConnectError> {

@@ -1,8 +1,6 @@
 //! Every form in the rules file, on Redis.
 
-use millpond::rules::{
-    AnyRuleLimiter, CheckError, Request, RuleLimiter, RuleSet, SharedRuleLimiter, Verdict,
-};
+use millpond::rules::{CheckError, Request, RuleLimiter, RuleSet, SharedRuleLimiter, Verdict};
 
 use crate::server::Server;
 use crate::{MINUTE, SECOND};
@@ -32,7 +30,7 @@ async fn every_form_is_decided_as_in_memory() {
     let (store, clock) = server.timed_store().await;
     let rules = RuleSet::from_toml(RULES).unwrap();
     let memory = RuleLimiter::with_clock(rules.clone(), clock.clone()).unwrap();
-    let shared = AnyRuleLimiter::from(SharedRuleLimiter::new(rules, store).unwrap());
+    let shared = SharedRuleLimiter::new(rules, store).unwrap();
     let crowd = "/crowd?a=1&a=2&a=3&a=4&a=5&a=6&a=7&a=8&a=9";
     let targets = [
         "/u/1",

@@ -157,7 +157,8 @@ async fn integers_and_addresses_are_the_same_keys_as_their_text() {
     let server = Server::start();
     let limiter = server.store().await.limiter("api", Quota::per_day(1)).build().unwrap();
     let (id, v4) = (42_u64, std::net::Ipv4Addr::new(192, 0, 2, 7));
-    let by_id = [limiter.redis_key(42), limiter.redis_key(id), limiter.redis_key(&[id][0])];
+    let by_id =
+        [limiter.redis_key(42), limiter.redis_key(id), limiter.redis_key([id].first().unwrap())];
     assert_eq!(by_id, [(); 3].map(|()| limiter.redis_key(String::from("42"))));
     assert_eq!(limiter.redis_key(-1_i8), limiter.redis_key(b"-1"));
     assert!(limiter.try_acquire(v4).await.unwrap().is_allowed());

@@ -191,7 +191,7 @@ impl<'a> Claim<'a> {
                     operation,
                     self.now(),
                 );
-                let receipt = self.receipt(limit, decision, Charge::Local(local));
+                let receipt = self.receipt(limit, decision, Charge::Local(local.map(Box::new)));
                 ClaimResult { receipt: receipt.filter(|_| is_taken(decision)), ..decision.into() }
             }
             ClaimedLimit::Concurrency(limit) => {

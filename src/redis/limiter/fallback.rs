@@ -195,10 +195,15 @@ impl RateFallback {
     }
 
     /// Settles what the policy admitted, and gives false if it keeps no count.
-    pub(super) fn settle_own(&self, key: KeyDigest, receipt: Option<Receipt>, actual: u64) -> bool {
+    pub(super) fn settle_own(
+        &self,
+        key: KeyDigest,
+        receipt: Option<Box<Receipt>>,
+        actual: u64,
+    ) -> bool {
         let settle =
             |(local, receipt): (&LocalFallback, _)| local.limiter.settle(&key, receipt, actual);
-        self.local().zip(receipt).map(settle) == Some(0)
+        self.local().zip(receipt.map(|receipt| *receipt)).map(settle) == Some(0)
     }
 
     /// There is a receipt if the local limiter was charged.

@@ -96,6 +96,17 @@ impl PermitEntry {
         !matches!(self.limit.store.update(operation, arguments).await, Err(StoreError::Outage(_)))
     }
 
+    /// Tries again until the lease would have ended anyway.
+    async fn release_after_outage(self) {
+        let lapses = Instant::now() + self.limit.lease_time;
+        while Instant::now() < lapses {
+            sleep(RETRY_INTERVAL).await;
+            if self.send(Operation::Release).await {
+                return;
+            }
+        }
+    }
+
     /// Renews the lease until `dropped` ends.
     async fn renew(mut self, mut dropped: oneshot::Receiver<()>) {
         let (interval, mut is_current) = (self.limit.lease_time / 3, self.is_from_redis);
@@ -122,13 +133,8 @@ impl Drop for PermitEntry {
         }
         let entry = self.copy();
         self.limit.store.pending.start(self.key, async move {
-            let mut is_over = entry.send(Operation::Release).await || !entry.is_from_redis;
-            let lapses = Instant::now() + entry.limit.lease_time;
-            async move {
-                while !is_over && Instant::now() < lapses {
-                    sleep(RETRY_INTERVAL).await;
-                    is_over = entry.send(Operation::Release).await;
-                }
+            if !entry.send(Operation::Release).await && entry.is_from_redis {
+                tokio::spawn(entry.release_after_outage());
             }
         });
     }

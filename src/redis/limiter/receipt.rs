@@ -32,7 +32,7 @@ pub(super) enum Charge {
     /// These numbers let the script know the charge again.
     InRedis([u64; 2]),
     /// The outage policy admitted it. There is a receipt if that was the local limiter.
-    Local(Option<Receipt>),
+    Local(Option<Box<Receipt>>),
 }
 
 impl SharedReceipt {

@@ -105,7 +105,7 @@ impl RateState {
     ) {
         if counted != actual {
             let settlement = self.settle(key, receipt, counted, actual);
-            self.store.pending.start(key, async { std::future::ready(settlement.await) });
+            self.store.pending.start(key, settlement);
         }
     }
 }
