@@ -16,14 +16,6 @@ pub(crate) enum Calendar {
     Monthly { day: u8, shift: i64 },
 }
 
-/// One window of a [`Calendar`]. It includes its start, which may be before 1970, but not its end.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Window {
-    pub(crate) number: u64,
-    pub(crate) start: i128,
-    pub(crate) end: i128,
-}
-
 impl Calendar {
     /// Months that start `shift` after midnight UTC on this day. The shift is brought within the
     /// day where that moves no window, so that equal windows compare equal.
@@ -52,7 +44,8 @@ impl Calendar {
         nanos(timeline.origin()).saturating_add(now).saturating_add_signed(shift)
     }
 
-    /// When the window with this number starts. Consecutive windows have consecutive numbers.
+    /// When the window with this number starts, which may be before 1970. Consecutive windows have
+    /// consecutive numbers.
     #[inline]
     pub(crate) fn start_of(&self, number: u64) -> i128 {
         match *self {
@@ -83,17 +76,6 @@ impl Calendar {
                 number
             }
         }
-    }
-
-    /// The window that holds this time.
-    pub(crate) fn window_at(&self, time: u64) -> Window {
-        let number = self.number_at(time);
-        let start = self.start_of(number);
-        let end = match self {
-            Self::Even { period, .. } => start + i128::from(period.get()),
-            Self::Monthly { .. } => self.start_of(number + 1),
-        };
-        Window { number, start, end }
     }
 }
 
@@ -181,8 +163,8 @@ mod tests {
         for pair in starts.windows(2).filter(|pair| pair[1] > 0 && pair[0] <= u64::MAX.into()) {
             let [first, end] = [pair[0], pair[1] - 1].map(|it| it.clamp(0, u64::MAX.into()) as u64);
             let number = last.map_or(calendar.number_at(first), |last| last + 1);
-            let window = Window { number, start: pair[0], end: pair[1] };
-            assert_eq!([first, end].map(|it| calendar.window_at(it)), [window; 2], "{calendar:?}");
+            assert_eq!([first, end].map(|it| calendar.number_at(it)), [number; 2], "{calendar:?}");
+            assert_eq!(calendar.start_of(number), pair[0], "{calendar:?}");
             last = Some(number);
         }
         assert!(last.is_some());

@@ -68,8 +68,8 @@ impl Outcome<'_> {
         let quota = self.quota();
         match quota.is_monthly().then(|| quota.calendar()).flatten() {
             Some(months) => {
-                let month = months.window_at(nanos(self.clock.now()));
-                Duration::from_nanos((month.end - month.start) as u64)
+                let month = months.number_at(nanos(self.clock.now()));
+                Duration::from_nanos((months.start_of(month + 1) - months.start_of(month)) as u64)
             }
             None => quota.period(),
         }
