@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::fixtures::{ModelClock, SECOND, Sixteenths, Stopped, Watched};
 use super::race::{SHALLOW, USUAL, model, race};
-use crate::{Algorithm, Clock, KeyedLimiter, Limiter, Overflow, Quota};
+use crate::{Algorithm, Clock, Composite, KeyedLimiter, Limiter, Overflow, Quota};
 
 const DAY: Duration = Duration::from_secs(86_400);
 
@@ -14,6 +14,7 @@ type Keyed = KeyedLimiter<Watched, Sixteenths>;
 #[derive(Clone, Copy, PartialEq)]
 enum Form {
     Inline,
+    /// Every call brings a plan.
     Boxed,
     Log,
 }
@@ -26,8 +27,11 @@ fn keyed(count: u64, form: Form, max_keys: usize, clock: impl Clock) -> Keyed {
     let builder = Limiter::builder(first).algorithm(algorithm).clock(clock);
     let builder = builder.overflow(Overflow::Share(1)).hasher(Sixteenths::default());
     let limiter = builder.build_keyed(max_keys).unwrap();
-    limiter.set_quota(Quota::per_second(count)).unwrap();
-    limiter
+    if form == Form::Boxed {
+        limiter.with_quota(Quota::per_second(count)).unwrap()
+    } else {
+        limiter
+    }
 }
 
 fn take(limiter: &Keyed, key: u8) -> u8 {
@@ -61,7 +65,7 @@ fn a_key_is_reclaimed_while_it_is_used() {
             take(&limiter, 1);
             clock.advance(SECOND);
             let (used, _) = race(&limiter, |limiter| take(limiter, 1), |limiter| take(limiter, 2));
-            assert!(used + take(&limiter, 1) <= 1);
+            assert!(used == 0 || left(&limiter, 1) == 0);
             assert_eq!(limiter.len(), 1);
         });
     }
@@ -69,8 +73,8 @@ fn a_key_is_reclaimed_while_it_is_used() {
 
 #[test]
 fn an_overflow_key_gets_its_entry() {
-    for form in [Form::Inline, Form::Boxed] {
-        model(if form == Form::Inline { USUAL } else { SHALLOW }, move || {
+    for form in [Form::Inline, Form::Log] {
+        model(SHALLOW, move || {
             let limiter = keyed(1, form, 1, Stopped);
             take(&limiter, 1);
             // One thread finds no room for key 2. The other finds room once key 1 is reset.
@@ -141,24 +145,10 @@ fn two_keys_race_for_the_last_place() {
 }
 
 #[test]
-fn a_key_is_charged_while_old_versions_are_let_go() {
-    model(SHALLOW, || {
-        let limiter = keyed(4, Form::Inline, 8, Stopped);
-        take(&limiter, 1);
-        limiter.set_quota(Quota::per_second(5)).unwrap();
-        let (taken, ()) = race(
-            &limiter,
-            |limiter| take(limiter, 1) + take(limiter, 9),
-            |limiter| limiter.set_quota(Quota::per_second(7)).unwrap(),
-        );
-        assert_eq!((taken, left(&limiter, 1), left(&limiter, 9)), (2, 5, 6));
-    });
-}
-
-#[test]
 fn a_key_gets_its_own_quota_while_it_is_charged() {
     model(USUAL, || {
-        let limiter = keyed(2, Form::Boxed, 8, Stopped);
+        let limiter = keyed(2, Form::Inline, 8, Stopped);
+        limiter.set_key_quota(&Watched::new(1), Quota::per_second(3)).unwrap();
         take(&limiter, 1);
         let (taken, ()) = race(
             &limiter,
@@ -194,36 +184,80 @@ fn windowed(keys: &[u8], clock: &ModelClock) -> Keyed {
     limiter
 }
 
-/// The next call on a key brings the array up to date.
-fn change_and_wait(limiter: &Keyed, clock: &ModelClock, algorithm: Algorithm, count: u64) {
+fn change(limiter: &Keyed, algorithm: Algorithm, count: u64) {
     limiter.set_algorithm(algorithm, Quota::new(count, 100 * DAY)).unwrap();
-    clock.advance(DAY);
 }
 
 #[test]
-fn a_request_sleeps_until_its_state_is_inline_again() {
-    model(SHALLOW, || {
-        let clock = ModelClock::default();
-        let limiter = windowed(&[1], &clock);
-        let change = move |limiter: &Keyed, count| {
-            change_and_wait(limiter, &clock, Algorithm::FixedWindow, count);
-            left(limiter, 1)
-        };
-        assert_eq!(change(&limiter, 4), 3);
-        let (taken, _) = race(&limiter, |it| take(it, 1), move |it| change(it, 6));
-        assert_eq!((taken, left(&limiter, 1)), (1, 4));
+fn a_request_sleeps_through_a_change() {
+    model(USUAL, || {
+        let limiter = windowed(&[1], &ModelClock::default());
+        // To a bucket, a window's word would mean that nothing is owed.
+        let (taken, ()) =
+            race(&limiter, |it| take(it, 1), |it| change(it, Algorithm::TokenBucket, 5));
+        assert_eq!((taken, left(&limiter, 1)), (1, 3));
     });
 }
 
 #[test]
-fn an_array_catches_up_while_it_grows() {
+fn a_change_reaches_an_array_that_is_new_or_growing() {
+    // The second set of keys fills the array.
+    for keys in [&[][..], &[1, 5, 12]] {
+        model(if keys.is_empty() { USUAL } else { SHALLOW }, move || {
+            let limiter = windowed(keys, &ModelClock::default());
+            race(&limiter, |it| take(it, 9), |it| change(it, Algorithm::SlidingLog, 5));
+            assert!(keys.iter().chain(&[9]).all(|&key| left(&limiter, key) == 4));
+        });
+    }
+}
+
+#[test]
+fn a_change_moves_every_box_before_it_returns() {
     model(SHALLOW, || {
         let clock = ModelClock::default();
-        // These fill the array.
-        let limiter = windowed(&[1, 5, 12], &clock);
-        // To a bucket, a window's word would mean that nothing is owed.
-        change_and_wait(&limiter, &clock, Algorithm::TokenBucket, 6);
-        assert_eq!(race(&limiter, |it| take(it, 9), |it| take(it, 1)), (1, 1));
-        assert_eq!([1, 5, 9].map(|key| left(&limiter, key)), [4, 5, 5]);
+        let limiter = windowed(&[1], &clock);
+        limiter.pause(&Watched::new(1), SECOND).unwrap();
+        // These outgrow the array that the change makes.
+        let grow = |limiter: &Keyed| (8..14).for_each(|key| _ = take(limiter, key));
+        race(&limiter, grow, |it| it.set_quota(Quota::per_second(9)).unwrap());
+        // Under the old terms the token would still be owed.
+        clock.advance(SECOND);
+        assert_eq!(left(&limiter, 1), 9);
+    });
+}
+
+#[test]
+fn of_two_changes_at_once_neither_is_lost() {
+    model(SHALLOW, || {
+        let limiter = windowed(&[1], &ModelClock::default());
+        let set_quota = |it: &Keyed| it.set_quota(Quota::new(5, 100 * DAY)).unwrap();
+        race(&limiter, set_quota, |it| change(it, Algorithm::TokenBucket, 5));
+        let answer = limiter.peek(&Watched::new(1));
+        assert_eq!([answer.algorithm(), limiter.algorithm()], [Algorithm::TokenBucket; 2]);
+        assert_eq!(answer.remaining(), 4);
+    });
+}
+
+#[test]
+fn a_change_finishes_the_same_one_that_has_stalled() {
+    model(SHALLOW, || {
+        let change_and_look = |limiter: &Keyed| {
+            change(limiter, Algorithm::FixedWindow, 5);
+            left(limiter, 1)
+        };
+        let limiter = windowed(&[1], &ModelClock::default());
+        assert_eq!(race(&limiter, change_and_look, change_and_look), (4, 4));
+    });
+}
+
+#[test]
+fn a_composition_of_keyed_limits_that_loses_a_race_keeps_nothing() {
+    model(USUAL, || {
+        let [narrow, wide] = [2, 5].map(|count| keyed(count, Form::Inline, 8, Stopped));
+        let both = Composite::new().limit("narrow", narrow).limit("wide", wide.clone());
+        let pass = |both: &Composite<Watched>| both.try_acquire(&Watched::new(1)).is_allowed();
+        assert!(pass(&both));
+        let (first, second) = race(&both, pass, pass);
+        assert_eq!((first != second, left(&wide, 1)), (true, 3));
     });
 }

@@ -102,12 +102,7 @@ fn a_refund_races_an_append_to_the_log() {
 
 #[test]
 fn a_refund_never_crosses_a_rollover() {
-    for algorithm in [
-        Algorithm::TokenBucket,
-        Algorithm::FixedWindow,
-        Algorithm::FirstHitWindow,
-        Algorithm::SlidingLog,
-    ] {
+    for algorithm in [Algorithm::FixedWindow, Algorithm::FirstHitWindow, Algorithm::SlidingLog] {
         model(depth_for(algorithm), move || {
             let (limiter, clock) = limiter(1, algorithm);
             let receipt = limiter.reserve(1).unwrap();
@@ -149,7 +144,7 @@ fn a_composition_that_loses_a_race_keeps_nothing() {
     model(DEEP, || {
         let (wide, narrow) =
             (limiter(5, Algorithm::TokenBucket).0, limiter(1, Algorithm::FixedWindow).0);
-        let both = Composite::new().limit("wide", wide.clone()).limit("narrow", narrow);
+        let both = Composite::new().limit("narrow", narrow).limit("wide", wide.clone());
         let pass = |both: &Composite| both.try_acquire(&()).is_allowed();
         let (first, second) = race(&both, pass, pass);
         assert_ne!(first, second);

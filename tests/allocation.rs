@@ -3,6 +3,7 @@
 mod heap;
 
 use std::future::pending;
+use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::{Arc, Barrier, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Waker};
@@ -10,7 +11,8 @@ use std::thread;
 use std::time::Duration;
 
 use millpond::{
-    Algorithm, Cache, Change, KeyedLimiter, Limiter, LimiterBuilder, ManualClock, Policy, Quota,
+    Algorithm, Cache, Change, Composite, KeyedLimiter, Limiter, LimiterBuilder, ManualClock,
+    Policy, Quota, RateLimit,
 };
 
 const POLICIES: [Policy; 3] = [Policy::Lru, Policy::ExactLru, Policy::ScanResistant];
@@ -247,6 +249,30 @@ fn a_refund_or_a_lockout_copies_no_log() {
 }
 
 #[test]
+fn no_option_of_a_limiter_allocates_for_a_key_that_is_copy() {
+    alone();
+    for algorithm in ONE_WORD_ALGORITHMS {
+        let clock = ManualClock::new();
+        let builder = limiter(algorithm, &clock).stats();
+        let keyed = || builder.clone().build_keyed::<(IpAddr, u64)>(100).unwrap();
+        let (plain, on_plans) = (keyed(), keyed());
+        let five = (0..4).fold(Composite::new(), |limits, _| limits.limit("keyed", keyed()));
+        let five = five.limit("all", builder.clone().build().unwrap());
+        let allocations = allocations_of(|call| {
+            let key = (IpAddr::from([10, 0, 0, 1]), call as u64 % 50);
+            let plan = on_plans.with_quota(Quota::per_second(2 + key.1)).unwrap();
+            for limiter in [&plain as &dyn RateLimit<_>, &plan, &five] {
+                clock.advance(2 * SECOND);
+                limiter.settle(&key, limiter.reserve(&key, 1).unwrap(), 0);
+                assert!(limiter.peek(&key).is_allowed() && limiter.try_acquire(&key).is_allowed());
+                let _ = limiter.try_acquire(&key);
+            }
+        });
+        assert_eq!(allocations, 0, "{algorithm}");
+    }
+}
+
+#[test]
 fn threads_that_overflow_at_once_build_few_of_the_budgets() {
     alone();
     let builder = limiter(Algorithm::TokenBucket, &ManualClock::new());
@@ -260,7 +286,8 @@ fn threads_that_overflow_at_once_build_few_of_the_budgets() {
         assert!(keyed.try_acquire(&key).is_overflow());
         let after = heap::usage();
         assert!(after.allocations - before.allocations <= 8);
-        after.bytes - before.bytes
+        // A call may also free the quotas that earlier tests replaced.
+        (after.bytes - before.bytes).max(0)
     };
     let bytes: i64 = thread::scope(|scope| {
         let threads: Vec<_> = (0..64).map(|key| scope.spawn(move || overflow(key % 8))).collect();
@@ -450,7 +477,7 @@ fn an_idle_thread_keeps_no_old_quotas_alive() {
 }
 
 #[test]
-fn keys_go_back_to_one_word_once_a_change_has_lasted_or_a_lockout_has_ended() {
+fn keys_go_back_to_one_word_after_a_change_or_once_a_lockout_has_ended() {
     alone();
     for algorithm in ONE_WORD_ALGORITHMS {
         let (clock, start) = (ManualClock::new(), heap::usage().bytes);

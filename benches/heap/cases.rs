@@ -12,7 +12,7 @@ use millpond::{Cache, Limiter, Quota};
 use peak_alloc::PeakAlloc;
 
 use crate::suite::caches::{Moka, OneLock, Ours, Quick, Scc, numbers};
-use crate::suite::limiters::{Sip, governor_keyed, keyed};
+use crate::suite::limiters::{Sip, governor_keyed, keyed, keyed_on_plan};
 use crate::suite::row::Contender;
 
 #[global_allocator]
@@ -106,6 +106,11 @@ fn limiter_lines() -> Vec<Line> {
     let mut lines = vec![
         Line::per_entry("keyed-bytes", |size| keyed(TokenBucket, LASTING, 2 * size), Some(most)),
         Line::per_entry("keyed-bytes", |_| governor_keyed::<Sip>(LASTING), None),
+        Line::per_entry(
+            "keyed-plan-bytes",
+            |size| keyed_on_plan(LASTING, 2 * size),
+            Some(|_| 128.0),
+        ),
     ];
     let algorithms =
         [TokenBucket, LeakyBucket, FixedWindow, FirstHitWindow, SlidingCounter, SlidingLog];

@@ -8,11 +8,12 @@ use millpond::Algorithm::{
 use millpond::{Limiter, Quota};
 
 use super::limiters::{
-    Fold, Sip, concurrency, governor, governor_kept, governor_keyed, governor_strings,
-    governor_swept, keyed, keyed_changed, keyed_from, keyed_strings, mutex_bucket, mutex_logs,
-    semaphore, single, single_kept, striped,
+    Fold, Sip, concurrency, governor, governor_addresses, governor_kept, governor_keyed,
+    governor_strings, governor_swept, governor_twice, keyed, keyed_addresses_with_stats,
+    keyed_changed, keyed_from, keyed_on_plan, keyed_settling, keyed_strings, mutex_bucket,
+    mutex_logs, semaphore, single, single_kept, striped, two_keyed,
 };
-use super::row::Section::{Algorithms, Main, More, Upkeep};
+use super::row::Section::{Algorithms, Configured, Main, More, Upkeep};
 use super::row::{Contender, Expect, Pace, Row};
 use super::{SIZES, cores, idle};
 
@@ -33,6 +34,7 @@ const BUSY_ADMISSIONS: Expect = Expect::PerSecond(5e5..=1e7);
 pub fn all() -> Vec<Row> {
     let algorithms = [FixedWindow, FirstHitWindow, SlidingCounter, LeakyBucket];
     let mut rows: Vec<Row> = (bucket_rows().into_iter().chain(keyed_rows()).chain(more_rows()))
+        .chain(configured_rows())
         .chain(option_rows())
         .chain(algorithms.into_iter().flat_map(algorithm_rows))
         .chain(new_key_rows())
@@ -99,6 +101,39 @@ fn more_rows() -> [Row; 4] {
         Row::new(More, "sliding-log", "sliding log: 10,000 keys, 100 a second each", logs)
             .zipf(USERS, 1.0)
             .expect(Expect::PerSecond(1e4..=1e7)),
+    ]
+}
+
+fn configured_rows() -> [Row; 4] {
+    let (quota, max_keys) = (ALLOW_ALL, 2 * USERS);
+    let row = |name, title, ours: fn(Quota, u32) -> Contender, peer: Contender, least| {
+        let contenders = vec![ours(quota, max_keys), peer.target(least)];
+        Row::new(Configured, name, title, contenders).zipf(USERS, 1.0)
+    };
+    let plain = keyed(TokenBucket, quota, max_keys).named("our plain limiter");
+    [
+        row(
+            "keyed-stats",
+            "10,000 addresses, with statistics",
+            keyed_addresses_with_stats,
+            governor_addresses(quota),
+            [1.0, 1.5, 1.5],
+        ),
+        row(
+            "keyed-composite",
+            "a Composite of two keyed limits",
+            two_keyed,
+            governor_twice::<2>(quota),
+            [1.0, 1.2, 1.2],
+        ),
+        row(
+            "keyed-settle",
+            "reserve, then settle",
+            keyed_settling,
+            governor_twice::<1>(quota),
+            [0.8, 1.0, 1.0],
+        ),
+        row("keyed-plan", "a plan with every call", keyed_on_plan, plain, [0.4; 3]),
     ]
 }
 

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::hash::BuildHasher;
 use std::hint::black_box;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::{Arc, Mutex};
 
 use dashmap::DashMap;
@@ -11,7 +12,7 @@ use governor::RateLimiter;
 use governor::clock::DefaultClock;
 use governor::middleware::StateInformationMiddleware;
 use governor::state::keyed::DashMapStateStore;
-use millpond::{Algorithm, ConcurrencyLimiter, Limiter, LimiterBuilder, Quota};
+use millpond::{Algorithm, Composite, ConcurrencyLimiter, Limiter, LimiterBuilder, Quota};
 use tokio::sync::Semaphore;
 
 use super::caches::{Key, lock};
@@ -73,6 +74,48 @@ pub fn keyed_strings(quota: Quota, count: u32) -> Contender {
     })
 }
 
+pub fn keyed_addresses_with_stats(quota: Quota, max_keys: u32) -> Contender {
+    Contender::new("millpond", move || {
+        let limiter = Limiter::builder(quota).stats().build_keyed(max_keys as usize).expect(FITS);
+        subject(move |key| limiter.try_acquire(&address(key)).is_allowed())
+    })
+}
+
+fn address(key: u32) -> IpAddr {
+    Ipv4Addr::from_bits(key).into()
+}
+
+pub fn two_keyed(quota: Quota, max_keys: u32) -> Contender {
+    Contender::new("millpond", move || {
+        let keyed = || Limiter::builder(quota).build_keyed::<u64>(max_keys as usize).expect(FITS);
+        let limits = Composite::<u64>::new().limit("first", keyed()).limit("second", keyed());
+        subject(move |key| limits.try_acquire(&key.into()).is_allowed())
+    })
+}
+
+/// The actual cost is by turns below the estimate and above it, so every settlement writes.
+pub fn keyed_settling(quota: Quota, max_keys: u32) -> Contender {
+    Contender::new("millpond", move || {
+        let limiter = Limiter::builder(quota).build_keyed::<u64>(max_keys as usize).expect(FITS);
+        subject(move |key| {
+            let (key, actual) = (u64::from(key), if key % 2 == 0 { 1 } else { 3 });
+            limiter.reserve(&key, 2).map(|receipt| limiter.settle(&key, receipt, actual)).is_ok()
+        })
+    })
+}
+
+/// Every call brings the quota, as if it had just been looked up.
+pub fn keyed_on_plan(quota: Quota, max_keys: u32) -> Contender {
+    Contender::new("millpond", move || {
+        let builder = Limiter::builder(Quota::per_second(7));
+        let limiter = builder.build_keyed::<u64>(max_keys as usize).expect(FITS);
+        subject(move |key| {
+            let on_plan = limiter.with_quota(black_box(quota)).expect(FITS);
+            on_plan.try_acquire(&u64::from(key)).is_allowed()
+        })
+    })
+}
+
 /// Takes a permit, and drops it.
 pub fn concurrency(limit: u32) -> Contender {
     Contender::new("millpond", move || {
@@ -127,6 +170,27 @@ pub fn governor_keyed<S: GovernorHasher>(quota: Quota) -> Contender {
         subject(move |key| limiter.check_key(&key.into()).is_ok())
     })
 }
+
+pub fn governor_addresses(quota: Quota) -> Contender {
+    Contender::new(Fold::NAME, move || {
+        let limiter = governor_map::<IpAddr, Fold>(quota);
+        subject(move |key| limiter.check_key(&address(key)).is_ok())
+    })
+}
+
+/// Two checks, of two limiters or of one. Their keys have a type of their own, so that they share no
+/// code with `governor_keyed`.
+pub fn governor_twice<const LIMITERS: usize>(quota: Quota) -> Contender {
+    Contender::new(Fold::NAME, move || {
+        let limiters = [(); LIMITERS].map(|()| governor_map::<Id<LIMITERS>, Fold>(quota));
+        subject(move |key| {
+            (0..2).all(|check| limiters[check % LIMITERS].check_key(&Id(key.into())).is_ok())
+        })
+    })
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Id<const KIND: usize>(u64);
 
 pub fn governor_strings<S: GovernorHasher>(quota: Quota, count: u32) -> Contender {
     Contender::new(S::NAME, move || {

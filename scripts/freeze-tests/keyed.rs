@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::harness::{FixedHashes, at_every_step};
 use super::limiter::{builder, drain};
-use crate::{Algorithm, KeyedLimiter, Limiter, LimiterBuilder, ManualClock, Overflow, Quota};
+use crate::{Algorithm, KeyedLimiter, LimiterBuilder, ManualClock, Overflow, Quota};
 
 type Keyed = KeyedLimiter<u64, FixedHashes>;
 
@@ -91,20 +91,40 @@ fn a_live_change_of_every_key_and_of_one() {
     );
 }
 
+/// The others finish the frozen change by making one of their own. It then undoes nothing.
 #[test]
-fn arrays_catch_up_with_a_change_that_has_lasted() {
+fn a_change_that_stalls_delays_no_other() {
+    let quota = Quota::per_second;
+    for algorithm in [Algorithm::FixedWindow, Algorithm::SlidingLog] {
+        at_every_step(
+            || {
+                // The last key is on a shared budget.
+                let limiter = keyed(builder(9, algorithm), 2);
+                take_each(&limiter, 0..3);
+                limiter
+            },
+            |limiter| limiter.set_quota(quota(5)).unwrap(),
+            |limiter| {
+                limiter.set_quota(quota(4)).unwrap();
+                drain_each(limiter, 0..3)
+            },
+            |limiter, (), others| {
+                assert_eq!(others, [3; 3]);
+                assert_eq!(drain_each(limiter, 0..3), [limiter.quota().count() - 4; 3]);
+            },
+        );
+    }
+}
+
+#[test]
+fn a_key_moves_between_plans() {
+    let on_plan = |limiter: &Keyed, count| limiter.with_quota(Quota::per_second(count)).unwrap();
     at_every_step(
-        || {
-            let clock = ManualClock::new();
-            let builder = Limiter::builder(Quota::per_hour(9)).algorithm(Algorithm::FixedWindow);
-            let limiter = keyed(builder.clock(clock.clone()), 8);
-            take_each(&limiter, 0..3);
-            limiter.set_quota(Quota::per_hour(COUNT + 1)).unwrap();
-            clock.advance(Duration::from_secs(1));
-            limiter
+        || keyed(builder(9, Algorithm::TokenBucket), 8),
+        |limiter| [5, 4].map(|count| take_each(&on_plan(limiter, count), 0..1)[0]),
+        |limiter| drain_each(&on_plan(limiter, 3), 0..1)[0],
+        |limiter, frozen, others| {
+            assert_eq!(limiter.peek(&0).remaining(), 9 - frozen[0] - frozen[1] - others)
         },
-        |limiter| take_each(limiter, 0..2),
-        |limiter| drain_each(limiter, 0..3),
-        |_, frozen, others| assert_shared_exactly(&frozen, &others),
     );
 }

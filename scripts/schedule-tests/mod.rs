@@ -9,6 +9,7 @@ pub(crate) mod atomics;
 mod scheduler;
 pub(crate) mod thread;
 
+mod limiters;
 mod permits;
 
 /// Comes before each atomic access.

@@ -67,6 +67,15 @@ impl Timeline {
         }
     }
 
+    /// The time, given that `other` has just read `now`. The default clock is not read again.
+    #[inline]
+    pub(crate) fn now_beside(&self, other: &Self, now: u64) -> u64 {
+        match self.counter.and(other.counter) {
+            Some(_) => now.wrapping_add(other.start).wrapping_sub(self.start),
+            None => self.now(),
+        }
+    }
+
     #[cold]
     #[inline(never)]
     fn now_slowly(&self) -> u64 {

@@ -9,7 +9,6 @@ use super::algorithm::{Config, Terms};
 use super::parts::Parts;
 use super::queue::RateWaiters;
 use super::state::Settings;
-use super::stats::DecisionCounts;
 use super::{Algorithm, BuildError, KeyedLimiter, Limiter, Overflow, Quota, StripedLimiter};
 use crate::clock::{Clock, Timeline, nanos};
 use crate::table::DefaultHashBuilder;
@@ -161,8 +160,7 @@ impl<S> LimiterBuilder<S> {
         Ok(Parts {
             config: Config::new(quota, algorithm, time.origin())?,
             waiters: RateWaiters::new(time.clone(), options.max_waiters),
-            counts: DecisionCounts::new(options.has_stats),
-            settings: Settings::new(time, nanos(options.lockout)),
+            settings: Settings::new(time, nanos(options.lockout), options.has_stats),
         })
     }
 }

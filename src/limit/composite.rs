@@ -2,12 +2,11 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 
-use super::algorithm::{Attempt, Availability, Figures};
-use super::engine::{Engine, Others, forward_engine};
+use super::algorithm::{Attempt, Availability, Charge, Figures};
+use super::composition::{all_or_nothing, is_tighter};
+use super::engine::{Engine, Found, Protection, forward_engine};
 use super::queue::Positions;
 use super::receipt::{Amount, Charges};
 use super::{Algorithm, Decision, RateLimit, Receipt};
@@ -53,11 +52,9 @@ struct Member<R: ?Sized> {
 }
 
 impl<R: ?Sized> Member<R> {
-    fn attempt(&self, request: &R, attempt: Attempt) -> Attempt {
-        match &self.own_cost {
-            Some(cost_of) => attempt.with_cost(cost_of(request)),
-            None => attempt,
-        }
+    #[inline]
+    fn cost(&self, request: &R, calls_cost: u64) -> u64 {
+        self.own_cost.as_ref().map_or(calls_cost, |cost_of| cost_of(request))
     }
 }
 
@@ -125,18 +122,19 @@ impl<R: ?Sized> Composite<R> {
     }
 
     /// Takes one token from every limit, or from none.
+    #[inline]
     pub fn try_acquire(&self, request: &R) -> CompositeDecision<'_> {
         self.try_acquire_n(request, 1)
     }
 
     /// Takes `cost` tokens from every limit, or from none.
     pub fn try_acquire_n(&self, request: &R, cost: u64) -> CompositeDecision<'_> {
-        self.decide(request, Attempt::take(cost), &mut Charges::for_rollback())
+        self.decide(request, Attempt::take(cost), None)
     }
 
     /// Whether one token would pass every limit. Takes nothing.
     pub fn peek(&self, request: &R) -> CompositeDecision<'_> {
-        self.decide(request, Attempt::peek(1), &mut Charges::for_rollback())
+        self.decide(request, Attempt::peek(1), None)
     }
 
     /// [`RateLimit::reserve`], with the name of the limit that denies.
@@ -145,94 +143,43 @@ impl<R: ?Sized> Composite<R> {
     /// The denial.
     pub fn reserve(&self, request: &R, cost: u64) -> Result<Receipt, CompositeDecision<'_>> {
         let mut charges = Charges::for_receipt();
-        let answer = self.decide(request, Attempt::take(cost), &mut charges);
+        let answer = self.decide(request, Attempt::take(cost), Some(&mut charges));
         let decision = answer.decision;
         if answer.is_allowed() { Ok(Receipt { decision, cost, charges }) } else { Err(answer) }
     }
 
+    #[inline(always)]
     fn decide(
         &self,
         request: &R,
         attempt: Attempt,
-        charges: &mut Charges,
+        charges: Option<&mut Charges>,
     ) -> CompositeDecision<'_> {
         let member = |index: usize| {
             let member = &self.limits[index];
-            (&*member.limiter, request, member.attempt(request, attempt))
+            (&*member.limiter, request, member.cost(request, attempt.cost))
         };
-        let mut binding = None;
-        let mut answer = |index, decision: &Decision| {
-            let this = (index, *decision);
-            binding = Some(binding.map_or(this, |later| tighter(this, later)));
-        };
-        all_or_nothing(self.limits.len(), &member, &mut answer, charges);
-        CompositeDecision::new(binding.map(|(index, it)| (&*self.limits[index].name, it)))
+        let mut binding = CompositeDecision::new(None);
+        all_or_nothing(
+            self.limits.len(),
+            attempt,
+            &member,
+            #[inline(always)]
+            |index, decision| {
+                if binding.limit.is_none() || !is_tighter(&binding.decision, decision) {
+                    (binding.decision, binding.limit) =
+                        (*decision, Some(&*self.limits[index].name));
+                }
+            },
+            charges,
+        );
+        binding
     }
 
     /// The limits that take each call's cost.
     fn on_call_cost(&self) -> impl Iterator<Item = &dyn Engine<R>> {
         self.limits.iter().filter(|member| member.own_cost.is_none()).map(|member| &*member.limiter)
     }
-}
-
-/// Makes the attempts of `len` limits, all or none of them, and says whether all were allowed.
-/// `answer` is given each limit's decision, from the last to the first.
-///
-/// Each limit checks its request and then asks those after it, so the last is the first to take its
-/// cost. One that then loses a race rolls back those after it.
-pub(crate) fn all_or_nothing<'a, K: ?Sized + 'a, E: Engine<K> + ?Sized + 'a>(
-    len: usize,
-    member: &impl Fn(usize) -> (&'a E, &'a K, Attempt),
-    answer: &mut impl FnMut(usize, &Decision),
-    charges: &mut Charges,
-) -> bool {
-    len == 0 || ask_from(0..len, true, member, answer, charges)
-}
-
-/// Asks the limits in a range that is not empty. Those before it `would_pass`, or else these take
-/// nothing.
-fn ask_from<'a, K: ?Sized + 'a, E: Engine<K> + ?Sized + 'a>(
-    Range { start, end }: Range<usize>,
-    would_pass: bool,
-    member: &impl Fn(usize) -> (&'a E, &'a K, Attempt),
-    answer: &mut impl FnMut(usize, &Decision),
-    charges: &mut Charges,
-) -> bool {
-    let ((limiter, key, attempt), later) = (member(start), start + 1..end);
-    let (attempt, mut have_passed) =
-        (if would_pass { attempt } else { attempt.dry_run() }, would_pass);
-    let mut others = |passes: bool, charges: &mut Charges| {
-        have_passed = ask_from(later.clone(), would_pass && passes, member, answer, charges);
-        have_passed
-    };
-    let decision = if later.is_empty() {
-        limiter.request(key, attempt, (!attempt.is_dry_run()).then_some(&mut *charges))
-    } else if attempt.is_dry_run() {
-        let decision = limiter.request(key, attempt, None);
-        others(decision.is_allowed(), charges);
-        decision
-    } else {
-        limiter.request_with(key, attempt, charges, &mut others)
-    };
-    if have_passed && !decision.is_allowed() {
-        later
-            .map(member)
-            .for_each(|(limiter, key, _)| limiter.give_back(key, Amount::Rollback, charges));
-    }
-    answer(start, &decision);
-    have_passed && decision.is_allowed()
-}
-
-/// The denial with the longest wait, or else the admission with the least left. The first on a tie.
-#[inline]
-pub(crate) fn tighter(first: (usize, Decision), second: (usize, Decision)) -> (usize, Decision) {
-    let wait = |decision: &Decision| decision.retry_after().unwrap_or(Duration::MAX);
-    let is_second = match (first.1.is_allowed(), second.1.is_allowed()) {
-        (true, true) => second.1.remaining() < first.1.remaining(),
-        (false, false) => wait(&second.1) > wait(&first.1),
-        (is_first_allowed, _) => is_first_allowed,
-    };
-    if is_second { second } else { first }
 }
 
 /// A [`Composite`]'s answer: the decision of the limit that binds, and its name.
@@ -256,6 +203,7 @@ pub struct CompositeDecision<'a> {
 
 impl<'a> CompositeDecision<'a> {
     /// From the limit that binds, if there is any.
+    #[inline]
     pub(crate) fn new(binding: Option<(&'a str, Decision)>) -> Self {
         let unlimited = || {
             let figures = Figures { remaining: u64::MAX, ..Figures::default() };
@@ -266,6 +214,7 @@ impl<'a> CompositeDecision<'a> {
     }
 
     /// Whether every limit allowed the request.
+    #[inline]
     pub fn is_allowed(&self) -> bool {
         self.decision.is_allowed()
     }
@@ -285,7 +234,7 @@ impl<R: ?Sized> RateLimit<R> for Composite<R> {}
 
 impl<R: ?Sized> Engine<R> for Composite<R> {
     fn request(&self, key: &R, attempt: Attempt, charges: Option<&mut Charges>) -> Decision {
-        self.decide(key, attempt, charges.unwrap_or(&mut Charges::for_rollback())).decision
+        self.decide(key, attempt, charges).decision
     }
 
     fn give_back(&self, key: &R, amount: Amount, charges: &mut Charges) {
@@ -304,7 +253,7 @@ impl<R: ?Sized> Engine<R> for Composite<R> {
     fn line_up(&self, key: &R, cost: u64, positions: &mut Positions) {
         positions.ignore_max_waiters();
         for member in &self.limits {
-            member.limiter.line_up(key, member.attempt(key, Attempt::wait(cost)).cost, positions);
+            member.limiter.line_up(key, member.cost(key, cost), positions);
         }
     }
 }

@@ -183,6 +183,7 @@ impl Decision {
 
 /// A decision as a slow path returns it. If that wrote a `Decision` in place, the fast path beside it
 /// would have to write all of one to memory too, even for a caller that reads one bit.
+#[derive(Default)]
 pub(crate) struct DecisionParts(Reading, u64, u64);
 
 impl From<Decision> for DecisionParts {

@@ -3,13 +3,24 @@
 use std::fmt::Debug;
 
 use super::Decision;
-use super::algorithm::Attempt;
+use super::algorithm::{Attempt, Charge};
 use super::queue::Positions;
 use super::receipt::{Amount, Charges};
+use super::state::{Settings, StateRef};
+use crate::reclaim::Slot;
 
-/// The other limits of a composition. They are told whether this one would pass, and say whether
-/// they have all taken their cost.
-pub(crate) type Others<'a> = &'a mut dyn FnMut(bool, &mut Charges) -> bool;
+/// Keeps the word that a composition has found from being freed. It is public only so that the
+/// sealed `Engine` may name it.
+#[expect(missing_debug_implementations, reason = "no user can name it")]
+pub struct Protection<'a>(pub(super) Option<Slot<'a>>);
+
+/// The state that a limiter has for a key, under the limiter's own terms. It is public only so that
+/// the sealed `Engine` may name it.
+#[expect(missing_debug_implementations, reason = "no user can name it")]
+pub struct Found<'a> {
+    pub(super) settings: &'a Settings,
+    pub(super) state: StateRef<'a>,
+}
 
 /// What [`RateLimit`](crate::RateLimit) is built on. It is public but cannot be named, which seals
 /// that trait.
@@ -18,17 +29,19 @@ pub trait Engine<K: ?Sized>: AsEngine<K> + Debug + Send + Sync {
     #[doc(hidden)]
     fn request(&self, key: &K, attempt: Attempt, charges: Option<&mut Charges>) -> Decision;
 
-    /// Checks, asks the `others` once, and takes the cost only if they have taken theirs.
+    /// The key's word, if one round on it may be all that a request needs.
     #[doc(hidden)]
-    fn request_with(
-        &self,
-        key: &K,
-        attempt: Attempt,
-        charges: &mut Charges,
-        others: Others<'_>,
-    ) -> Decision {
-        request_in_two_steps(self, key, attempt, charges, others)
+    fn find<'a: 'b, 'b>(
+        &'a self,
+        _key: &K,
+        _protection: &'b mut Protection<'a>,
+    ) -> Option<Found<'b>> {
+        None
     }
+
+    /// Adds to `charges` what was taken in such a round.
+    #[doc(hidden)]
+    fn record(&self, _key: &K, _charge: Charge, _tokens: u64, _charges: &mut Charges) {}
 
     /// Gives back from what this limiter has charged to the key.
     #[doc(hidden)]
@@ -40,7 +53,7 @@ pub trait Engine<K: ?Sized>: AsEngine<K> + Debug + Send + Sync {
 
     /// Turns what was `taken` into the `actual` cost, and gives the part that was not recorded.
     #[doc(hidden)]
-    #[inline]
+    #[inline(always)]
     fn settle_charges(&self, key: &K, taken: u64, actual: u64, charges: &mut Charges) -> u64 {
         if actual < taken {
             self.give_back(key, Amount::Exactly(taken - actual), charges);
@@ -51,22 +64,6 @@ pub trait Engine<K: ?Sized>: AsEngine<K> + Debug + Send + Sync {
     /// Calls `RateWaiters::line_up` for each limit, always in the same order.
     #[doc(hidden)]
     fn line_up(&self, key: &K, cost: u64, positions: &mut Positions);
-}
-
-/// [`Engine::request_with`] for a limiter that cannot hold on to its state in between.
-pub(super) fn request_in_two_steps<K: ?Sized>(
-    limiter: &(impl Engine<K> + ?Sized),
-    key: &K,
-    attempt: Attempt,
-    charges: &mut Charges,
-    others: Others<'_>,
-) -> Decision {
-    let checked = limiter.request(key, attempt.dry_run(), None);
-    if others(checked.is_allowed(), charges) {
-        limiter.request(key, attempt, Some(charges))
-    } else {
-        checked
-    }
 }
 
 pub trait AsEngine<K: ?Sized> {
@@ -87,14 +84,12 @@ macro_rules! forward_engine {
             $limiter.request($key, attempt, charges)
         }
 
-        fn request_with(
-            &$this,
-            $whole: &$Whole,
-            attempt: Attempt,
-            charges: &mut Charges,
-            others: Others<'_>,
-        ) -> Decision {
-            $limiter.request_with($key, attempt, charges, others)
+        fn find<'a: 'b, 'b>(&'a $this, $whole: &$Whole, protection: &'b mut Protection<'a>) -> Option<Found<'b>> {
+            $limiter.find($key, protection)
+        }
+
+        fn record(&$this, $whole: &$Whole, charge: Charge, tokens: u64, charges: &mut Charges) {
+            $limiter.record($key, charge, tokens, charges);
         }
 
         fn give_back(&$this, $whole: &$Whole, amount: Amount, charges: &mut Charges) {

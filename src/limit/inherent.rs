@@ -21,7 +21,7 @@ macro_rules! forward_to_trait {
         }
 
         /// As [`RateLimit::settle`].
-        #[inline]
+        #[cfg_attr(not(debug_assertions), inline(always))]
         pub fn settle<$($generics)*>(&self, $($name: &$type,)? receipt: Receipt, actual: u64) -> u64 {
             RateLimit::settle(self, $key, receipt, actual)
         }
@@ -105,7 +105,7 @@ where
     ///
     /// # Errors
     /// The denial.
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn reserve<Q: AsKey<K> + ?Sized>(&self, key: &Q, cost: u64) -> Result<Receipt, Decision> {
         RateLimit::reserve(self, key, cost)
     }

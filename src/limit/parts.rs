@@ -3,11 +3,9 @@
 use super::algorithm::Config;
 use super::queue::RateWaiters;
 use super::state::Settings;
-use super::stats::DecisionCounts;
 
 pub(super) struct Parts<K = ()> {
     pub(super) settings: Settings,
     pub(super) config: Config,
     pub(super) waiters: RateWaiters<K>,
-    pub(super) counts: DecisionCounts,
 }

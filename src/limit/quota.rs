@@ -110,6 +110,7 @@ impl Quota {
     }
 
     /// The period. For a [monthly](Self::is_monthly) quota this is the longest month, 31 days.
+    #[inline]
     pub const fn period(&self) -> Duration {
         Duration::new(self.seconds, self.nanos)
     }

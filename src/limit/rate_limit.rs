@@ -5,8 +5,8 @@ use std::time::Duration;
 
 #[cfg(feature = "tokio")]
 use super::Acquire;
-use super::algorithm::Attempt;
-use super::engine::{Engine, Others, forward_engine};
+use super::algorithm::{Attempt, Charge};
+use super::engine::{Engine, Found, Protection, forward_engine};
 use super::queue::Positions;
 use super::receipt::{Amount, Charges};
 use super::wait::block;
@@ -53,7 +53,7 @@ pub trait RateLimit<K: ?Sized = ()>: Engine<K> {
     ///
     /// # Errors
     /// The denial.
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn reserve(&self, key: &K, cost: u64) -> Result<Receipt, Decision> {
         let mut charges = Charges::for_receipt();
         let decision = self.request(key, Attempt::take(cost), Some(&mut charges));
@@ -79,7 +79,7 @@ pub trait RateLimit<K: ?Sized = ()>: Engine<K> {
     ///
     /// The result is the part of an overrun that could not be recorded. That is 0, unless the key
     /// has no entry and overflow is [allowed](crate::Overflow::Allow).
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn settle(&self, key: &K, mut receipt: Receipt, actual: u64) -> u64 {
         self.settle_charges(key, receipt.cost, actual, &mut receipt.charges)
     }

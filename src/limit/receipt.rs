@@ -6,7 +6,7 @@
 #![allow(unsafe_code)]
 
 use std::any::{Any, TypeId};
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::fmt;
 use std::mem::{MaybeUninit, needs_drop};
 use std::panic::AssertUnwindSafe;
@@ -97,28 +97,53 @@ impl KeptKey {
 
 /// The charges of one request. It is public only so that the sealed `Engine` may name it.
 pub struct Charges {
-    first: [Option<Record>; 2],
-    /// Its allocation comes from the thread's spare one, and goes back there.
-    rest: Vec<Option<Record>>,
+    first: Option<Record>,
+    rest: Option<Rest>,
     /// Two keys may have one hash, so a receipt keeps them. A rollback has its own call's keys.
     keeps_keys: bool,
 }
 
-per_thread!(static SPARE: Cell<Vec<Option<Record>>> = const { Cell::new(Vec::new()) });
+/// The later charges of a composition. Their list comes from the thread's spare ones, and goes back.
+struct Rest(Vec<Option<Record>>);
+
+const MOST_SPARE_LISTS: usize = 64;
+per_thread!(static SPARE: RefCell<Vec<Vec<Option<Record>>>> = const { RefCell::new(Vec::new()) });
+
+impl Rest {
+    #[inline(never)]
+    fn with(rest: Option<Self>, record: Record) -> Self {
+        let spare = || SPARE.try_with(|spare| spare.borrow_mut().pop()).ok().flatten();
+        let mut rest = rest.unwrap_or_else(|| Self(spare().unwrap_or_default()));
+        rest.0.push(Some(record));
+        rest
+    }
+}
+
+impl Drop for Rest {
+    fn drop(&mut self) {
+        self.0.clear();
+        let _ = SPARE.try_with(|spare| {
+            let mut spare = spare.borrow_mut();
+            if spare.len() < MOST_SPARE_LISTS {
+                spare.push(std::mem::take(&mut self.0));
+            }
+        });
+    }
+}
 
 impl Charges {
     #[inline]
     pub(crate) fn for_receipt() -> Self {
-        Self { first: [None, None], rest: Vec::new(), keeps_keys: true }
+        Self { first: None, rest: None, keeps_keys: true }
     }
 
     #[inline]
     pub(crate) fn for_rollback() -> Self {
-        Self { first: [None, None], rest: Vec::new(), keeps_keys: false }
+        Self { keeps_keys: false, ..Self::for_receipt() }
     }
 
     /// Records that the limiter `issuer` has charged the key with this hash.
-    #[inline]
+    #[inline(always)]
     pub(super) fn push<K: Any + Send + Sync>(
         &mut self,
         (issuer, hash): (u64, u64),
@@ -127,57 +152,44 @@ impl Charges {
         tokens: u64,
     ) {
         let key = self.keeps_keys.then(|| KeptKey::new(key()));
-        let place = match &mut self.first {
-            [place @ None, _] | [_, place @ None] => place,
-            _ => Self::grow(&mut self.rest),
-        };
-        *place = Some(Record { issuer, hash, charge, tokens, key });
-    }
-
-    fn grow(rest: &mut Vec<Option<Record>>) -> &mut Option<Record> {
-        if rest.capacity() == 0 {
-            *rest = SPARE.try_with(Cell::take).unwrap_or_default();
+        let record = Record { issuer, hash, charge, tokens, key };
+        match self.first {
+            None => self.first = Some(record),
+            Some(_) => self.rest = Some(Rest::with(self.rest.take(), record)),
         }
-        rest.push(None);
-        rest.last_mut().expect("one was just added")
     }
 
-    /// Moves that limiter's charge into a receipt of its own.
+    /// Takes out the earliest record that `is_wanted`.
+    #[inline(always)]
+    fn take(&mut self, is_wanted: impl Fn(&mut Record) -> bool) -> Option<Record> {
+        self.first.take_if(&is_wanted).or_else(|| {
+            self.rest.as_mut()?.0.iter_mut().find_map(|place| place.take_if(&is_wanted))
+        })
+    }
+
+    /// Moves that limiter's earliest charge into a receipt of its own.
     #[cfg(feature = "rules")]
     pub(super) fn split_off(&mut self, issuer: u64, cost: u64, decision: Decision) -> Receipt {
-        let mut places = self.first.iter_mut().chain(&mut self.rest);
-        let record = places.find_map(|it| it.take_if(|record| record.issuer == issuer));
-        let charges = Self { first: [record, None], rest: Vec::new(), keeps_keys: true };
-        Receipt { decision, cost, charges }
+        let first = self.take(|record| record.issuer == issuer);
+        Receipt { decision, cost, charges: Self { first, rest: None, keeps_keys: true } }
     }
 
     /// Uses up one of that limiter's charges to the key, for a refund of that `amount`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn redeem<K: Any>(
         &mut self,
         (issuer, hash): (u64, u64),
         is_key: impl Fn(&K) -> bool,
         amount: Amount,
     ) -> Option<Refund> {
-        let is_wanted = |record: &mut Record| (record.issuer, record.hash) == (issuer, hash);
-        let mut places = self.first.iter_mut().chain(&mut self.rest);
-        let Record { charge, tokens, key, .. } = places.find_map(|it| it.take_if(is_wanted))?;
+        let record = self.take(|record| (record.issuer, record.hash) == (issuer, hash))?;
+        let Record { charge, tokens, key, .. } = record;
         let (tokens, is_rollback) = match amount {
             Amount::Exactly(most) => (tokens.min(most), false),
             Amount::Rollback => (tokens, true),
         };
         let is_good = key.is_none_or(|key| key.into_key().is_some_and(|key| is_key(&key)));
         is_good.then_some(Refund { charge, tokens, is_rollback })
-    }
-}
-
-impl Drop for Charges {
-    #[inline]
-    fn drop(&mut self) {
-        if self.rest.capacity() > 0 {
-            self.rest.clear();
-            let _ = SPARE.try_with(|spare| spare.set(std::mem::take(&mut self.rest)));
-        }
     }
 }
 

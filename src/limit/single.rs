@@ -6,16 +6,15 @@ use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
-use super::algorithm::{Attempt, Config, Terms};
+use super::algorithm::{Attempt, Charge, Config, Terms};
 use super::decision::DecisionParts;
-use super::engine::Engine;
+use super::engine::{Engine, Found, Protection};
 use super::parts::Parts;
 use super::queue::{Positions, RateWaiters};
 use super::receipt::{Amount, Charges};
 #[cfg(feature = "serde")]
 use super::snapshot::LimiterSnapshot;
 use super::state::{Decider, Settings, StateRef, StateWord, Version};
-use super::stats::DecisionCounts;
 use super::{Algorithm, BuildError, ChangeError, Decision, LimiterStats, Quota};
 #[cfg(feature = "serde")]
 use crate::RestoreError;
@@ -44,13 +43,12 @@ struct LimiterInner {
     first: Version,
     settings: Settings,
     waiters: RateWaiters,
-    counts: DecisionCounts,
 }
 
 impl Limiter {
-    pub(super) fn new(Parts { settings, config, waiters, counts }: Parts) -> Self {
+    pub(super) fn new(Parts { settings, config, waiters }: Parts) -> Self {
         let (word, first) = (CachePadded::default(), Version::first(config));
-        Self { inner: Arc::new(LimiterInner { word, first, settings, waiters, counts }) }
+        Self { inner: Arc::new(LimiterInner { word, first, settings, waiters }) }
     }
 
     /// Takes one token, if there is one.
@@ -121,7 +119,7 @@ impl Limiter {
 
     /// What the limiter has decided, if it was built with [`stats`](crate::LimiterBuilder::stats).
     pub fn stats(&self) -> Option<LimiterStats> {
-        self.inner.counts.sum()
+        self.inner.settings.counts.sum()
     }
 
     /// The debt and any lockout or pause, for [`restore`](Self::restore) after a restart.
@@ -157,7 +155,7 @@ impl Limiter {
     /// Every request comes through here: past the waiters, to the state, and into the counts.
     #[inline(always)]
     fn attempt(&self, attempt: Attempt, charges: Option<&mut Charges>) -> Decision {
-        let LimiterInner { settings, waiters, counts, .. } = &*self.inner;
+        let LimiterInner { settings, waiters, .. } = &*self.inner;
         if !waiters.is_empty()
             && let Some(denial) = self.hold_back(attempt)
         {
@@ -169,20 +167,15 @@ impl Limiter {
         if let Some((charges, charge)) = charges.zip(charge) {
             charges.push((settings.id, 0), || (), charge, attempt.cost);
         }
-        counts.count(attempt, &decision);
+        settings.counts.count(attempt, &decision);
         decision
-    }
-
-    #[inline(never)]
-    fn attempt_out_of_line(&self, attempt: Attempt, charges: Option<&mut Charges>) -> Decision {
-        self.attempt(attempt, charges)
     }
 
     #[cold]
     #[inline(never)]
     fn hold_back(&self, attempt: Attempt) -> Option<DecisionParts> {
         let denial = self.inner.waiters.hold_back(0, &(), attempt, &|it| self.peek_alone(it))?;
-        self.inner.counts.count(attempt, &denial);
+        self.inner.settings.counts.count(attempt, &denial);
         Some(denial.into())
     }
 
@@ -213,7 +206,17 @@ impl Limiter {
 impl<K: ?Sized> Engine<K> for Limiter {
     #[inline]
     fn request(&self, _key: &K, attempt: Attempt, charges: Option<&mut Charges>) -> Decision {
-        self.attempt_out_of_line(attempt, charges)
+        self.attempt(attempt, charges)
+    }
+
+    #[inline]
+    fn find<'a: 'b, 'b>(&'a self, _key: &K, _: &'b mut Protection<'a>) -> Option<Found<'b>> {
+        let LimiterInner { word, first, settings, waiters } = &*self.inner;
+        waiters.is_empty().then(|| Found { settings, state: StateRef { word, version: first } })
+    }
+
+    fn record(&self, _key: &K, charge: Charge, tokens: u64, charges: &mut Charges) {
+        charges.push((self.inner.settings.id, 0), || (), charge, tokens);
     }
 
     fn give_back(&self, _key: &K, amount: Amount, charges: &mut Charges) {

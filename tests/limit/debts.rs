@@ -60,8 +60,8 @@ impl Run {
     fn new(seed: u64, is_keyed: bool) -> Self {
         let (mut random, clock) = (Rng::with_seed(seed), ManualClock::new());
         clock.advance(ORIGIN + ms(random.u64(..1_000_000_000)));
-        let unit = if seed % 3 == 0 { secs(12 * 3600) } else { secs(1) };
-        let lockout = if seed % 4 == 0 { 20 * unit } else { Duration::ZERO };
+        let unit = if seed.is_multiple_of(3) { secs(12 * 3600) } else { secs(1) };
+        let lockout = if seed.is_multiple_of(4) { 20 * unit } else { Duration::ZERO };
         let terms = any_terms(&mut random, unit, Algorithm::ALL[(seed / 12 % 6) as usize]);
         let builder = builder_of(terms, lockout, &clock);
         let subject = match is_keyed {

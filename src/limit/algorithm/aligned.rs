@@ -1,5 +1,6 @@
 //! Windows that follow the calendar: multiples of a period in Unix time, or months.
 
+use std::num::NonZeroU64;
 use std::time::Duration;
 
 use crate::clock::{Timeline, nanos};
@@ -9,32 +10,41 @@ use crate::limit::calendar::Calendar;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Aligned {
     calendar: Calendar,
-    /// Window 0 starts at this Unix time, less `lead` if that is before 1970.
-    start: u64,
-    lead: u64,
+    /// How much of window 0 had passed by then.
+    phase: u64,
 }
 
 impl Aligned {
     pub(super) fn new(calendar: Calendar, origin: Duration) -> Self {
-        let start = calendar.start_of(calendar.number_at(nanos(origin)));
-        Self { calendar, start: start.max(0) as u64, lead: (-start).max(0) as u64 }
+        let origin = nanos(origin);
+        Self {
+            calendar,
+            phase: (i128::from(origin) - calendar.start_of(calendar.number_at(origin))) as u64,
+        }
     }
 
     /// The number of the window of `now`, and the nanoseconds until it ends. If a key has `seen` a
     /// later window, this gives that one, as an old window never reopens.
     #[inline(always)]
     pub(super) fn at(&self, timeline: &Timeline, now: u64, seen: u64) -> (u64, u64) {
-        let time = self.calendar.time(timeline, now);
-        let Calendar::Even { period, .. } = self.calendar else { return self.month_at(time, seen) };
-        let time = time.saturating_sub(self.start).saturating_add(self.lead);
-        match seen.saturating_add(1).saturating_mul(period.get()).saturating_sub(time) {
-            0 => (time / period, period.get() - time % period),
-            left => (seen, left),
+        match self.calendar {
+            Calendar::Even { period, .. } if timeline.stepped() == 0 => {
+                even_window_at(now + self.phase, period, seen)
+            }
+            _ => self.by_calendar(timeline, now, seen),
         }
     }
 
-    /// Within a month this is one look at the calendar's table.
-    fn month_at(&self, time: u64, seen: u64) -> (u64, u64) {
+    /// This is for months, or after a step of the system clock. Within a month it is one look at
+    /// the calendar's table.
+    #[inline(never)]
+    fn by_calendar(&self, timeline: &Timeline, now: u64, seen: u64) -> (u64, u64) {
+        let time = self.calendar.time(timeline, now);
+        if let Calendar::Even { period, .. } = self.calendar {
+            let since_start =
+                i128::from(time) - i128::from(nanos(timeline.origin())) + i128::from(self.phase);
+            return even_window_at(since_start.clamp(0, u64::MAX.into()) as u64, period, seen);
+        }
         let left = |number: u64| self.calendar.start_of(number + 1) - i128::from(time);
         let number = if left(seen) > 0 { seen } else { self.calendar.number_at(time) };
         (number, left(number).max(1) as u64)
@@ -60,9 +70,16 @@ impl Aligned {
     }
 
     /// The last time at which the window's number is sure to be below `numbers`.
-    pub(super) fn horizon(&self, origin: Duration, numbers: u64) -> u64 {
+    pub(super) fn horizon(&self, numbers: u64) -> u64 {
         let Calendar::Even { period, .. } = self.calendar else { return u64::MAX / 2 };
-        let passed = nanos(origin) - self.start + self.lead;
-        numbers.saturating_mul(period.get()).min(u64::MAX / 2).saturating_sub(passed + 1)
+        numbers.saturating_mul(period.get()).min(u64::MAX / 2).saturating_sub(self.phase + 1)
+    }
+}
+
+#[inline(always)]
+fn even_window_at(time: u64, period: NonZeroU64, seen: u64) -> (u64, u64) {
+    match seen.saturating_add(1).saturating_mul(period.get()).saturating_sub(time) {
+        0 => (time / period, period.get() - time % period),
+        left => (seen, left),
     }
 }

@@ -1,39 +1,38 @@
 //! What a step is asked, and what it answers.
 
-use super::{Availability, Reading};
+use super::{Availability, Fingerprint, Reading};
 
 /// A request for tokens. It is public only so that the sealed `Engine` may name it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub struct Attempt {
     pub(crate) cost: u64,
-    pub(super) caller: Caller,
-    is_dry_run: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Debug)]
-pub(super) enum Caller {
-    /// A denial is this caller's answer, and may start a lockout.
-    Impatient,
-    /// This caller will ask again, so a denial is not held against it.
-    Patient,
-    /// A patient caller whose turn has come, after `waited` nanoseconds in a queue.
-    Queued { waited: u64 },
+    /// The flags, with the nanoseconds that a queued caller has waited above them. As two words, an
+    /// attempt is passed in registers.
+    bits: u64,
 }
 
 impl Attempt {
+    const DRY_RUN: u64 = 1;
+    /// The caller will ask again, so a denial is not held against it.
+    const PATIENT: u64 = 1 << 1;
+    /// The caller has been queued, and its turn has come.
+    const TURN: u64 = 1 << 2;
+    const FLAG_BITS: u32 = 3;
+
     #[inline]
     pub(crate) fn take(cost: u64) -> Self {
-        Self { cost, caller: Caller::Impatient, is_dry_run: false }
+        Self { cost, bits: 0 }
     }
 
     /// Takes the cost if it is there, and starts no lockout if it is not.
     #[inline]
     pub(crate) fn wait(cost: u64) -> Self {
-        Self { caller: Caller::Patient, ..Self::take(cost) }
+        Self { cost, bits: Self::PATIENT }
     }
 
     pub(crate) fn turn(cost: u64, waited: u64) -> Self {
-        Self { caller: Caller::Queued { waited }, ..Self::take(cost) }
+        let waited = waited.min(u64::MAX >> Self::FLAG_BITS) << Self::FLAG_BITS;
+        Self { cost, bits: waited | Self::PATIENT | Self::TURN }
     }
 
     /// Changes nothing at all.
@@ -45,7 +44,7 @@ impl Attempt {
     /// The same request, but it takes nothing. Its denial counts as the request's would.
     #[inline]
     pub(crate) fn dry_run(self) -> Self {
-        Self { is_dry_run: true, ..self }
+        Self { bits: self.bits | Self::DRY_RUN, ..self }
     }
 
     #[inline]
@@ -55,33 +54,39 @@ impl Attempt {
 
     #[inline]
     pub(crate) fn is_dry_run(self) -> bool {
-        self.is_dry_run
+        self.bits & Self::DRY_RUN != 0
     }
 
     #[inline]
     pub(crate) fn is_peek(self) -> bool {
-        self.is_dry_run && self.caller == Caller::Patient
+        self.is_dry_run() && !self.may_lock_out()
     }
 
+    #[inline]
     pub(crate) fn is_turn(self) -> bool {
-        matches!(self.caller, Caller::Queued { .. })
+        self.bits & Self::TURN != 0
+    }
+
+    #[inline]
+    pub(super) fn waited(self) -> u64 {
+        self.bits >> Self::FLAG_BITS
     }
 
     #[inline]
     pub(crate) fn may_lock_out(self) -> bool {
-        self.caller == Caller::Impatient
+        self.bits & Self::PATIENT == 0
     }
 
     /// Whether that answer is the last that the request gets from this limiter.
     #[inline]
     pub(crate) fn is_final(self, is_allowed: bool) -> bool {
-        if is_allowed { !self.is_dry_run } else { self.caller == Caller::Impatient }
+        if is_allowed { !self.is_dry_run() } else { self.may_lock_out() }
     }
 
     /// What an admission takes.
     #[inline]
     pub(crate) fn charge(self) -> u64 {
-        if self.is_dry_run { 0 } else { self.cost }
+        if self.is_dry_run() { 0 } else { self.cost }
     }
 
     /// What this request takes, given the availability.
@@ -112,14 +117,35 @@ impl Usage {
     }
 }
 
-pub(crate) struct StepResult {
+/// A usage as a word, and its mark.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct PackedUsage {
+    pub(crate) word: u64,
+    pub(crate) mark: u64,
+}
+
+pub(crate) struct StepResult<U = Usage> {
     pub(crate) availability: Availability,
     pub(crate) reading: Reading,
     /// The usage to store, if anything was taken.
-    pub(crate) next: Option<Usage>,
+    pub(crate) next: Option<U>,
 }
 
 impl StepResult {
+    /// Gives `None` if the next usage does not fit a word.
+    #[inline(always)]
+    pub(super) fn packed(
+        self,
+        pack: impl FnOnce(Usage) -> Option<u64>,
+    ) -> Option<StepResult<PackedUsage>> {
+        let Self { availability, reading, next } = self;
+        let next = match next {
+            Some(usage) => Some(PackedUsage { word: pack(usage)?, mark: usage.mark }),
+            None => None,
+        };
+        Some(StepResult { availability, reading, next })
+    }
+
     /// The answer once a limiter has run for longer than its usage can count.
     #[inline]
     pub(crate) fn out_of_time(attempt: Attempt) -> Self {
@@ -129,14 +155,14 @@ impl StepResult {
     }
 }
 
-/// What a refund needs to know of the admission that it undoes.
+/// What a refund needs to know of the admission that it undoes. It is public only so that the sealed
+/// `Engine` may name it.
 #[derive(Clone, Copy, Default, Debug)]
-pub(crate) struct Charge {
+pub struct Charge {
     pub(crate) at: u64,
     /// The window or the log's record that was charged.
     pub(crate) mark: u64,
-    /// The [fingerprint](super::Config::fingerprint) of the terms that it was made under.
-    pub(crate) terms: u64,
+    pub(crate) terms: Fingerprint,
     /// The state's stamp at that time. A reset or a change raises the stamp, and so voids this.
     pub(crate) stamp: u64,
 }

@@ -6,11 +6,10 @@
 
 use std::num::NonZeroU64;
 
-use super::attempt::Caller;
 use super::reading::{BucketReading, POINT};
 use super::{
-    Attempt, Availability, CENTURY, Reading, Refund, StepResult, TEN_YEARS, Tokens, Usage,
-    count_too_large,
+    Attempt, Availability, CENTURY, PackedUsage, Reading, Refund, StepResult, TEN_YEARS, Tokens,
+    Usage, count_too_large,
 };
 use crate::clock::scaled;
 
@@ -123,9 +122,9 @@ impl RateBucket {
         let needed = if is_one { units } else { units.min(self.size) };
         let passes_at = (full_at + needed).saturating_sub(self.size);
         if time >= passes_at || attempt.cost == 0 {
-            let charged_at = match attempt.caller {
-                Caller::Queued { waited } => self.turn_time(passes_at, now, waited, units),
-                _ => time,
+            let charged_at = match attempt.is_turn() {
+                true => self.turn_time(passes_at, now, attempt.waited(), units),
+                false => time,
             };
             let next = (attempt.charge() > 0).then(|| Usage::at(charged_at.max(full_at) + units));
             let reading = self.reading(next.map_or(debt, |_| debt + units), 0, now);
@@ -133,6 +132,21 @@ impl RateBucket {
         }
         let reading = self.reading(debt, passes_at - time, now);
         StepResult { availability: Availability::Later, reading, next: None }
+    }
+
+    /// Gives `None` past the horizon.
+    #[inline(always)]
+    pub(crate) fn step_packed(
+        &self,
+        word: u64,
+        now: u64,
+        attempt: Attempt,
+    ) -> Option<StepResult<PackedUsage>> {
+        if now <= self.horizon {
+            self.step(word, now, attempt).packed(|usage| Some(usage.mark))
+        } else {
+            None
+        }
     }
 
     /// When a waiter is charged: at its turn if only its timer has made it late, and else now. A
@@ -149,7 +163,7 @@ impl RateBucket {
 
     #[inline(always)]
     pub(crate) fn reading(&self, debt: u64, short: u64, now: u64) -> Reading {
-        Reading::Bucket(BucketReading {
+        Reading::from(BucketReading {
             debt,
             short,
             size: self.size,
@@ -190,6 +204,7 @@ impl RateBucket {
     }
 
     /// The debt may go past the burst.
+    #[inline]
     pub(crate) fn add(&self, full_at: u64, now: u64, tokens: Tokens) -> u64 {
         let units = tokens.in_units(self.per_token.get());
         full_at.max(self.units_at(now)).saturating_add(units).min(self.max_state)

@@ -1,6 +1,5 @@
 //! A quota and an algorithm that are known to work together.
 
-use std::cell::RefCell;
 use std::time::Duration;
 
 use super::aligned::Aligned;
@@ -10,7 +9,6 @@ use super::window::Window;
 use super::{Attempt, CENTURY, MAX_STATE, Meter, RateBucket, SlidingLog, Usage};
 use crate::clock::{Timeline, nanos};
 use crate::limit::{Algorithm, BuildError, Decision, Quota};
-use crate::sync::per_thread;
 
 /// What a debt is kept under.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -53,15 +51,21 @@ pub(crate) struct Config {
     /// Whether this is for budgets, which the keys without an entry share.
     pub(crate) is_budget: bool,
     pub(crate) quota: Quota,
-    /// It is equal for equivalent terms, and almost never for others.
-    pub(crate) fingerprint: u64,
+    pub(crate) fingerprint: Fingerprint,
 }
 
-const RECENT_CONFIGS: usize = 16;
-type RecentConfigs = RefCell<[Option<(Duration, Config)>; RECENT_CONFIGS]>;
+/// The algorithm, below a hash of all else that a usage's meaning depends on. Terms are compared by
+/// this alone: only the few that one key is ever under have to differ in its 61 bits.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Debug)]
+pub(crate) struct Fingerprint(u64);
 
-// Working out the arithmetic takes longer than a decision, and a plan may come with every call.
-per_thread!(static RECENT: RecentConfigs = const { RefCell::new([None; RECENT_CONFIGS]) });
+impl Fingerprint {
+    const ALGORITHM_BITS: u32 = 3;
+
+    pub(crate) fn algorithm(self) -> Algorithm {
+        Algorithm::ALL[self.0 as usize % (1 << Self::ALGORITHM_BITS)]
+    }
+}
 
 impl Config {
     /// `origin` is the Unix time at which the limiter's own time is zero.
@@ -73,21 +77,17 @@ impl Config {
         let terms = Terms { quota, algorithm };
         let arithmetic = arithmetic_for(terms, origin)
             .map_err(|cause| BuildError::quota(quota, algorithm, cause))?;
-        let parts = [algorithm as u64, quota.count(), terms.capacity(), terms.period()];
-        let phase = quota.calendar().map_or(0, |calendar| calendar.start_of(1) as u64);
-        let fingerprint = parts.into_iter().fold(mix(phase), |sum, part| mix(sum ^ part));
+        let first_window = quota.calendar().map_or(0, |calendar| calendar.start_of(0) as u64);
+        let parts = [
+            quota.count(),
+            terms.capacity(),
+            terms.period(),
+            quota.is_monthly().into(),
+            first_window,
+        ];
+        let hash = parts.into_iter().fold(0, |hash, part| mix(mix(hash ^ part)));
+        let fingerprint = Fingerprint((hash << Fingerprint::ALGORITHM_BITS) | algorithm as u64);
         Ok(Self { arithmetic, algorithm, is_budget: false, quota, fingerprint })
-    }
-
-    /// As [`new`](Self::new), but quick for terms that this thread has used lately.
-    #[inline]
-    pub(crate) fn recent(terms: Terms, origin: Duration) -> Result<Self, BuildError> {
-        let (quota, key) = (terms.quota, u64::from(origin.subsec_nanos()));
-        let index = mix(quota.count() ^ quota.period().as_secs().rotate_left(32) ^ key);
-        RECENT.with(|recent| match &mut recent.borrow_mut()[index as usize % RECENT_CONFIGS] {
-            Some((at, config)) if *at == origin && config.terms() == terms => Ok(*config),
-            place => Ok(place.insert((origin, Self::new(quota, terms.algorithm, origin)?)).1),
-        })
     }
 
     /// The same terms for a budget. A log for each budget would take too much memory, and one
@@ -114,10 +114,7 @@ impl Config {
     /// Whether a usage means the same under both.
     #[inline]
     pub(crate) fn is_equivalent(&self, other: &Self) -> bool {
-        let parts =
-            |it: &Self| (it.algorithm, it.quota.count(), it.capacity(), it.quota.calendar());
         self.fingerprint == other.fingerprint
-            && (self.terms() == other.terms() || parts(self) == parts(other))
     }
 
     /// Refuses terms whose usage cannot count as far as the limiter has run already.
@@ -161,13 +158,13 @@ fn windows_for(quota: Quota, origin: Duration) -> Aligned {
 
 fn counter_for(terms: Terms, origin: Duration) -> Result<Meter, String> {
     let (count, windows) = (terms.quota.count(), windows_for(terms.quota, origin));
-    Counter::new(terms.algorithm, count, terms.period(), windows, origin).map(Meter::Counter)
+    Counter::new(terms.algorithm, count, terms.period(), windows).map(Meter::Counter)
 }
 
 fn arithmetic_for(terms: Terms, origin: Duration) -> Result<Arithmetic, String> {
     let Terms { quota, algorithm } = terms;
     let (count, period, burst) = (quota.count(), terms.period(), quota.burst());
-    let fixed = || Window::fixed(count, windows_for(quota, origin), origin).map(Meter::Window);
+    let fixed = || Window::fixed(count, windows_for(quota, origin)).map(Meter::Window);
     let meter = match algorithm {
         _ if period == 0 => Err("the period is zero".into()),
         _ if period > CENTURY => Err("the period is above the limit of 100 years".into()),

@@ -6,10 +6,8 @@
 //! In a shared budget the same counts stand in for the log and the first-hit window. There
 //! `previous` does not fade, which is stricter than either of those algorithms.
 
-use std::time::Duration;
-
 use super::aligned::Aligned;
-use super::reading::{CounterReading, WindowReading, wide};
+use super::reading::{CounterReading, wide};
 use super::{
     Attempt, Availability, CENTURY, Figures, MAX_STATE, Reading, Refund, STATE_BITS, Spent,
     StepResult, TEN_YEARS, Tokens, Usage, bits_for, count_too_large,
@@ -34,7 +32,6 @@ impl Counter {
         count: u64,
         period: u64,
         windows: Aligned,
-        origin: Duration,
     ) -> Result<Self, String> {
         let bits_lasting = |time| (STATE_BITS - bits_for(windows.numbers_for(time))) / 2;
         let most_bits = bits_lasting(TEN_YEARS);
@@ -42,7 +39,7 @@ impl Counter {
             return Err(count_too_large((1 << most_bits) - 1));
         }
         let count_bits = bits_for(count).clamp(bits_lasting(CENTURY), most_bits);
-        let horizon = windows.horizon(origin, MAX_STATE >> (2 * count_bits));
+        let horizon = windows.horizon(MAX_STATE >> (2 * count_bits));
         Ok(Self { count, period, windows, count_bits, algorithm, horizon })
     }
 
@@ -81,7 +78,10 @@ impl Counter {
     #[inline(always)]
     fn current(&self, usage: Usage, timeline: &Timeline, now: u64) -> (Usage, u64) {
         let (mark, left) = self.windows.at(timeline, now, usage.mark);
-        (self.after(usage, mark - usage.mark), left.min(self.period))
+        (
+            if mark == usage.mark { usage } else { self.after(usage, mark - usage.mark) },
+            left.min(self.period),
+        )
     }
 
     #[inline(always)]
@@ -108,14 +108,16 @@ impl Counter {
             // The count of a sliding counter has at most 30 bits.
             let (count, cost) = (count as u32, cost as u32);
             let reading = CounterReading { count, cost, previous, used, left, period };
-            Reading::Window(WindowReading::Counter(reading))
+            Reading::from(reading)
         } else {
-            let Figures { remaining, wait, refill, reset } = self.unfaded(usage, left, cost);
+            let Figures { remaining, wait, refill, reset } =
+                self.unfaded(Usage { mark: 0, ..usage }, left, cost);
             Figures { remaining, wait, refill, reset }.into()
         };
         StepResult { availability, reading, next: (taken > 0).then_some(usage) }
     }
 
+    #[inline(never)]
     fn unfaded(&self, usage: Usage, left: u64, cost: u64) -> Figures {
         let remaining = self.count.saturating_sub(total(usage));
         // This is the time until `room` tokens are free.

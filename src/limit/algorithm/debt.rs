@@ -14,6 +14,7 @@ impl Tokens {
     /// Bits of fraction: finer than any bucket's unit, and within a signed 64-bit number.
     const POINT: u32 = 63;
 
+    #[inline]
     pub(crate) fn whole(tokens: u64) -> Self {
         Self(u128::from(tokens) << Self::POINT)
     }
@@ -37,6 +38,7 @@ impl Tokens {
     }
 
     /// Rounded up, with `per_token` units to a token.
+    #[inline]
     pub(super) fn in_units(self, per_token: u64) -> u64 {
         let [whole, fraction] = <[u64; 2]>::from(self);
         let part = (u128::from(fraction) * u128::from(per_token)).div_ceil(1 << Self::POINT);
@@ -46,6 +48,7 @@ impl Tokens {
 
 /// The whole tokens, and the fraction in parts of 2^63.
 impl From<Tokens> for [u64; 2] {
+    #[inline]
     fn from(Tokens(fixed): Tokens) -> Self {
         let whole = (fixed >> Tokens::POINT).try_into().unwrap_or(u64::MAX);
         [whole, (fixed % (1 << Tokens::POINT)) as u64]

@@ -2,7 +2,7 @@
 
 use super::counter::Counter;
 use super::window::Window;
-use super::{Attempt, RateBucket, Refund, Spent, StepResult, Tokens, Usage};
+use super::{Attempt, PackedUsage, RateBucket, Refund, Spent, StepResult, Tokens, Usage};
 use crate::clock::Timeline;
 
 #[derive(Clone, Copy, Debug)]
@@ -42,7 +42,23 @@ impl Meter {
         dispatch!(self, _ => Some(usage.mark), window => window.pack(usage))
     }
 
+    /// A step from one word to the next. It gives `None` past the horizon, or if that does not fit.
     #[inline(always)]
+    pub(crate) fn step_packed(
+        &self,
+        word: u64,
+        time: &Timeline,
+        now: u64,
+        attempt: Attempt,
+    ) -> Option<StepResult<PackedUsage>> {
+        dispatch!(self, bucket => bucket.step_packed(word, now, attempt), window => {
+            if now > window.horizon {
+                return None;
+            }
+            window.step(window.unpack(word), time, now, attempt).packed(|usage| window.pack(usage))
+        })
+    }
+
     pub(crate) fn step(
         &self,
         usage: Usage,
@@ -68,6 +84,7 @@ impl Meter {
 
     /// The usage after `tokens` are taken, whether they are there or not. They were spent `age`
     /// ago, or else now.
+    #[inline(always)]
     pub(crate) fn add(
         &self,
         usage: Usage,
@@ -82,7 +99,7 @@ impl Meter {
             window => window.add(usage, time, now, tokens, age))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn refund(&self, usage: Usage, time: &Timeline, now: u64, refund: Refund) -> Usage {
         if now > self.horizon() {
             return usage;

@@ -14,10 +14,10 @@ mod sliding_log;
 mod tests;
 mod window;
 
-pub use attempt::Attempt;
-pub(crate) use attempt::{Charge, Refund, StepResult, Usage};
+pub use attempt::{Attempt, Charge};
+pub(crate) use attempt::{PackedUsage, Refund, StepResult, Usage};
 pub(crate) use bucket::RateBucket;
-pub(crate) use config::{Arithmetic, Config, Terms};
+pub(crate) use config::{Arithmetic, Config, Fingerprint, Terms};
 pub(crate) use debt::{Debt, Spent, Tokens};
 pub(crate) use meter::Meter;
 pub(crate) use reading::{Availability, Figures, Reading};

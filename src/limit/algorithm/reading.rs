@@ -38,23 +38,32 @@ pub(crate) struct Figures {
     pub(crate) reset: u64,
 }
 
-/// Nested so that the tags fit in the bucket's spare values.
-#[derive(Clone, Copy)]
-pub(crate) enum Reading {
-    Bucket(BucketReading),
-    Window(WindowReading),
-}
-
-#[derive(Clone, Copy)]
-pub(crate) enum WindowReading {
-    Known(Figures),
-    Counter(CounterReading),
-}
+/// Any of the three kinds of reading. An enum would be larger, and be copied a byte at a time.
+///
+/// The last word is above zero only for a bucket, and otherwise the one before only for a counter.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Reading([u64; 6]);
 
 impl From<Figures> for Reading {
     #[inline(always)]
-    fn from(figures: Figures) -> Self {
-        Self::Window(WindowReading::Known(figures))
+    fn from(Figures { remaining, wait, refill, reset }: Figures) -> Self {
+        Self([remaining, wait, refill, reset, 0, 0])
+    }
+}
+
+impl From<CounterReading> for Reading {
+    #[inline(always)]
+    fn from(CounterReading { count, cost, previous, used, left, period }: CounterReading) -> Self {
+        Self([(u64::from(count) << 32) | u64::from(cost), previous, used, left, period, 0])
+    }
+}
+
+impl From<BucketReading> for Reading {
+    #[inline(always)]
+    fn from(
+        BucketReading { debt, short, size, per_token, rate, head_start }: BucketReading,
+    ) -> Self {
+        Self([debt, short, size, rate, head_start, per_token.get()])
     }
 }
 
@@ -63,10 +72,17 @@ macro_rules! figures {
         impl Reading {$(
             #[inline]
             pub(crate) fn $figure(&self) -> u64 {
-                match self {
-                    Self::Bucket(bucket) => bucket.$figure(),
-                    Self::Window(WindowReading::Known(figures)) => figures.$figure,
-                    Self::Window(WindowReading::Counter(counter)) => counter.$figure(),
+                match (self.0, NonZeroU64::new(self.0[5])) {
+                    ([debt, short, size, rate, head_start, _], Some(per_token)) => {
+                        BucketReading { debt, short, size, per_token, rate, head_start }.$figure()
+                    }
+                    ([remaining, wait, refill, reset, 0, _], None) => {
+                        Figures { remaining, wait, refill, reset }.$figure
+                    }
+                    ([both, previous, used, left, period, _], None) => {
+                        let (count, cost) = ((both >> 32) as u32, both as u32);
+                        CounterReading { count, cost, previous, used, left, period }.$figure()
+                    }
                 }
             }
         )*}
@@ -126,6 +142,7 @@ pub(crate) struct CounterReading {
 }
 
 impl CounterReading {
+    #[inline(never)]
     fn remaining(&self) -> u64 {
         let faded = wide(self.previous, self.left).div_ceil(self.period.into()) as u64;
         u64::from(self.count).saturating_sub(self.used).saturating_sub(faded)

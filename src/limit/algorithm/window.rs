@@ -4,7 +4,6 @@
 //! count, and each window that ends then pays off one count of it.
 
 use std::num::NonZeroU64;
-use std::time::Duration;
 
 use super::aligned::Aligned;
 use super::{
@@ -34,14 +33,14 @@ impl Window {
     /// Lasting a century is worth a tick of at most this, and a thousandth of the period.
     const LONGEST_FINE_TICK: u64 = 1_000_000;
 
-    pub(super) fn fixed(count: u64, windows: Aligned, origin: Duration) -> Result<Self, String> {
+    pub(super) fn fixed(count: u64, windows: Aligned) -> Result<Self, String> {
         let numbers = windows.numbers_for(TEN_YEARS);
         let most = (MAX_STATE / numbers).saturating_sub(1);
         if count > most {
             return Err(count_too_large(most));
         }
         let used_bits = bits_for(count).min(STATE_BITS - bits_for(numbers));
-        let horizon = windows.horizon(origin, MAX_STATE >> used_bits);
+        let horizon = windows.horizon(MAX_STATE >> used_bits);
         Ok(Self { count, ends: Ends::Aligned(windows), used_bits, horizon })
     }
 
@@ -66,7 +65,7 @@ impl Window {
 
     #[inline]
     pub(super) fn unpack(&self, word: u64) -> Usage {
-        Usage { used: word % (1 << self.used_bits), ..Usage::at(word >> self.used_bits) }
+        Usage { used: word & !(u64::MAX << self.used_bits), ..Usage::at(word >> self.used_bits) }
     }
 
     #[inline]
@@ -82,7 +81,11 @@ impl Window {
         let (mark, used, left) = match self.ends {
             Ends::Aligned(ref windows) => {
                 let (mark, left) = windows.at(timeline, now, usage.mark);
-                (mark, unpaid(mark - usage.mark), left)
+                (
+                    mark,
+                    if mark == usage.mark { usage.used } else { unpaid(mark - usage.mark) },
+                    left,
+                )
             }
             Ends::FirstHit { period, tick } => {
                 let end = usage.mark * tick.get();
@@ -112,25 +115,26 @@ impl Window {
         let availability = Availability::of(attempt.cost, remaining, self.count);
         let taken = attempt.taken(availability);
         usage.used += taken;
-        let left = if usage.used == 0 { 0 } else { left };
-        // This is the time until `room` tokens are free.
-        let until = |room: u64| match usage.used > self.count {
-            true => left.saturating_add(self.overdrawn_for(usage.mark, usage.used, room)),
-            false => left,
-        };
-        let (wait, refill, reset) = (until(attempt.cost), until(1), until(self.count));
-        let reading = Figures { remaining: remaining - taken, wait, refill, reset }.into();
-        StepResult { availability, reading, next: (taken > 0).then_some(usage) }
+        // Under a count of 0 nothing ever comes back.
+        let left = if usage.used == 0 || self.count == 0 { 0 } else { left };
+        let mut figures =
+            Figures { remaining: remaining - taken, wait: left, refill: left, reset: left };
+        if usage.used > self.count && self.count > 0 {
+            let until =
+                |room| left.saturating_add(self.overdrawn_for(usage.mark, usage.used, room));
+            (figures.wait, figures.refill, figures.reset) =
+                (until(attempt.cost), until(1), until(self.count));
+        }
+        StepResult { availability, reading: figures.into(), next: (taken > 0).then_some(usage) }
     }
 
     /// How long after the end of an overdrawn window `room` tokens are free.
     #[cold]
     fn overdrawn_for(&self, mark: u64, used: u64, room: u64) -> u64 {
-        let to_pay = used - self.count.saturating_sub(room);
-        match ((to_pay - 1).checked_div(self.count), &self.ends) {
-            (None, _) => u64::MAX,
-            (Some(later), Ends::Aligned(windows)) => windows.span_after(mark, later),
-            (Some(later), Ends::FirstHit { period, .. }) => later.saturating_mul(*period),
+        let later = (used - self.count.saturating_sub(room) - 1) / self.count;
+        match &self.ends {
+            Ends::Aligned(windows) => windows.span_after(mark, later),
+            Ends::FirstHit { period, .. } => later.saturating_mul(*period),
         }
     }
 

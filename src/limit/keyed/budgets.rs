@@ -68,6 +68,7 @@ pub(super) struct Sharing {
 impl Sharing {
     /// A snapshot has to give the same hash in another process, which rules out the user's hasher.
     #[expect(deprecated, reason = "no other hasher of std takes a seed or names its function")]
+    #[inline(never)]
     pub(super) fn hash(&self, key: &(impl Hash + ?Sized)) -> u32 {
         let [a, b, c, d] = self.seed.map(u64::from);
         let mut hasher = std::hash::SipHasher::new_with_keys((a << 32) | b, (c << 32) | d);
@@ -162,14 +163,17 @@ impl Budgets {
     #[inline]
     pub(super) fn seed_for(&self, settings: &Settings, key: &(impl Hash + ?Sized)) -> Option<Debt> {
         fence(SeqCst);
-        let budget = self.of_key(settings, key)?;
-        budget.sharing.seed_count(budget.number).fetch_add(1, Relaxed);
-        fence(SeqCst);
-        budget.debt()
+        self.of_key(settings, key)?.seed()
     }
 }
 
 impl Budget<'_> {
+    fn seed(&self) -> Option<Debt> {
+        self.sharing.seed_count(self.number).fetch_add(1, Relaxed);
+        fence(SeqCst);
+        self.debt()
+    }
+
     /// A later search finds every entry that is counted here, unless it has been reclaimed.
     pub(super) fn seed_count(&self) -> u64 {
         fence(SeqCst);

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::hash::{BuildHasher, Hash};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::entries::NoRoom;
@@ -84,8 +85,8 @@ where
         key: &Q,
         quota: Quota,
     ) -> Result<(), ChangeError> {
-        let own = Some(self.config_for(quota)?);
-        self.change_key(key, |state| state.assign(|_| Ok::<_, Infallible>(own)).map(drop))
+        let own = *self.config_for(quota)?;
+        self.change_key(key, |state| state.assign(|_| Ok::<_, Infallible>(Some(own))).map(drop))
     }
 
     /// Puts the key back on the limiter's quota, and carries its debt over.
@@ -113,7 +114,7 @@ where
     ///
     /// # Errors
     /// If the quota cannot work.
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn with_quota(&self, quota: Quota) -> Result<Self, ChangeError>
     where
         S: Send + Sync,
@@ -137,12 +138,11 @@ where
         &self.inner.keys.settings
     }
 
-    #[inline]
-    fn config_for(&self, quota: Quota) -> Result<Config, BuildError> {
-        let (terms, time) =
-            (Terms::implied(quota, self.inner.keys.algorithm()), &self.settings().time);
-        let config = Config::recent(terms, time.origin())?;
-        config.check_age(time).map(|()| config)
+    #[inline(always)]
+    fn config_for(&self, quota: Quota) -> Result<Arc<Config>, BuildError> {
+        let config = self.settings().plan(Terms::implied(quota, self.inner.keys.algorithm()))?;
+        config.check_age(&self.settings().time)?;
+        Ok(config)
     }
 
     fn change(&self, choose: impl Fn(Algorithm) -> Terms) -> Result<(), ChangeError> {

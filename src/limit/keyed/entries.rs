@@ -70,11 +70,18 @@ impl<K: Hash + Eq + Clone, S: BuildHasher> Entries<K, S> {
     ) -> Result<Option<R>, NoRoom> {
         let Lookup { settings, key, hash, .. } = *lookup;
         let place = self.room.take(&self.table, hash, settings).ok_or(NoRoom)?;
-        let on_state = |state: StateRef<'_>| lookup.apply(state, operation);
-        Ok(self.table.insert(hash, key, settings, || std::mem::forget(place), on_state))
+        Ok(self.table.insert(
+            hash,
+            key,
+            settings,
+            || std::mem::forget(place),
+            #[inline(always)]
+            |state| lookup.apply(state, operation),
+        ))
     }
 
     /// Runs `operation` on the key's entry, which is made if need be.
+    #[inline(never)]
     pub(super) fn on_own_entry<Q: AsKey<K> + ?Sized, R>(
         &self,
         lookup: &Lookup<'_, Q, impl Fn() -> Option<Debt>>,

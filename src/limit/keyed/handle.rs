@@ -12,38 +12,43 @@ use crate::sync::{OnceBox, home, parallelism};
 
 const MOST_STRIPES: usize = 32;
 
+/// One reference to the value, with a count of its own.
 type Stripe<T> = Arc<CachePadded<Arc<T>>>;
+type Stripes<T> = OnceBox<Box<[Stripe<T>]>>;
 
-pub(super) struct Handle<T> {
-    stripe: Stripe<T>,
-    /// A handle that was made on a stripe does without these, as they have one count.
-    stripes: Option<Arc<OnceBox<Box<[Stripe<T>]>>>>,
+pub(super) enum Handle<T> {
+    Direct(Arc<T>, Arc<Stripes<T>>),
+    OnStripe(Stripe<T>),
 }
 
 impl<T> Handle<T> {
     pub(super) fn new(value: T) -> Self {
-        Self { stripe: Arc::new(Arc::new(value).into()), stripes: Some(Arc::default()) }
+        Self::Direct(Arc::new(value), Arc::default())
     }
 
     /// A clone that is counted on this thread's stripe.
-    #[inline]
+    #[inline(always)]
     pub(super) fn local(&self) -> Self
     where
         T: Send + Sync,
     {
-        let stripe = self.stripes.as_ref().map_or(&self.stripe, |stripes| {
-            let stripe = |_| Arc::new(Arc::clone(&**self.stripe).into());
-            let stripes = stripes
-                .get_or_init(|| (0..MOST_STRIPES.min(2 * parallelism())).map(stripe).collect());
-            &stripes[home() & (stripes.len() - 1)]
-        });
-        Self { stripe: Arc::clone(stripe), stripes: None }
+        let Self::Direct(value, stripes) = self else { return self.clone() };
+        let stripes = stripes.get().unwrap_or_else(|| stripes.get_or_init(|| new_stripes(value)));
+        Self::OnStripe(Arc::clone(&stripes[home() & (stripes.len() - 1)]))
     }
+}
+
+#[cold]
+fn new_stripes<T>(value: &Arc<T>) -> Box<[Stripe<T>]> {
+    (0..MOST_STRIPES.min(2 * parallelism())).map(|_| Arc::new(Arc::clone(value).into())).collect()
 }
 
 impl<T> Clone for Handle<T> {
     fn clone(&self) -> Self {
-        Self { stripe: Arc::clone(&self.stripe), stripes: self.stripes.clone() }
+        match self {
+            Self::Direct(value, stripes) => Self::Direct(Arc::clone(value), Arc::clone(stripes)),
+            Self::OnStripe(stripe) => Self::OnStripe(Arc::clone(stripe)),
+        }
     }
 }
 
@@ -52,6 +57,9 @@ impl<T> Deref for Handle<T> {
 
     #[inline(always)]
     fn deref(&self) -> &T {
-        &self.stripe
+        match self {
+            Self::Direct(value, _) => value,
+            Self::OnStripe(stripe) => stripe,
+        }
     }
 }

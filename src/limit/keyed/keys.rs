@@ -13,7 +13,7 @@ use super::entries::{Entries, Lookup, NoRoom};
 use crate::AsKey;
 use crate::limit::algorithm::{Attempt, Config, Debt, Terms};
 use crate::limit::decision::DecisionParts;
-use crate::limit::state::{Decider, Proof, Settings, Version};
+use crate::limit::state::{Decider, Proof, Round, Settings, Version};
 use crate::limit::{Algorithm, BuildError, Decision};
 use crate::sync::{Acquire, AtomicU64, Relaxed, Release};
 
@@ -76,21 +76,17 @@ impl<K: Hash + Eq + Clone, S: BuildHasher> Keys<K, S> {
         attempt: Attempt,
         mut proof: Proof<'_>,
     ) -> Decision {
-        let found = self.entries.table.find(
-            hash,
-            key,
-            #[inline(always)]
-            |state| {
+        let was_there = match self.entries.table.find(hash, key, &mut self.entries.table.hazard()) {
+            Some(state) => {
                 let decider = Decider::new(&self.settings, state).bringing(plan);
-                decider.attempt(attempt, proof.as_deref_mut())
-            },
-        );
-        match found {
-            Some(Some(decision)) => decision,
-            _ => self
-                .decide_without_state(&KeyCall { key, hash, plan }, found.is_some(), attempt, proof)
-                .join(),
-        }
+                if let Some(decision) = decider.attempt(attempt, proof.as_deref_mut()) {
+                    return decision;
+                }
+                true
+            }
+            None => false,
+        };
+        self.decide_without_state(&KeyCall { key, hash, plan }, was_there, attempt, proof).join()
     }
 
     /// The rest of [`decide`](Self::decide), for a key that has no entry, or one whose entry `was_there`
@@ -105,47 +101,75 @@ impl<K: Hash + Eq + Clone, S: BuildHasher> Keys<K, S> {
         mut proof: Proof<'_>,
     ) -> DecisionParts {
         let lookup = &self.lookup(call);
-        let mut decide = |state: Decider<'_>| state.attempt(attempt, proof.as_deref_mut());
-        let decision = self.entries.room.adding(|| {
-            loop {
-                let decision =
-                    was_there.then(|| self.entries.on_entry(lookup, &mut decide)).flatten();
-                let decision = decision.or_else(|| self.preview(call, attempt)).or_else(|| {
-                    let added = self.entries.on_new_entry(lookup, &mut decide);
-                    added.unwrap_or_else(|NoRoom| self.decide_overflow(call, attempt))
-                });
-                match decision {
-                    Some(decision) => return decision,
-                    None => was_there = true,
+        self.entries.room.adding(
+            #[inline(always)]
+            || loop {
+                if was_there
+                    && let Some(decision) = self.decide_again(call, attempt, proof.as_deref_mut())
+                {
+                    return decision;
                 }
-            }
-        });
-        decision.into()
+                if let Some(decision) = self.preview(call, attempt) {
+                    return decision;
+                }
+                let added = self.entries.on_new_entry(
+                    lookup,
+                    #[inline(always)]
+                    |state| state.attempt(attempt, proof.as_deref_mut()).map(DecisionParts::from),
+                );
+                if let Some(decision) = added
+                    .unwrap_or_else(|NoRoom| self.decide_overflow(call, attempt).map(Into::into))
+                {
+                    return decision;
+                }
+                was_there = true;
+            },
+        )
+    }
+
+    #[inline(never)]
+    fn decide_again<Q: AsKey<K> + ?Sized>(
+        &self,
+        call: &KeyCall<'_, Q>,
+        attempt: Attempt,
+        mut proof: Proof<'_>,
+    ) -> Option<DecisionParts> {
+        self.on_entry(call, |state| state.attempt(attempt, proof.as_deref_mut())).map(Into::into)
     }
 
     /// What a key without an entry is told, unless it is to be charged. So a denial or a peek makes
     /// no entry.
-    #[inline]
+    #[inline(always)]
     fn preview<Q: Hash + ?Sized>(
         &self,
         call: &KeyCall<'_, Q>,
         attempt: Attempt,
+    ) -> Option<DecisionParts> {
+        let capacity = call.plan.map_or_else(|| self.capacity.load(Relaxed), Config::capacity);
+        let fits = (1..=capacity).contains(&attempt.charge()) && self.settings.paused_until() == 0;
+        if fits && self.budgets.sharing.get().is_none() {
+            return None;
+        }
+        self.preview_with_budget(call, attempt, fits).map(Into::into)
+    }
+
+    /// If the cost `fits`, a key that owes nothing would be charged.
+    #[inline(never)]
+    fn preview_with_budget<Q: Hash + ?Sized>(
+        &self,
+        call: &KeyCall<'_, Q>,
+        attempt: Attempt,
+        fits: bool,
     ) -> Option<Decision> {
         let peek = |budget: Decider<'_>| budget.attempt(Attempt::peek(attempt.cost), None);
         let budget = call.plan.is_none().then(|| self.budgets.of_key(&self.settings, call.key));
         let shared = budget.flatten().and_then(|budget| budget.read(&peek));
-        let capacity = call.plan.map_or_else(|| self.capacity.load(Relaxed), Config::capacity);
-        let is_sure_to_pass = match &shared {
-            Some(shared) => shared.is_allowed(),
-            None => attempt.cost <= capacity && self.settings.paused_until() == 0,
-        };
-        if is_sure_to_pass && attempt.charge() > 0 {
+        if fits && shared.is_none_or(|shared| shared.is_allowed()) {
             return None;
         }
         let fresh = self.peek_fresh(call, attempt.cost);
-        let shared = shared.filter(|shared| {
-            shared.remaining() < fresh.remaining() || shared.wait() > fresh.wait()
-        });
+        let shared =
+            shared.filter(|it| it.remaining() < fresh.remaining() || it.wait() > fresh.wait());
         let answer = shared.map_or(fresh, Decision::overflowed);
         (attempt.charge() == 0 || !answer.is_allowed()).then_some(answer)
     }
@@ -156,6 +180,7 @@ impl<K: Hash + Eq + Clone, S: BuildHasher> Keys<K, S> {
     }
 
     /// Decides for a key that has no room. `None` means: start again.
+    #[inline(never)]
     fn decide_overflow<Q: AsKey<K> + ?Sized>(
         &self,
         call: &KeyCall<'_, Q>,
@@ -173,8 +198,21 @@ impl<K: Hash + Eq + Clone, S: BuildHasher> Keys<K, S> {
         decision.map(Decision::overflowed)
     }
 
+    /// Tries `operation` as one round on the key's word.
+    #[inline(always)]
+    pub(super) fn in_one_round<Q: AsKey<K> + ?Sized>(
+        &self,
+        call: &KeyCall<'_, Q>,
+        operation: impl FnOnce(Round<'_>) -> Option<()>,
+    ) -> Option<()> {
+        let hazard = &mut self.entries.table.hazard();
+        let state = self.entries.table.find(call.hash, call.key, hazard)?;
+        operation(Decider::new(&self.settings, state).bringing(call.plan).round()?)
+    }
+
     /// Changes the key's own state, or if there is no room for that, its budget. This gives false
     /// if there is no budget either.
+    #[inline(never)]
     pub(super) fn on_entry_or_budget<Q: AsKey<K> + ?Sized>(
         &self,
         call: &KeyCall<'_, Q>,
@@ -239,7 +277,7 @@ impl<K: Hash + Eq + Clone, S: BuildHasher> Keys<K, S> {
     }
 
     fn has_entry<Q: AsKey<K> + ?Sized>(&self, call: &KeyCall<'_, Q>) -> bool {
-        self.entries.table.find(call.hash, call.key, |_| ()).is_some()
+        self.entries.table.find(call.hash, call.key, &mut self.entries.table.hazard()).is_some()
     }
 
     #[inline(always)]

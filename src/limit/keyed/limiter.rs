@@ -2,19 +2,18 @@
 
 use std::fmt;
 use std::hash::{BuildHasher, Hash};
+use std::sync::Arc;
 
 use super::budgets::Overflow;
 use super::handle::Handle;
 use super::keys::{KeyCall, Keys};
 use crate::AsKey;
-use crate::limit::algorithm::{Attempt, Charge, Config};
+use crate::limit::algorithm::{Attempt, Charge, Config, Refund};
 use crate::limit::decision::DecisionParts;
-use crate::limit::engine::{Engine, Others, request_in_two_steps};
+use crate::limit::engine::{Engine, Found, Protection};
 use crate::limit::parts::Parts;
 use crate::limit::queue::{Positions, RateWaiters};
 use crate::limit::receipt::{Amount, Charges};
-use crate::limit::state::{Decider, StateRef};
-use crate::limit::stats::DecisionCounts;
 use crate::limit::{Algorithm, Decision, LimiterStats, Quota, RateLimit};
 use crate::table::DefaultHashBuilder;
 
@@ -36,13 +35,12 @@ use crate::table::DefaultHashBuilder;
 pub struct KeyedLimiter<K, S = DefaultHashBuilder> {
     pub(super) inner: Handle<KeyedInner<K, S>>,
     /// The quota that this handle's calls bring.
-    pub(super) plan: Option<Config>,
+    pub(super) plan: Option<Arc<Config>>,
 }
 
 /// What a decision reads comes first.
 #[repr(C)]
 pub(super) struct KeyedInner<K, S> {
-    counts: DecisionCounts,
     pub(super) waiters: RateWaiters<K>,
     pub(super) keys: Keys<K, S>,
 }
@@ -53,13 +51,13 @@ where
     S: BuildHasher,
 {
     pub(in crate::limit) fn new(
-        Parts { settings, config, waiters, counts }: Parts<K>,
+        Parts { settings, config, waiters }: Parts<K>,
         max_keys: usize,
         overflow: Option<Overflow>,
         hasher: S,
     ) -> Self {
         let keys = Keys::new(settings, config, max_keys, overflow, hasher);
-        Self { inner: Handle::new(KeyedInner { counts, waiters, keys }), plan: None }
+        Self { inner: Handle::new(KeyedInner { waiters, keys }), plan: None }
     }
 
     /// Takes one token from the key, if it has one.
@@ -81,7 +79,7 @@ where
 
     /// Whether `cost` would pass. Takes nothing, and makes no entry.
     pub fn peek_n<Q: AsKey<K> + ?Sized>(&self, key: &Q, cost: u64) -> Decision {
-        self.attempt_out_of_line(key, Attempt::peek(cost), None)
+        self.attempt(key, Attempt::peek(cost), None)
     }
 
     /// The keys that are in debt or locked out, in no order, each with what one more token would be
@@ -120,7 +118,7 @@ where
 
     #[inline(always)]
     pub(super) fn call<'a, Q: Hash + ?Sized>(&'a self, key: &'a Q) -> KeyCall<'a, Q> {
-        self.inner.keys.call(key, self.plan.as_ref())
+        self.inner.keys.call(key, self.plan.as_deref())
     }
 
     /// Every request comes through here: past the waiters, to its state, and into the counts.
@@ -131,7 +129,7 @@ where
         attempt: Attempt,
         charges: Option<&mut Charges>,
     ) -> Decision {
-        let (KeyedInner { keys, waiters, counts }, call) = (&*self.inner, self.call(key));
+        let (KeyedInner { keys, waiters }, call) = (&*self.inner, self.call(key));
         if !waiters.is_empty()
             && let Some(denial) = self.hold_back(key, attempt)
         {
@@ -139,37 +137,16 @@ where
         }
         let (hash, mut charge) = (call.hash, None);
         let decision = keys.decide(call, attempt, charges.is_some().then_some(&mut charge));
-        self.record(key, hash, attempt, charges.zip(charge));
-        counts.count(attempt, &decision);
+        if let Some((charges, charge)) = charges.zip(charge) {
+            charges.push((keys.settings.id, hash), || key.to_key(), charge, attempt.cost);
+        }
+        keys.settings.counts.count(attempt, &decision);
         decision
     }
 
     #[inline(never)]
-    fn attempt_out_of_line<Q: AsKey<K> + ?Sized>(
-        &self,
-        key: &Q,
-        attempt: Attempt,
-        charges: Option<&mut Charges>,
-    ) -> Decision {
-        self.attempt(key, attempt, charges)
-    }
-
-    #[inline(always)]
-    fn record<Q: AsKey<K> + ?Sized>(
-        &self,
-        key: &Q,
-        hash: u64,
-        attempt: Attempt,
-        charged: Option<(&mut Charges, Charge)>,
-    ) {
-        if let Some((charges, charge)) = charged {
-            charges.push(
-                (self.inner.keys.settings.id, hash),
-                || key.to_key(),
-                charge,
-                attempt.cost,
-            );
-        }
+    fn refund_in_loop<Q: AsKey<K> + ?Sized>(&self, key: &Q, refund: Refund) {
+        self.inner.keys.on_entry(&self.call(key), |state| state.refund(refund));
     }
 
     #[cold]
@@ -177,7 +154,7 @@ where
     fn hold_back<Q: AsKey<K> + ?Sized>(&self, key: &Q, attempt: Attempt) -> Option<DecisionParts> {
         let peek = |attempt| self.peek_alone(key, attempt);
         let denial = self.inner.waiters.hold_back(self.call(key).hash, key, attempt, &peek)?;
-        self.inner.counts.count(attempt, &denial);
+        self.inner.keys.settings.counts.count(attempt, &denial);
         Some(denial.into())
     }
 
@@ -210,11 +187,11 @@ impl<K, S> KeyedLimiter<K, S> {
 
     /// What the limiter has decided, if it was built with [`stats`](crate::LimiterBuilder::stats).
     pub fn stats(&self) -> Option<LimiterStats> {
-        self.inner.counts.sum()
+        self.inner.keys.settings.counts.sum()
     }
 
     fn config(&self) -> Config {
-        self.plan.unwrap_or_else(|| self.inner.keys.entries.table.config())
+        self.plan.as_deref().copied().unwrap_or_else(|| self.inner.keys.entries.table.config())
     }
 }
 
@@ -232,53 +209,49 @@ where
     S: BuildHasher + Send + Sync,
     Q: AsKey<K> + ?Sized,
 {
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn request(&self, key: &Q, attempt: Attempt, charges: Option<&mut Charges>) -> Decision {
-        self.attempt_out_of_line(key, attempt, charges)
-    }
-
-    /// The others are asked between this key's step and its CAS, so its word is found only once.
-    fn request_with(
-        &self,
-        key: &Q,
-        attempt: Attempt,
-        charges: &mut Charges,
-        others: Others<'_>,
-    ) -> Decision {
-        let (KeyedInner { keys, waiters, counts }, call) = (&*self.inner, self.call(key));
-        let (mut have_passed, mut charge) = (None, None);
-        let once = |state: StateRef<'_>| {
-            let decider = Decider::new(&keys.settings, state).bringing(call.plan);
-            decider.attempt_once(attempt, Some(&mut charge), || {
-                *have_passed.insert(others(true, charges))
-            })
-        };
-        let decided = waiters.is_empty().then(|| keys.entries.table.find(call.hash, key, once));
-        match (decided.flatten().flatten(), have_passed) {
-            (Some(decision), _) => {
-                let passes = have_passed.unwrap_or_else(|| others(decision.is_allowed(), charges));
-                self.record(key, call.hash, attempt, Some(charges).zip(charge));
-                counts.count(if passes { attempt } else { attempt.dry_run() }, &decision);
-                decision
-            }
-            (None, Some(true)) => self.request(key, attempt, Some(charges)),
-            (None, Some(false)) => self.request(key, attempt.dry_run(), None),
-            (None, None) => request_in_two_steps(self, key, attempt, charges, others),
-        }
+        self.attempt(key, attempt, charges)
     }
 
     #[inline]
+    fn find<'a: 'b, 'b>(
+        &'a self,
+        key: &Q,
+        protection: &'b mut Protection<'a>,
+    ) -> Option<Found<'b>> {
+        let (KeyedInner { keys, waiters }, call) = (&*self.inner, self.call(key));
+        let hazard = protection.0.get_or_insert_with(|| keys.entries.table.hazard());
+        let state =
+            keys.entries.table.find(call.hash, key, hazard).filter(|_| waiters.is_empty())?;
+        let has_terms = call.plan.is_none_or(|plan| plan.is_equivalent(&state.version.config));
+        has_terms.then_some(Found { settings: &keys.settings, state })
+    }
+
+    fn record(&self, key: &Q, charge: Charge, tokens: u64, charges: &mut Charges) {
+        let payer = (self.inner.keys.settings.id, self.call(key).hash);
+        charges.push(payer, || key.to_key(), charge, tokens);
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn give_back(&self, key: &Q, amount: Amount, charges: &mut Charges) {
-        let (KeyedInner { keys, waiters, .. }, call) = (&*self.inner, self.call(key));
-        let is_key = |kept: &K| key.equivalent(kept);
-        if let Some(refund) = charges.redeem((keys.settings.id, call.hash), is_key, amount) {
-            keys.on_entry(&call, |state| state.refund(refund));
-            waiters.wake_next(call.hash, key);
+        let call = self.call(key);
+        let payer = (self.inner.keys.settings.id, call.hash);
+        if let Some(refund) = charges.redeem(payer, |kept: &K| key.equivalent(kept), amount) {
+            let refunded = self.inner.keys.in_one_round(
+                &call,
+                #[inline(always)]
+                |round| round.refund(refund),
+            );
+            refunded.unwrap_or_else(|| self.refund_in_loop(key, refund));
+            self.inner.waiters.wake_next(call.hash, key);
         }
     }
 
     fn overdraw(&self, key: &Q, cost: u64) -> bool {
-        self.inner.keys.on_entry_or_budget(&self.call(key), |state| state.overdraw(cost))
+        let (keys, call) = (&self.inner.keys, &self.call(key));
+        keys.in_one_round(call, |round| round.overdraw(cost)).is_some()
+            || keys.on_entry_or_budget(call, |state| state.overdraw(cost))
     }
 
     fn line_up(&self, key: &Q, cost: u64, positions: &mut Positions) {
@@ -289,7 +262,7 @@ where
 
 impl<K, S> Clone for KeyedLimiter<K, S> {
     fn clone(&self) -> Self {
-        Self { inner: self.inner.clone(), plan: self.plan }
+        Self { inner: self.inner.clone(), plan: self.plan.clone() }
     }
 }
 

@@ -5,7 +5,6 @@ use std::hash::{BuildHasher, Hash};
 use super::budgets::{COMMON, Sharing};
 use super::limiter::KeyedLimiter;
 use crate::RestoreError;
-use crate::limit::algorithm::Config;
 use crate::limit::snapshot::{LimiterSnapshot, SavedBudgets, SavedState, UnixTime};
 use crate::limit::state::Decider;
 use crate::sync::Relaxed;
@@ -62,9 +61,8 @@ where
             let Some(debt_at) = entry.state.unless_paid(time, false, entry.inherited_for) else {
                 continue;
             };
-            let plan =
-                entry.plan.and_then(|terms| Config::recent(terms, settings.time.origin()).ok());
-            keys.on_entry_or_budget(&keys.call(entry.key, plan.as_ref()), |it| it.add(&debt_at));
+            let plan = entry.plan.and_then(|terms| settings.plan(terms).ok());
+            keys.on_entry_or_budget(&keys.call(entry.key, plan.as_deref()), |it| it.add(&debt_at));
         }
         if !keys.budgets.lets_keys_through() {
             self.restore_budgets(&snapshot, time, max_keys);

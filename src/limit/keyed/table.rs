@@ -90,6 +90,12 @@ pub(super) struct KeyTable<K, S> {
 }
 
 impl<K, S> KeyTable<K, S> {
+    /// A hazard for [`find`](Self::find).
+    #[inline(always)]
+    pub(super) fn hazard(&self) -> Slot<'_> {
+        self.segments.hazards().slot()
+    }
+
     fn with_latest<R>(&self, read: impl FnOnce(&Arc<Version>) -> R) -> R {
         read(self.latest.load(&reclaim::pin()).expect("a table starts with a version"))
     }
@@ -140,15 +146,15 @@ impl<K: Hash + Eq + Clone, S: BuildHasher> KeyTable<K, S> {
         hash_of(&self.hasher, key)
     }
 
-    /// Runs `operation` on the key's state, which may be dead or frozen by now.
+    /// The key's state, which may be dead or frozen by now.
     #[inline(always)]
-    pub(super) fn find<Q: AsKey<K> + ?Sized, R>(
-        &self,
+    pub(super) fn find<'a, Q: AsKey<K> + ?Sized>(
+        &'a self,
         hash: u64,
         key: &Q,
-        operation: impl FnOnce(StateRef<'_>) -> R,
-    ) -> Option<R> {
-        let (segment, hazard) = (segment_of(hash), &mut self.segments.hazards().slot());
+        hazard: &'a mut Slot<'_>,
+    ) -> Option<StateRef<'a>> {
+        let segment = segment_of(hash);
         let mut wants_keeping = false;
         let array = match self.segments.load_kept(segment) {
             Some(array) => array,
@@ -170,7 +176,7 @@ impl<K: Hash + Eq + Clone, S: BuildHasher> KeyTable<K, S> {
         if wants_keeping {
             self.note_hit(segment);
         }
-        Some(operation(state))
+        Some(state)
     }
 
     #[cold]
@@ -191,7 +197,7 @@ impl<K: Hash + Eq + Clone, S: BuildHasher> KeyTable<K, S> {
         settings: &Settings,
         mut operation: impl FnMut(StateRef<'_>) -> Option<R>,
     ) -> Option<R> {
-        let (segment, hazard) = (segment_of(hash), &mut self.segments.hazards().slot());
+        let (segment, hazard) = (segment_of(hash), &mut self.hazard());
         loop {
             let (array, _) = self.segments.load(segment, hazard);
             let end = search(array.as_slice(), hash, false, |other| key.equivalent(other));
@@ -207,7 +213,7 @@ impl<K: Hash + Eq + Clone, S: BuildHasher> KeyTable<K, S> {
 
     /// Brings every state that follows the limiter's terms to at least the version with this number.
     pub(super) fn catch_up(&self, settings: &Settings, number: u64) {
-        let hazard = &mut self.segments.hazards().slot();
+        let hazard = &mut self.hazard();
         let has_caught_up = |state: StateRef<'_>| {
             !state.word.is_boxed()
                 || Decider::new(settings, state).catch_up().is_some()
@@ -240,7 +246,7 @@ impl<K: Hash + Eq + Clone, S: BuildHasher> KeyTable<K, S> {
         on_added: impl FnOnce(),
         operation: impl FnOnce(StateRef<'_>) -> Option<R>,
     ) -> Option<R> {
-        let (segment, hazard) = (segment_of(hash), &mut self.segments.hazards().slot());
+        let (segment, hazard) = (segment_of(hash), &mut self.hazard());
         let (mut owned, mut pauses, mut backoff) = (None, 0, Backoff::default());
         loop {
             let new = owned.take().unwrap_or_else(|| key.to_key());
@@ -295,7 +301,7 @@ impl<K: Hash + Eq + Clone, S: BuildHasher> KeyTable<K, S> {
         mut kill: impl FnMut(StateRef<'_>) -> bool,
     ) {
         const FRACTION_BITS: u32 = u32::BITS - SEGMENT_BITS;
-        let (mut start, hazard) = (hashes.start, &mut self.segments.hazards().slot());
+        let (mut start, hazard) = (hashes.start, &mut self.hazard());
         while start < hashes.end {
             let base = start >> FRACTION_BITS << FRACTION_BITS;
             let end = hashes.end.min(base + (1 << FRACTION_BITS));
@@ -340,7 +346,7 @@ impl<K: Hash + Eq + Clone, S: BuildHasher> KeyTable<K, S> {
     /// segment's are copied at a time.
     pub(super) fn keys(&self) -> impl Iterator<Item = K> {
         (0..SEGMENTS).flat_map(|segment| {
-            let hazard = &mut self.segments.hazards().slot();
+            let hazard = &mut self.hazard();
             let (array, _) = self.segments.load(segment, hazard);
             let slots = array.iter().flat_map(Group::slots).filter(|slot| slot.entry().is_some());
             // A key that was found twice has died in its first slot by now.
@@ -429,7 +435,7 @@ impl<K, S> Drop for KeyTable<K, S> {
     fn drop(&mut self) {
         // One key's destructor that panics must not keep the later arrays from being dropped.
         each_despite_panics(0..SEGMENTS, |segment| {
-            let hazard = &mut self.segments.hazards().slot();
+            let hazard = &mut self.hazard();
             let (array, _) = self.segments.load(segment, hazard);
             each_despite_panics(array.iter(), |group| {
                 for slot in group.slots().filter(|slot| slot.entry().is_some()) {

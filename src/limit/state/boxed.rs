@@ -7,7 +7,7 @@ use super::account::{Account, Extras};
 use super::log::Log;
 use super::slot::{Retry, StateSlot};
 use crate::clock::Timeline;
-use crate::limit::algorithm::{Arithmetic, Config, Meter, SlidingLog, Terms, Usage};
+use crate::limit::algorithm::{Arithmetic, Config, Fingerprint, Meter, SlidingLog, Terms, Usage};
 use crate::limit::{Algorithm, Quota};
 use crate::sync::{Acquire, AtomicU64, Relaxed, SeqCst};
 
@@ -33,9 +33,10 @@ impl Status {
         self.0.load(Relaxed) % PLAN
     }
 
+    /// Whether the state is not frozen, and is under a plan exactly if the call is.
     #[inline]
-    fn is_frozen(&self) -> bool {
-        self.0.load(Relaxed) >= FROZEN
+    pub(super) fn is_open(&self, is_plan: bool) -> bool {
+        self.0.load(Relaxed) / PLAN == u64::from(is_plan)
     }
 
     /// Moves the lockout's end, if it is still where it was `found`.
@@ -57,7 +58,7 @@ pub(super) struct BoxedState {
 const _: () = assert!(cfg!(millpond_loom) || size_of::<BoxedState>() <= 80);
 
 pub(super) enum Body {
-    Word(AtomicU64, Terms),
+    Word(AtomicU64, Fingerprint, Quota),
     Log(Log, SlidingLog),
 }
 
@@ -68,7 +69,7 @@ impl BoxedState {
             Arithmetic::Word(meter) => {
                 let word = meter.pack(usage);
                 extras.wide = word.is_none().then_some(usage);
-                Body::Word(AtomicU64::new(word.unwrap_or(0)), config.terms())
+                Body::Word(AtomicU64::new(word.unwrap_or(0)), config.fingerprint, config.quota)
             }
             Arithmetic::Log(rule) => {
                 let log = account.log.unwrap_or_else(|| Log::new(&account.entries, &rule, now));
@@ -81,23 +82,14 @@ impl BoxedState {
 
     pub(super) fn terms(&self) -> Terms {
         match self.body {
-            Body::Word(_, terms) => terms,
+            Body::Word(_, fingerprint, quota) => {
+                Terms { quota, algorithm: fingerprint.algorithm() }
+            }
             Body::Log(_, SlidingLog { count, period }) => {
                 let quota = Quota::new(count, std::time::Duration::from_nanos(period));
                 Terms { quota, algorithm: Algorithm::SlidingLog }
             }
         }
-    }
-
-    /// Whether a step under these terms can be made in place.
-    #[inline(always)]
-    pub(super) fn is_open_to(&self, config: &Config, is_plan: bool) -> bool {
-        let has_terms = match (&self.body, &config.arithmetic) {
-            (Body::Word(_, terms), _) => *terms == config.terms(),
-            (Body::Log(_, ours), Arithmetic::Log(theirs)) => ours == theirs,
-            (Body::Log(..), Arithmetic::Word(_)) => false,
-        };
-        has_terms && self.status.is_plan() == is_plan && !self.status.is_frozen()
     }
 
     #[inline]
@@ -114,19 +106,18 @@ impl BoxedState {
             && self.extras.as_ref().is_none_or(|extras| !extras.are_needed(now))
     }
 
-    /// The usage in a `word` of this box, and a slot for the next one if that can go in place.
+    /// A reading of a box's word, unless that is frozen.
     #[inline(always)]
-    pub(super) fn usage<'a>(
-        &self,
-        word: &'a AtomicU64,
-        meter: &Meter,
-    ) -> (Usage, Option<StateSlot<'a>>) {
-        if let Some(wide) = self.extras.as_ref().and_then(|extras| extras.wide) {
-            return (wide, None);
-        }
+    pub(super) fn slot(word: &AtomicU64) -> Option<StateSlot<'_>> {
         // Pairs with `StateSlot::store`, as `StateWord`'s load does.
         let bits = word.load(Acquire);
-        (meter.unpack(bits % FROZEN), (bits < FROZEN).then(|| StateSlot::new(word, bits, bits, 0)))
+        (bits < FROZEN).then(|| StateSlot::new(word, bits, bits, 0))
+    }
+
+    /// The usage in this box's `word`, frozen or not, or else the wide one.
+    fn usage(&self, word: &AtomicU64, meter: &Meter) -> Usage {
+        let wide = self.extras.as_ref().and_then(|extras| extras.wide);
+        wide.unwrap_or_else(|| meter.unpack(word.load(Acquire) % FROZEN))
     }
 
     /// Closes the state to change. Whoever meets it then replaces it.
@@ -136,7 +127,7 @@ impl BoxedState {
         match &self.body {
             Body::Log(log, rule) => log.freeze(rule, time),
             // Unmodelled (SeqCst): as for `StateSlot::store`.
-            Body::Word(word, _) => _ = word.fetch_or(FROZEN, SeqCst),
+            Body::Word(word, ..) => _ = word.fetch_or(FROZEN, SeqCst),
         }
     }
 
@@ -145,8 +136,8 @@ impl BoxedState {
         let mut account = Account::new(config, time, 0);
         match (&self.body, &config.arithmetic) {
             (Body::Log(log, rule), _) => account.entries = log.entries(rule, time, time.now()),
-            (Body::Word(word, _), Arithmetic::Word(meter)) => {
-                account.usage = self.usage(word, meter).0
+            (Body::Word(word, ..), Arithmetic::Word(meter)) => {
+                account.usage = self.usage(word, meter)
             }
             (Body::Word(..), Arithmetic::Log(_)) => unreachable!("a log's terms make a log"),
         }
@@ -164,8 +155,8 @@ impl BoxedState {
             && self.extras.as_ref().is_none_or(|extras| extras.have_lapsed(since))
             && match &self.body {
                 Body::Log(log, rule) => log.is_idle(rule, time, since),
-                Body::Word(word, _) => matches!(config().arithmetic, Arithmetic::Word(meter)
-                    if meter.is_idle(self.usage(word, &meter).0, time, since)),
+                Body::Word(word, ..) => matches!(config().arithmetic, Arithmetic::Word(meter)
+                    if meter.is_idle(self.usage(word, &meter), time, since)),
             }
     }
 }

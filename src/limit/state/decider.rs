@@ -1,20 +1,18 @@
 //! The one loop that drives a step over a state, and the operations that use it.
 
+use std::cell::Cell;
+
 use super::account::Account;
 use super::boxed::BoxedState;
+use super::round::{Proof, Round};
 use super::settings::{Settings, Version};
-use super::slot::{Retry, StateSlot};
+use super::slot::Retry;
 use super::view::View;
 use super::word::{Content, Loaded, StateRef, StateWord};
 use crate::limit::Decision;
-use crate::limit::algorithm::{
-    Arithmetic, Attempt, Availability, Charge, Config, Debt, Meter, Refund,
-};
+use crate::limit::algorithm::{Arithmetic, Attempt, Charge, Config, Debt, Refund};
 use crate::limit::decision::DecisionParts;
 use crate::sync::Backoff;
-
-/// Where a caller that wants a receipt is told of the charge.
-pub(crate) type Proof<'a> = Option<&'a mut Option<Charge>>;
 
 /// What an unseeded entry starts from.
 #[derive(Clone, Copy)]
@@ -64,101 +62,96 @@ impl<'a> Decider<'a> {
     /// Decides a request. Every admission on a word starts here.
     #[inline(always)]
     pub(crate) fn attempt(self, attempt: Attempt, mut proof: Proof<'_>) -> Option<Decision> {
-        if let Some(decision) = self.attempt_once(attempt, proof.as_deref_mut(), || true) {
+        if let Some(round) = self.round()
+            && let Some(decision) =
+                round.attempt(attempt, proof.as_deref_mut(), matches!(self.seed, Seed::Nothing))
+        {
             return Some(decision);
         }
         // A copy is made here, so that the round above need not keep the decider in memory.
+        let (Self { settings, word, version, plan, seed }, mut decision) =
+            (self, DecisionParts::default());
+        let copy = &Self { settings, word, version, plan, seed };
+        copy.attempt_out_of_line(attempt, proof, &mut decision).map(|()| decision.join())
+    }
+
+    /// A round on the state, if that is in its word and under the terms of this call.
+    #[inline(always)]
+    pub(crate) fn round(self) -> Option<Round<'a>> {
         let Self { settings, word, version, plan, seed } = self;
-        Self { settings, word, version, plan, seed }
-            .attempt_in_loop(attempt, proof)
-            .map(DecisionParts::join)
+        let slot = if let Seed::Nothing = seed { word.unseeded() } else { word.inline() }?;
+        let has_terms = plan.is_none_or(|plan| plan.is_equivalent(&version.config));
+        has_terms.then_some(Round { settings, version, slot })
     }
 
-    /// One round of the loop, in line, for a state that is in its word. It gives `None`, and takes
-    /// nothing, if the request needs more than that. Just before the CAS, `gate` can call it off.
-    #[inline(always)]
-    pub(crate) fn attempt_once(
-        self,
-        attempt: Attempt,
-        proof: Proof<'_>,
-        gate: impl FnOnce() -> bool,
-    ) -> Option<Decision> {
-        let slot = match self.seed {
-            _ if self.plan.is_some() => None,
-            // A new entry must not stay unseeded, so the loop takes any other outcome.
-            Seed::Nothing if attempt.charge() > 0 => self.word.unseeded(),
-            _ => self.word.inline(),
-        }?;
-        // The two arms are the same, but the default algorithm gets code with no dispatch in it.
-        match &self.version.config.arithmetic {
-            Arithmetic::Word(meter @ Meter::Bucket(_)) => {
-                self.round(slot, meter, attempt, proof, gate)
-            }
-            Arithmetic::Word(meter) => self.round(slot, meter, attempt, proof, gate),
-            Arithmetic::Log(_) => None,
-        }
-    }
-
-    #[inline(always)]
-    fn round(
-        self,
-        slot: StateSlot<'_>,
-        meter: &Meter,
-        attempt: Attempt,
-        proof: Proof<'_>,
-        gate: impl FnOnce() -> bool,
-    ) -> Option<Decision> {
-        let (Self { settings, version, .. }, now) = (self, self.settings.time.now());
-        if now > meter.horizon() || settings.paused_until() > now {
-            return None;
-        }
-        let step = meter.step(meter.unpack(slot.state()), &settings.time, now, attempt);
-        if let Some(next) = step.next {
-            let word = meter.pack(next)?;
-            if proof.is_some() {
-                settings.expect_receipt();
-            }
-            if !gate() {
-                return None;
-            }
-            if slot.store(word).is_err() {
-                pause_once();
-                return None;
-            }
-            if let Some(proof) = proof {
-                let (terms, stamp) = (version.config.fingerprint, version.stamp);
-                *proof = Some(Charge { at: now, mark: next.mark, terms, stamp });
-            }
-        } else if matches!(self.seed, Seed::Nothing)
-            || (step.availability == Availability::Later && settings.lockout() > 0)
-        {
-            return None;
-        }
-        Some(Decision::new(version.config.algorithm, step.availability, step.reading))
-    }
-
+    /// The first try is compiled apart from the loop, so that a state that stays in its box needs few
+    /// instructions. The decision is written to its place at once, as a copy would wait for that.
     #[inline(never)]
-    fn attempt_in_loop(self, attempt: Attempt, proof: Proof<'_>) -> Option<DecisionParts> {
-        let (settings, has_state) = (self.settings, !self.word.is_unseeded());
-        if proof.is_some() {
-            settings.expect_receipt();
-        }
-        let (decision, charge) = self.drive(
-            Under::Call,
-            attempt.is_peek(),
-            #[inline(always)]
-            move |view, now, stamp| {
-                let (decision, charge) = view.attempt(settings, now, attempt)?;
-                Ok((decision, charge.map(|charge| Charge { stamp, ..charge })))
-            },
-        )?;
-        if has_state && charge.is_some() {
+    fn attempt_out_of_line(
+        &self,
+        attempt: Attempt,
+        proof: Proof<'_>,
+        out: &mut DecisionParts,
+    ) -> Option<()> {
+        let (out, proof) = (Cell::from_mut(out), proof.map(Cell::from_mut));
+        proof.inspect(|_| self.settings.expect_receipt());
+        let first_try = match proof {
+            None if attempt == Attempt::take(1) => self.try_in_place(
+                &self.load(),
+                Under::Call,
+                false,
+                self.step_of(Attempt::take(1), None, out),
+            ),
+            _ => self.try_in_place(
+                &self.load(),
+                Under::Call,
+                attempt.is_peek(),
+                self.step_of(attempt, proof, out),
+            ),
+        };
+        if first_try?.or_else(|_| self.attempt_in_loop(attempt, proof, out).ok_or(())).ok()? {
             self.word.mark_regular();
         }
-        if let Some(proof) = proof {
-            *proof = charge;
+        Some(())
+    }
+
+    /// Says whether a key that had a state already has been admitted again.
+    #[cold]
+    #[inline(never)]
+    fn attempt_in_loop(
+        &self,
+        attempt: Attempt,
+        proof: Option<&Cell<Option<Charge>>>,
+        out: &Cell<DecisionParts>,
+    ) -> Option<bool> {
+        let has_state = !self.word.is_unseeded();
+        let has_taken =
+            self.drive(Under::Call, attempt.is_peek(), self.step_of(attempt, proof, out));
+        if has_taken.is_none() {
+            // A step on a copy may have been made, and lost.
+            proof.inspect(|proof| proof.set(None));
         }
-        Some(decision.into())
+        Some(has_taken? && has_state)
+    }
+
+    /// The step that decides the attempt, and says whether it took anything.
+    #[inline(always)]
+    fn step_of(
+        &self,
+        attempt: Attempt,
+        proof: Option<&Cell<Option<Charge>>>,
+        out: &Cell<DecisionParts>,
+    ) -> impl Fn(View<'_>, u64, u64) -> Result<bool, Retry> + Copy {
+        let settings = self.settings;
+        std::convert::identity(
+            #[inline(always)]
+            move |view: View<'_>, now, stamp| {
+                let (decision, charge) = view.attempt(settings, now, attempt)?;
+                out.set(decision.into());
+                proof.inspect(|proof| proof.set(charge.map(|charge| Charge { stamp, ..charge })));
+                Ok(charge.is_some())
+            },
+        )
     }
 
     /// What a cost would be told under the plan that the key last brought.
@@ -173,10 +166,8 @@ impl<'a> Decider<'a> {
     }
 
     pub(crate) fn refund(self, refund: Refund) -> Option<()> {
-        self.drive(Under::LastCall, false, |view, now, stamp| {
-            let is_good = refund.charge.stamp >= stamp && refund.charge.terms == view.fingerprint();
-            if is_good { view.refund(&self.settings.time, now, refund) } else { Ok(()) }
-        })
+        let time = &self.settings.time;
+        self.drive(Under::LastCall, false, |view, now, stamp| view.refund(time, now, stamp, refund))
     }
 
     pub(crate) fn pause(self, duration: u64) -> Option<()> {
@@ -271,53 +262,62 @@ impl<'a> Decider<'a> {
 
     /// Applies `step` in place, or else on a copy. It is given the time and the state's stamp. For
     /// a peek nothing is stored, not even a move to other terms.
-    #[inline(always)]
     fn drive<R>(
-        self,
+        &self,
         under: Under,
         is_peek: bool,
         step: impl Fn(View<'_>, u64, u64) -> Result<R, Retry> + Copy,
     ) -> Option<R> {
         let mut backoff = Backoff::default();
         loop {
-            let (loaded, last_plan) = (self.load(), &mut None);
-            let usual = loaded.boxed().and_then(BoxedState::own).unwrap_or(&self.version.config);
-            let plan = match (under, loaded.boxed()) {
-                (Under::Call, _) => self.plan.filter(|plan| !plan.is_equivalent(usual)),
-                (_, Some(boxed)) if boxed.status.is_plan() => {
-                    Some(&*last_plan.insert(self.config_of(boxed)))
-                }
-                _ => None,
+            let loaded = self.load();
+            let result = match self.try_in_place(&loaded, under, is_peek, step)? {
+                Ok(result) => Some(result),
+                Err(Retry::OnCopy) => self.step_on_copy(loaded, under, is_peek, step),
+                Err(Retry::Lost) => None,
             };
-            let view = match loaded.content() {
-                Content::Gone => return None,
-                Content::Unseeded if matches!(self.seed, Seed::Unknown) => return None,
-                Content::Inline(slot) if plan.is_none() => View::inline(slot, usual),
-                Content::Boxed(boxed) => View::boxed(boxed, plan.unwrap_or(usual), plan.is_some()),
-                _ => None,
-            };
-            let mut retry = Retry::OnCopy;
-            if let Some(view) = view {
-                let now = self.settings.time.now();
-                if is_peek || !loaded.boxed().is_some_and(|boxed| boxed.is_plain(now)) {
-                    match step(view, now, view.stamp(self.version.stamp, plan.is_some())) {
-                        Ok(result) => return Some(result),
-                        Err(why) => retry = why,
-                    }
-                }
-            }
-            if let Retry::OnCopy = retry
-                && let Some(result) = self.step_on_copy(loaded, under, is_peek, step)
-            {
-                return Some(result);
+            if result.is_some() {
+                return result;
             }
             backoff.pause();
         }
     }
 
-    #[inline(never)]
+    #[inline(always)]
+    fn try_in_place<R>(
+        &self,
+        loaded: &Loaded<'_>,
+        under: Under,
+        is_peek: bool,
+        step: impl Fn(View<'_>, u64, u64) -> Result<R, Retry>,
+    ) -> Option<Result<R, Retry>> {
+        let last_plan = &mut None;
+        let usual = loaded.boxed().and_then(BoxedState::own).unwrap_or(&self.version.config);
+        let plan = match (under, loaded.boxed()) {
+            (Under::Call, _) => self.plan.filter(|plan| !plan.is_equivalent(usual)),
+            (_, Some(boxed)) if boxed.status.is_plan() => {
+                Some(&*last_plan.insert(self.config_of(boxed)))
+            }
+            _ => None,
+        };
+        let view = match loaded.content() {
+            Content::Gone => return None,
+            Content::Unseeded if matches!(self.seed, Seed::Unknown) => return None,
+            Content::Inline(slot) if plan.is_none() => View::inline(slot, usual),
+            Content::Boxed(boxed) => View::boxed(boxed, plan.unwrap_or(usual), plan.is_some()),
+            _ => None,
+        };
+        let Some(view) = view else { return Some(Err(Retry::OnCopy)) };
+        let now = self.settings.time.now();
+        // A box that is no longer needed goes back into its word.
+        if !is_peek && loaded.boxed().is_some_and(|boxed| boxed.is_plain(now)) {
+            return Some(Err(Retry::OnCopy));
+        }
+        Some(step(view, now, view.stamp(self.version.stamp, plan.is_some())))
+    }
+
     fn step_on_copy<R>(
-        self,
+        &self,
         loaded: Loaded<'_>,
         under: Under,
         is_peek: bool,
@@ -338,8 +338,8 @@ impl<'a> Decider<'a> {
             let loaded = self.load();
             let mut account = self.freeze(&loaded)?;
             self.judge(&mut account, Under::LastCall);
-            let result = edit(&mut account);
-            if loaded.replace(StateWord::holding(account)) {
+            let (result, edited) = (edit(&mut account), StateWord::holding(account));
+            if loaded.replace(edited) {
                 return Some(result);
             }
             backoff.pause();
@@ -393,19 +393,13 @@ impl<'a> Decider<'a> {
         account
     }
 
+    #[inline(never)]
     fn config_of(self, boxed: &BoxedState) -> Config {
         let (usual, terms) = (&self.version.config, boxed.terms());
         if terms == usual.terms() {
             return *usual;
         }
-        let origin = self.settings.time.origin();
-        let config = Config::recent(terms, origin).expect("the box was made under these terms");
-        if usual.is_budget { config.for_budgets(origin) } else { config }
+        let config = *self.settings.plan(terms).expect("the box was made under these terms");
+        if usual.is_budget { config.for_budgets(self.settings.time.origin()) } else { config }
     }
-}
-
-#[cold]
-#[inline(never)]
-fn pause_once() {
-    Backoff::default().pause();
 }

@@ -49,6 +49,8 @@ mod boxed;
 mod decider;
 mod log;
 mod log_refunds;
+mod plans;
+mod round;
 mod settings;
 mod slot;
 mod view;
@@ -56,6 +58,7 @@ mod word;
 
 #[cfg(feature = "serde")]
 pub(crate) use account::Account;
-pub(crate) use decider::{Decider, Proof, Seed};
+pub(crate) use decider::{Decider, Seed};
+pub(crate) use round::{Proof, Round};
 pub(crate) use settings::{Settings, Version};
 pub(crate) use word::{Occupancy, StateRef, StateWord};

@@ -4,6 +4,7 @@ use super::boxed::BoxedState;
 use crate::clock::Timeline;
 use crate::limit::Decision;
 use crate::limit::algorithm::Config;
+use crate::limit::stats::DecisionCounts;
 use crate::reclaim::BoxReclaimer;
 use crate::sync::{AtomicBool, AtomicU64, Relaxed, SeqCst, parallelism, per_process};
 
@@ -42,6 +43,7 @@ pub(crate) struct Settings {
     paused_until: AtomicU64,
     /// How long a lockout lasts, or zero for none.
     lockout: AtomicU64,
+    pub(in crate::limit) counts: DecisionCounts,
     pub(crate) time: Timeline,
     pub(super) reclaimer: BoxReclaimer<BoxedState>,
     /// This tells the limiter's receipts from those of others.
@@ -51,12 +53,20 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
-    pub(crate) fn new(time: Timeline, lockout: u64) -> Self {
+    pub(crate) fn new(time: Timeline, lockout: u64, has_stats: bool) -> Self {
         // The first box needs this, and no decision may wait while it is found out.
         parallelism();
         let (paused_until, reclaimer, has_receipts) = Default::default();
         let (lockout, id) = (AtomicU64::new(lockout), unique_number());
-        Self { paused_until, lockout, time, reclaimer, id, has_receipts }
+        Self {
+            paused_until,
+            lockout,
+            counts: DecisionCounts::new(has_stats),
+            time,
+            reclaimer,
+            id,
+            has_receipts,
+        }
     }
 
     #[inline]

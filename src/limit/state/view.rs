@@ -10,8 +10,8 @@ use super::slot::{Retry, StateSlot};
 use crate::clock::Timeline;
 use crate::limit::Decision;
 use crate::limit::algorithm::{
-    Arithmetic, Attempt, Availability, Charge, Config, Figures, Meter, Refund, SlidingLog, Tokens,
-    Usage,
+    Arithmetic, Attempt, Availability, Charge, Config, Figures, Meter, Refund, SlidingLog,
+    StepResult, Tokens, Usage,
 };
 
 /// A state as one thread has just read it, beside its terms.
@@ -26,31 +26,10 @@ pub(super) struct View<'a> {
 
 #[derive(Clone, Copy)]
 enum Contents<'a> {
-    Word(&'a Meter, Usage, Store<'a>),
+    Packed(&'a Meter, StateSlot<'a>),
+    /// A usage that is wide or private. Only a private one can change.
+    Unpacked(&'a Meter, &'a Usage, Option<&'a Cell<Usage>>),
     Log(&'a Log, &'a SlidingLog),
-}
-
-/// Where the next usage goes.
-#[derive(Clone, Copy)]
-enum Store<'a> {
-    /// With no slot, the usage is frozen or wide.
-    Shared(Option<StateSlot<'a>>),
-    Private(&'a Cell<Usage>),
-}
-
-impl Store<'_> {
-    #[inline(always)]
-    fn put(self, meter: &Meter, usage: Usage) -> Result<(), Retry> {
-        match self {
-            Self::Shared(slot) => slot
-                .zip(meter.pack(usage))
-                .map_or(Err(Retry::OnCopy), |(slot, word)| slot.store(word)),
-            Self::Private(cell) => {
-                cell.set(usage);
-                Ok(())
-            }
-        }
-    }
 }
 
 impl<'a> View<'a> {
@@ -58,36 +37,37 @@ impl<'a> View<'a> {
     #[inline(always)]
     pub(super) fn inline(slot: StateSlot<'a>, config: &'a Config) -> Option<Self> {
         let Arithmetic::Word(meter) = &config.arithmetic else { return None };
-        let contents = Contents::Word(meter, meter.unpack(slot.state()), Store::Shared(Some(slot)));
-        Some(Self { config, contents, status: None, extras: None })
+        Some(Self { config, contents: Contents::Packed(meter, slot), status: None, extras: None })
     }
 
     /// Gives `None` if the box is frozen, or under other terms.
     #[inline(always)]
     pub(super) fn boxed(boxed: &'a BoxedState, config: &'a Config, is_plan: bool) -> Option<Self> {
+        let (status, extras) = (Some(&boxed.status), boxed.extras.as_deref());
         let contents = match (&boxed.body, &config.arithmetic) {
-            _ if !boxed.is_open_to(config, is_plan) => return None,
-            (Body::Log(log, rule), _) => Contents::Log(log, rule),
-            (Body::Word(word, _), Arithmetic::Word(meter)) => {
-                let (usage, slot) = boxed.usage(word, meter);
-                Contents::Word(meter, usage, Store::Shared(slot))
+            _ if !boxed.status.is_open(is_plan) => return None,
+            (Body::Log(log, ours), Arithmetic::Log(theirs)) if ours == theirs => {
+                Contents::Log(log, ours)
             }
-            (Body::Word(..), Arithmetic::Log(_)) => return None,
+            (Body::Word(word, terms, _), Arithmetic::Word(meter))
+                if *terms == config.fingerprint =>
+            {
+                match extras.and_then(|extras| extras.wide.as_ref()) {
+                    Some(wide) => Contents::Unpacked(meter, wide, None),
+                    None => Contents::Packed(meter, BoxedState::slot(word)?),
+                }
+            }
+            _ => return None,
         };
-        Some(Self {
-            config,
-            contents,
-            status: Some(&boxed.status),
-            extras: boxed.extras.as_deref(),
-        })
+        Some(Self { config, contents, status, extras })
     }
 
     /// Makes a step on a private copy.
     pub(super) fn on_account<R>(account: &mut Account<'_>, step: impl FnOnce(View<'_>) -> R) -> R {
         let (usage, status) = (Cell::new(account.usage), Status::new(account.locked_until, false));
-        let Account { config, now, extras, entries, log, .. } = &mut *account;
+        let Account { config, now, extras, usage: old, entries, log, .. } = &mut *account;
         let contents = match &config.arithmetic {
-            Arithmetic::Word(meter) => Contents::Word(meter, usage.get(), Store::Private(&usage)),
+            Arithmetic::Word(meter) => Contents::Unpacked(meter, old, Some(&usage)),
             Arithmetic::Log(rule) => Contents::Log(log.insert(Log::new(entries, rule, *now)), rule),
         };
         let result = step(View { config, contents, status: Some(&status), extras: Some(extras) });
@@ -101,11 +81,6 @@ impl<'a> View<'a> {
     pub(super) fn stamp(self, limiters: u64, is_plan: bool) -> u64 {
         let follows = !is_plan && self.extras.is_none_or(|extras| extras.own.is_none());
         self.extras.map_or(0, |extras| extras.stamp).max(if follows { limiters } else { 0 })
-    }
-
-    #[inline(always)]
-    pub(super) fn fingerprint(self) -> u64 {
-        self.config.fingerprint
     }
 
     /// Decides, and starts a lockout if the request goes over. There is a charge if it took tokens.
@@ -142,10 +117,24 @@ impl<'a> View<'a> {
         attempt: Attempt,
     ) -> Result<(Decision, Option<Charge>), Retry> {
         let (availability, reading, charge) = match self.contents {
-            Contents::Word(meter, usage, store) => {
-                let step = meter.step(usage, time, now, attempt);
-                step.next.map_or(Ok(()), |next| store.put(meter, next))?;
+            Contents::Packed(meter, slot) => {
+                let step =
+                    meter.step_packed(slot.state(), time, now, attempt).ok_or(Retry::OnCopy)?;
+                step.next.map_or(Ok(()), |next| slot.store(next.word))?;
                 (step.availability, step.reading, step.next.map(|next| (now, next.mark)))
+            }
+            Contents::Unpacked(meter, usage, cell) => {
+                let StepResult { availability, reading, next } =
+                    meter.step(*usage, time, now, attempt);
+                next.map_or(Ok(()), |next| cell.map(|cell| cell.set(next)).ok_or(Retry::OnCopy))?;
+                // The figures are worked out here, so that the other cases stay in registers.
+                let figures = Figures {
+                    remaining: reading.remaining(),
+                    wait: reading.wait(),
+                    refill: reading.refill(),
+                    reset: reading.reset(),
+                };
+                (availability, figures.into(), next.map(|next| (now, next.mark)))
             }
             Contents::Log(log, rule) => match log.deny_one(rule, now) {
                 Some(figures) if attempt.cost == 1 => (Availability::Later, figures.into(), None),
@@ -159,31 +148,57 @@ impl<'a> View<'a> {
             },
         };
         let charge =
-            charge.map(|(at, mark)| Charge { at, mark, terms: self.fingerprint(), stamp: 0 });
+            charge.map(|(at, mark)| Charge { at, mark, terms: self.config.fingerprint, stamp: 0 });
         Ok((Decision::new(self.config.algorithm, availability, reading), charge))
     }
 
     /// Takes the cost, whether it is there or not.
-    #[inline]
+    #[inline(always)]
     pub(super) fn overdraw(self, time: &Timeline, now: u64, cost: u64) -> Result<(), Retry> {
-        match self.contents {
-            Contents::Word(meter, usage, store) => {
-                store.put(meter, meter.add(usage, time, now, Tokens::whole(cost), None))
-            }
-            Contents::Log(log, rule) => {
-                log.step(rule, time, now, Attempt::peek(cost), true).map(drop)
-            }
-        }
+        self.change(
+            #[inline(always)]
+            |meter, usage| meter.add(usage, time, now, Tokens::whole(cost), None),
+            |log, rule| log.step(rule, time, now, Attempt::peek(cost), true).map(drop),
+        )
     }
 
-    #[inline]
-    pub(super) fn refund(self, time: &Timeline, now: u64, refund: Refund) -> Result<(), Retry> {
+    /// A charge from before the state's `stamp`, or under other terms, gives nothing back.
+    #[inline(always)]
+    pub(super) fn refund(
+        self,
+        time: &Timeline,
+        now: u64,
+        stamp: u64,
+        refund: Refund,
+    ) -> Result<(), Retry> {
+        if refund.charge.stamp < stamp || refund.charge.terms != self.config.fingerprint {
+            return Ok(());
+        }
+        self.change(
+            #[inline(always)]
+            |meter, usage| meter.refund(usage, time, now, refund),
+            |log, rule| log.refund(rule, time, refund),
+        )
+    }
+
+    #[inline(always)]
+    fn change(
+        self,
+        of_usage: impl Fn(&Meter, Usage) -> Usage,
+        of_log: impl FnOnce(&Log, &SlidingLog) -> Result<(), Retry>,
+    ) -> Result<(), Retry> {
         match self.contents {
-            Contents::Word(meter, usage, store) => match meter.refund(usage, time, now, refund) {
-                same if same == usage => Ok(()),
-                less => store.put(meter, less),
-            },
-            Contents::Log(log, rule) => log.refund(rule, time, refund),
+            Contents::Packed(meter, slot) => {
+                match meter.pack(of_usage(meter, meter.unpack(slot.state()))) {
+                    Some(word) if word == slot.state() => Ok(()),
+                    Some(word) => slot.store(word),
+                    None => Err(Retry::OnCopy),
+                }
+            }
+            Contents::Unpacked(meter, usage, cell) => {
+                cell.map(|cell| cell.set(of_usage(meter, *usage))).ok_or(Retry::OnCopy)
+            }
+            Contents::Log(log, rule) => of_log(log, rule),
         }
     }
 

@@ -19,6 +19,7 @@ use super::receipt::{Amount, Charges};
 use super::snapshot::LimiterSnapshot;
 #[cfg(feature = "serde")]
 use super::state::Account;
+use super::state::Settings;
 use super::stats::DecisionCounts;
 use super::{Algorithm, BuildError, Decision, LimiterStats, Quota};
 #[cfg(feature = "serde")]
@@ -72,9 +73,7 @@ struct StripedInner {
 }
 
 impl StripedLimiter {
-    pub(super) fn new(
-        Parts { settings, config, waiters, counts }: Parts,
-    ) -> Result<Self, BuildError> {
+    pub(super) fn new(Parts { settings, config, waiters }: Parts) -> Result<Self, BuildError> {
         let quota = config.quota;
         let most = if MODEL { 2 } else { 2 * parallelism() as u64 };
         let len = match quota.count() {
@@ -93,7 +92,7 @@ impl StripedLimiter {
         let stripes = split(len)
             .or_else(|_| split(1))
             .map_err(|cause| BuildError::quota(quota, Algorithm::TokenBucket, cause))?;
-        let (time, id) = (settings.time, settings.id);
+        let Settings { counts, time, id, .. } = settings;
         Ok(Self { stripes, inner: Arc::new(StripedInner { counts, waiters, time, config, id }) })
     }
 

@@ -172,6 +172,7 @@ pub(super) struct Level<'a> {
 }
 
 impl Level<'_> {
+    #[cfg(feature = "serde")]
     pub(super) fn debt(&self) -> Tokens {
         self.bucket.debt(self.full_at, self.now.min(self.bucket.horizon))
     }

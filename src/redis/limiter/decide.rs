@@ -8,7 +8,7 @@ use super::lease::{Renewal, TokenLease};
 use super::permit::{PermitEntry, SharedPermit};
 use super::receipt::SharedReceipt;
 use crate::CompositeDecision;
-use crate::limit::composite::tighter;
+use crate::limit::composition::tighter;
 use crate::redis::cluster::SendError;
 use crate::redis::error::KeyError;
 use crate::redis::script::Operation;

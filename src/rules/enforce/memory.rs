@@ -15,7 +15,7 @@ use super::answers::Answer;
 use super::backend::{Backend, Mode, Rate, while_in_flight};
 use crate::limit::Charges;
 use crate::limit::algorithm::Attempt;
-use crate::limit::composite::all_or_nothing;
+use crate::limit::composition::all_or_nothing;
 use crate::rules::matching::{ClientKey, Match};
 use crate::rules::{CheckError, Rule, RulesError};
 use crate::{
@@ -136,9 +136,8 @@ fn decide(
     let rule = |answer: &Answer| &*limits.rules[answer.found.rule];
     // Places are no part of the rates' composition, so both are checked before either is taken.
     if mode != Mode::Take || answers.iter().any(|answer| rule(answer).cap().is_some()) {
-        let check =
-            if mode == Mode::Peek { Attempt::peek } else { |cost| Attempt::take(cost).dry_run() };
-        let rates_pass = ask_rates(limits, answers, check, charges);
+        let check = if mode == Mode::Peek { Attempt::peek(0) } else { Attempt::take(0).dry_run() };
+        let rates_pass = ask_rates(limits, answers, check, None);
         let has_room = |cap: &KeyedCap, found: &Match| cap.available(&found.key) >= found.places();
         let passes = ask_caps(limits, answers, has_room) && rates_pass;
         if !passes || mode != Mode::Take {
@@ -152,7 +151,8 @@ fn decide(
             return false;
         }
     }
-    if !ask_rates(limits, answers, Attempt::take, charges) {
+    let keeps_charges = answers.iter().any(|answer| rule(answer).rule.is_settled_later());
+    if !ask_rates(limits, answers, Attempt::take(0), keeps_charges.then_some(&mut *charges)) {
         return false;
     }
     while let Some(permit) = permits.pop() {
@@ -169,13 +169,13 @@ fn decide(
     true
 }
 
-/// Makes the attempt on every rate or on none, and says whether all allowed it.
+/// Makes this kind of attempt on every rate or on none, and says whether all allowed it.
 #[inline]
 fn ask_rates(
     limits: &Limits<'_, Memory>,
     answers: &mut [Answer],
-    attempt: impl Fn(u64) -> Attempt,
-    charges: &mut Charges,
+    kind: Attempt,
+    charges: Option<&mut Charges>,
 ) -> bool {
     let mut members = SmallVec::<[_; 4]>::new();
     for Answer { found, decision, is_in_flight } in answers {
@@ -187,10 +187,10 @@ fn ask_rates(
     let members = &members[..];
     let member = |index: usize| {
         let (rate, found, _) = members[index];
-        (rate, &found.key, attempt(found.cost))
+        (rate, &found.key, found.cost)
     };
-    let mut answer = |index: usize, decision: &Decision| members[index].2.set(Some(*decision));
-    all_or_nothing(members.len(), &member, &mut answer, charges)
+    let answer = |index: usize, decision: &Decision| members[index].2.set(Some(*decision));
+    all_or_nothing(members.len(), kind, &member, answer, charges)
 }
 
 /// Asks each limit on requests in flight, and says whether all allowed it.
