@@ -2,11 +2,11 @@
 # The server's speed behind nginx, and its memory under a flood. It needs nginx, wrk and Linux.
 #
 #   cargo build --release -p millpond-server
-#   server/bench.sh [PAIRS]    nginx asking the server, beside nginx asking an nginx that says 204
-#   server/bench.sh flood      memory and latency while every request has a new address
+#   server/bench.sh [PAIRS]          nginx asking the server, beside nginx asking an nginx for a 204
+#   server/bench.sh flood [FLAG...]  memory and latency while every request has a new address
 #
 # Both sides of a pair use proxies/nginx.conf, and serve a file. Everything is on loopback, and
-# each run takes about half a minute. SERVER names another build.
+# each run takes about half a minute. SERVER names another build, and ROUNDS lengthens the flood.
 set -euo pipefail
 cd "$(dirname "$0")"
 export LC_ALL=C PATH=$PATH:/usr/sbin
@@ -45,8 +45,7 @@ END
 
 # site NAME PORT ADDRESS: the manual's configuration, which asks ADDRESS.
 site() {
-    sed -e "s/:8080/:$2/; s/127.0.0.1:8429/$3/; s|proxy_pass http://127.0.0.1:3000|root .|" proxies/nginx.conf |
-        start_nginx "$1"
+    start_nginx "$1" < <(sed "s/:8080/:$2/; s/127.0.0.1:8429/$3/; s|proxy_pass http://127.0.0.1:3000|root .|" proxies/nginx.conf)
 }
 
 # load ARGUMENT...: prints requests a second, and p99 and the longest wait in microseconds.
@@ -91,9 +90,9 @@ compare() {
     echo "$(median 1) $(median 2) $(median 3) $(median 4) $(median 5) are the medians"
 }
 
-# Every address stays in debt, so the table is full within seconds, and is saved every five.
+# Every address stays in debt, so the table is full within seconds.
 flood() {
-    start_server 100000/year --state "$scratch/state.json"
+    start_server 100000/year "$@"
     local pid=$!
     cat >>"$scratch/load.lua" <<'END'
 function init(arguments) sent = arguments[1] * 2^24 end
@@ -105,10 +104,10 @@ function request()
 end
 END
     echo "addresses/s p99_us longest_us resident_kB peak_kB"
-    for round in {11..16}; do
+    for ((round = 11; round < 11 + ${ROUNDS:-6}; round++)); do
         result=$(load --duration 5s "http://$address/" -- "$round")
         echo "$result $(awk '/^VmHWM/ { peak = $2 } /^VmRSS/ { print $2, peak }' /proc/$pid/status)"
     done
 }
 
-if [[ ${1-} == flood ]]; then flood; else compare "${1:-15}"; fi
+if [[ ${1-} == flood ]]; then flood "${@:2}"; else compare "${1:-15}"; fi
