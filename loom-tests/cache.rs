@@ -15,6 +15,8 @@ pub(super) fn builder(capacity: usize) -> CacheBuilder<u8, Watched, Sixteenths> 
 
 pub(super) fn holding(builder: CacheBuilder<u8, Watched, Sixteenths>, keys: &[u8]) -> Watching {
     let cache = builder.build();
+    // The index's first array is raced for in the table's models.
+    cache.get_or_load(&0, || None);
     keys.iter().for_each(|&key| _ = put(&cache, key, key));
     cache.settle();
     cache
@@ -178,7 +180,7 @@ fn two_evictions_start_one_history() {
 }
 
 #[test]
-fn two_plain_insertions_of_one_key_leave_one_entry() {
+fn two_insertions_of_one_key_leave_one_entry() {
     model(USUAL, || {
         let cache = holding(builder(3), &[1]);
         cache.invalidate(&1);
@@ -189,9 +191,9 @@ fn two_plain_insertions_of_one_key_leave_one_entry() {
 }
 
 #[test]
-fn a_plain_eviction_races_the_removal_of_its_victim() {
+fn an_early_eviction_races_the_removal_of_its_victim() {
     model(USUAL, || {
-        // The third has compared the shards, so the next insertion takes the short path.
+        // The third has compared the shards, so the next insertion finds its victim first.
         let cache = holding(builder(2), &[1, 9, 2]);
         race(&cache, |cache| put(cache, 3, 3), |cache| cache.invalidate(&9));
         assert_eq!((get(&cache, 9), get(&cache, 3)), (None, Some(3)));
@@ -236,6 +238,17 @@ fn a_computed_removal_takes_only_the_value_that_it_saw() {
         };
         race(&cache, remove_one, |cache| put(cache, 1, 2));
         assert_eq!(get(&cache, 1), Some(2));
+        assert_whole(&cache);
+    });
+}
+
+#[test]
+fn a_writer_that_finds_every_shard_owned_adds_more() {
+    model(SHALLOW, || {
+        let cache = holding(builder(2), &[1]);
+        cache.while_all_shards_are_owned(|| {
+            race(&cache, |cache| put(cache, 2, 2), |cache| put(cache, 9, 9))
+        });
         assert_whole(&cache);
     });
 }

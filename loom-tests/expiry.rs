@@ -1,8 +1,8 @@
 //! The cache's deadlines.
 
 use super::cache::{Watching, assert_whole, builder, get, holding, put};
-use super::fixtures::{ModelClock, SECOND};
-use super::race::{USUAL, model, race};
+use super::fixtures::{ModelClock, SECOND, Watched};
+use super::race::{SHALLOW, USUAL, model, race};
 
 #[test]
 fn expiry_races_a_replacement() {
@@ -24,15 +24,49 @@ fn expiry_races_a_replacement() {
     });
 }
 
+/// The key 1 has expired, and its range is due.
+fn with_one_expired(others: &[u8]) -> (Watching, ModelClock) {
+    let clock = ModelClock::default();
+    let cache = holding(builder(8).clock(clock.clone()), others);
+    cache.insert_for(1, Watched::new(1), SECOND);
+    clock.advance(SECOND);
+    (cache, clock)
+}
+
 #[test]
-fn a_sweep_does_not_forget_a_new_deadline() {
+fn raising_a_bound_does_not_forget_a_new_deadline() {
+    // The key 2 is in the expired entry's range, in its neighbour, and in another page.
+    for others in [&[2][..], &[2, 3], &[2, 3, 4, 5]] {
+        model(SHALLOW, move || {
+            let (cache, clock) = with_one_expired(others);
+            race(&cache, |cache| cache.set_time_to_live(&2, SECOND), |cache| cache.maintain());
+            clock.advance(SECOND);
+            cache.run_pending();
+            assert_eq!(cache.len(), others.len() - 1);
+        });
+    }
+}
+
+#[test]
+fn a_range_that_is_looked_at_does_not_forget_a_loaded_entry() {
     model(USUAL, || {
         let clock = ModelClock::default();
-        let cache = holding(builder(2).time_to_live(SECOND).clock(clock.clone()), &[1]);
+        let cache = holding(builder(4).time_to_live(SECOND).clock(clock.clone()), &[1]);
         clock.advance(SECOND);
-        race(&cache, |cache| put(cache, 2, 2), |cache| get(cache, 3));
+        let load = |cache: &Watching| cache.get_or_insert_with(2, || Watched::new(2)).get();
+        race(&cache, load, |cache| cache.maintain());
         clock.advance(SECOND);
-        assert_eq!((get(&cache, 3), cache.len()), (None, 0));
+        cache.run_pending();
+        assert_eq!(cache.len(), 0);
+    });
+}
+
+#[test]
+fn a_chunk_outlives_a_look_at_its_range() {
+    model(SHALLOW, || {
+        let (cache, _) = with_one_expired(&[]);
+        race(&cache, |cache| cache.maintain(), |cache| cache.clear());
+        assert_whole(&cache);
     });
 }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use super::fixtures::Watched;
 use super::race::{DEEP, USUAL, model, race};
 use crate::reclaim::{self, Swap};
-use crate::sync::{AtomicBox, Exclusive, OnceBox, Stack};
+use crate::sync::{AtomicBox, Exclusive, Lease, OnceBox, Stack, Tally};
 
 #[test]
 fn each_owner_sees_what_the_last_one_left() {
@@ -72,5 +72,19 @@ fn a_swapped_value_outlives_its_readers() {
         race(&cell, |cell| cell.load(&reclaim::pin()).map(Watched::get), replace);
         (0..3).for_each(|_| reclaim::pin().flush());
         assert_eq!(drops.load(Relaxed), 1);
+    });
+}
+
+#[test]
+fn a_thread_that_inherits_a_lease_counts_on_from_its_last_holder() {
+    model(DEEP, || {
+        let count = |tally: &Tally<1>| {
+            let _lease = Lease::take();
+            tally.add_one(0);
+        };
+        let tally = Tally::new(2);
+        drop(Lease::take());
+        race(&tally, count, count);
+        assert_eq!(tally.sums(), [2]);
     });
 }

@@ -1,7 +1,11 @@
 //! Single-flight loading.
 
+use std::future::poll_fn;
+use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::task::Poll::{self, Pending, Ready};
+use std::task::{Context, Waker};
 
 use super::cache::{Watching, assert_whole, builder, get, holding, put};
 use super::fixtures::{ModelClock, SECOND, Watched};
@@ -48,12 +52,7 @@ fn a_waiter_takes_over_from_a_cancelled_loader() {
     model(USUAL, || {
         let cache = holding(builder(2), &[]);
         let mut never = Box::pin(cache.get_or_insert_with_async(1, std::future::pending()));
-        assert!(
-            never
-                .as_mut()
-                .poll(&mut std::task::Context::from_waker(std::task::Waker::noop()))
-                .is_pending()
-        );
+        assert!(poll(&mut never).is_pending());
         let (loaded, ()) =
             race(&cache, |cache| load(cache, Ok(2), &AtomicUsize::new(0)), |_| drop(never));
         assert_eq!((loaded, get(&cache, 1)), (Ok(2), Some(2)));
@@ -153,4 +152,44 @@ fn batches_in_opposite_orders_load_each_key_once() {
         assert_eq!(loaded.load(Relaxed), 2);
         assert_whole(&cache);
     });
+}
+
+#[test]
+fn retain_keeps_out_a_reload_that_began_before_it() {
+    model(SHALLOW, || {
+        let (cache, is_ready) = (due(), AtomicBool::new(false));
+        let result =
+            poll_fn(|_| if is_ready.load(Relaxed) { Ready(Watched::new(2)) } else { Pending });
+        let mut reload = Box::pin(cache.get_or_insert_with_async(1, result));
+        assert!(poll(&mut reload).is_pending());
+        is_ready.store(true, Relaxed);
+        let retain = |cache: &Watching| {
+            let mut offered = None;
+            cache.retain(|_, value| offered.replace(value.get()).is_none());
+            offered
+        };
+        let (_, offered) = race(&cache, |_| poll(&mut reload).is_ready(), retain);
+        assert!(get(&cache, 1) != Some(2) || offered == Some(2));
+        assert_whole(&cache);
+    });
+}
+
+#[test]
+fn a_waiter_that_joins_as_another_gives_up_is_told() {
+    model(SHALLOW, || {
+        let cache = holding(builder(2), &[]);
+        let start = || {
+            let mut future = Box::pin(cache.get_or_insert_with_async(1, std::future::pending()));
+            assert!(poll(&mut future).is_pending());
+            future
+        };
+        let (loader, leaver) = (start(), start());
+        let stay = |cache: &Watching| load(cache, Ok(2), &AtomicUsize::new(0));
+        assert_eq!(race(&cache, stay, |_| (drop(leaver), drop(loader))).0, Ok(2));
+        assert_whole(&cache);
+    });
+}
+
+fn poll<F: Future + Unpin>(future: &mut F) -> Poll<F::Output> {
+    Pin::new(future).poll(&mut Context::from_waker(Waker::noop()))
 }

@@ -79,7 +79,7 @@ fn one_of_two_quick_insertions_of_a_key_wins() {
         table.settle();
         let publish = |table: &Numbers| {
             let new = table.writer().allocate(hash(9), Watched::new(9));
-            table.publish(new).is_ok()
+            table.publish(new, Watched::eq).is_ok()
         };
         let (first, second) = race(&table, publish, publish);
         assert_ne!(first, second);
@@ -253,5 +253,26 @@ fn a_node_that_two_flushes_pass_about_stays_for_its_reader() {
         assert!(table.remove(reader.node()));
         race(&table, |table| table.flush_with(drop), |table| table.flush_with(drop));
         assert_eq!((reader.get(), drops.load(Relaxed)), (1, 0));
+    });
+}
+
+#[test]
+fn changes_are_not_lost_while_a_segment_is_split() {
+    model(SHALLOW, || {
+        let table = holding(&[1, 2, 9, 10]);
+        race(&table, |table| insert(table, 5), |table| has(table, 10) && remove(table, 9));
+        assert_eq!(keys(&table), [1, 2, 5, 10]);
+    });
+}
+
+#[test]
+fn a_spare_slot_is_seen_though_an_earlier_scan_found_its_block_free() {
+    model(SHALLOW, || {
+        let table = holding(&[1, 2, 9]);
+        let _usual_slots = [find(&table, 9), find(&table, 9)];
+        discard(&table, 2);
+        let reader = find(&table, 1).unwrap();
+        assert!(table.remove(reader.node()));
+        race(&table, |table| table.flush_with(drop), move |_| reader.get());
     });
 }

@@ -173,10 +173,85 @@ fn an_entry_takes_52_bytes_at_most_and_times_cost_only_the_cache_that_uses_them(
         println!(
             "{len}: {inserted:.1} bytes; {computed:.1} computed, {loaded:.1} loaded, {timed:.1} timed"
         );
-        assert!(inserted.max(computed) <= 52.0 && timed >= inserted + 8.0);
-        // A load counts references to its entry, in four bytes.
-        assert!(loaded <= inserted + 6.0);
+        assert!(inserted.max(computed) <= 52.0 && (inserted + 8.0..=68.0).contains(&timed));
+        assert!(loaded <= 52.0);
     }
+}
+
+#[test]
+fn a_full_cache_allocates_nothing_for_an_entry_whatever_its_options() {
+    alone();
+    for policy in POLICIES {
+        let builder = Cache::builder(1000).policy(policy).clock(ManualClock::new()).stats();
+        let timed = builder.time_to_live(SECOND).time_to_idle(SECOND).refresh_after(SECOND);
+        let cache = timed.weigher(|key: &usize, _| 1 + key % 3).listener(|_, _, _| ()).build();
+        let mut keys = 0..;
+        let allocations = allocations_of(|_| {
+            cache.insert(keys.next().unwrap(), ());
+            cache.get_or_insert_with(keys.next().unwrap(), || ());
+        });
+        // The index is still finding its size here and there.
+        assert!(allocations < 100, "{policy:?}: {allocations}");
+    }
+}
+
+#[test]
+fn waiters_that_give_up_on_a_load_leave_nothing_behind() {
+    struct Task;
+
+    impl std::task::Wake for Task {
+        fn wake(self: Arc<Self>) {}
+    }
+
+    alone();
+    let (cache, task) = (Cache::<u64, u64>::new(10), Arc::new(Task));
+    let start = || {
+        let mut call = Box::pin(cache.get_or_insert_with_async(1, pending()));
+        assert!(call.as_mut().poll(&mut Context::from_waker(&task.clone().into())).is_pending());
+        call
+    };
+    let _loader = (start(), drop(start()));
+    let before = heap::usage().bytes;
+    drop(Vec::from_iter((0..20_000).map(|_| start())));
+    assert_eq!(Arc::strong_count(&task), 1);
+    assert!(heap::usage().bytes - before < 2000, "{}", heap::usage().bytes - before);
+
+    let _patient = start();
+    assert_flat("beside a waiter that stays", 40_000, |_| drop([start(), start()]));
+    assert_eq!(Arc::strong_count(&task), 2);
+}
+
+#[test]
+fn passing_calls_give_back_the_memory_of_a_cache_that_was_emptied() {
+    const LEN: u64 = 400_000;
+    alone();
+    let before = heap::usage().bytes;
+    let cache = Cache::builder(LEN as usize).policy(Policy::ScanResistant).build();
+    (0..LEN + 5000).for_each(|key| _ = cache.insert(key, key));
+    (0..LEN + 5000).for_each(|key| _ = cache.invalidate(&key));
+    (0..LEN).for_each(|key| _ = cache.get(&key));
+    // Up to 2 MB of the history may stay.
+    assert!(heap::usage().bytes - before < 3 << 20, "{}", heap::usage().bytes - before);
+}
+
+/// Only a process's first count of its cores reads files, so this needs a process of its own.
+#[cfg(target_os = "linux")]
+#[test]
+fn no_call_reads_a_file_though_it_is_the_first_to_need_hazards() {
+    if std::env::var_os("MILLPOND_ALONE").is_none() {
+        let mut child = std::process::Command::new(std::env::current_exe().unwrap());
+        let output = child.arg("no_call_reads_a_file").env("MILLPOND_ALONE", "1").output().unwrap();
+        return assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
+    }
+    let reads = || {
+        let counts = std::fs::read_to_string("/proc/thread-self/io").unwrap();
+        counts.lines().find_map(|line| line.strip_prefix("syscr: ")?.parse::<u64>().ok()).unwrap()
+    };
+    let limiter =
+        limiter(Algorithm::TokenBucket, &ManualClock::new()).lockout(SECOND).build().unwrap();
+    let (first, second) = (reads(), reads());
+    assert!(limiter.try_acquire().is_allowed() && !limiter.try_acquire().is_allowed());
+    assert_eq!(reads() - second, second - first);
 }
 
 #[test]

@@ -39,6 +39,13 @@ fn with_alarm<R>(steps: u64, alarm: impl FnOnce() + 'static, call: impl FnOnce()
     result
 }
 
+/// How many steps the call takes.
+pub(super) fn steps_of<R>(call: impl FnOnce() -> R) -> u64 {
+    STEPS_LEFT.set(Some(u64::MAX));
+    call();
+    u64::MAX - STEPS_LEFT.take().expect("it has not run out")
+}
+
 /// Makes this thread use one shard of every cache. The frozen thread uses shard 0.
 pub(super) fn settle_in(shard: u8) {
     while home() as u8 != shard {

@@ -86,7 +86,7 @@ fn entries_in_other_shards_still_expire_in_passing() {
             settle_in(1);
             fill(counted, 2..50);
             clock.advance(LIFE);
-            assert!((0..50).all(|_| counted.0.get(&LEN).is_none()));
+            assert!((0..2000).all(|_| counted.0.get(&LEN).is_none()));
             assert!(counted.0.len() <= 2);
         },
         |_, (), ()| (),

@@ -4,7 +4,7 @@
 //! finish its own calls, within the stated bounds. The code and its sizes are those that ship. The
 //! accesses inside crossbeam-epoch are not steps, but a frozen call keeps its guard.
 //!
-//! The same atomics let `writes` count what each call writes.
+//! The same atomics let `writes` count what each call writes, and `work` how much it does.
 
 pub(crate) mod atomics;
 mod harness;
@@ -16,6 +16,7 @@ mod limiter;
 mod memory;
 mod table;
 mod waiting;
+mod work;
 mod writes;
 
 /// Comes before each atomic access.

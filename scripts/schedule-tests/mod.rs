@@ -9,6 +9,7 @@ pub(crate) mod atomics;
 mod scheduler;
 pub(crate) mod thread;
 
+mod cache;
 mod limiters;
 mod permits;
 

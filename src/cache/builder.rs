@@ -5,7 +5,6 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::expiry::NEVER;
 use super::settings::Settings;
 use super::store::CacheStore;
 use super::{Cache, Policy, RemovalCause, Shared};
@@ -64,13 +63,13 @@ impl<K, V, S> CacheBuilder<K, V, S> {
     /// stored, and `Duration::MAX` means never. An expired value is never returned, and expired
     /// entries are removed by passing calls, ahead of live ones.
     pub fn time_to_live(mut self, time: Duration) -> Self {
-        self.settings.time.time_to_live = Some(nanos(time));
+        self.settings.times.life = nanos(time);
         self
     }
 
     /// Expires each entry this long after its last use. Every hit then writes to its entry.
     pub fn time_to_idle(mut self, time: Duration) -> Self {
-        self.settings.time.time_to_idle = Some(nanos(time));
+        self.settings.times.idle = nanos(time);
         self
     }
 
@@ -88,7 +87,7 @@ impl<K, V, S> CacheBuilder<K, V, S> {
     ///
     /// A reload that fails, panics or is cancelled leaves the old value until that expires, and is
     /// tried again after a quarter of this time, and no sooner than 1 ms. If the key is removed or
-    /// gets another value meanwhile, the reloaded value is not stored. Otherwise it is stored as
+    /// gets another value meanwhile, or `retain` runs, the reloaded value is not stored. Otherwise it is stored as
     /// [`insert`](Cache::insert) would, and its times start again. `Duration::MAX` means never.
     ///
     /// ```
@@ -103,22 +102,22 @@ impl<K, V, S> CacheBuilder<K, V, S> {
     /// assert_eq!(cache.get_or_insert_with("rate", reload), 2);
     /// ```
     pub fn refresh_after(mut self, age: Duration) -> Self {
-        self.settings.time.refresh_after = Some(nanos(age)).filter(|&age| age != NEVER);
+        self.settings.times.refresh = nanos(age);
         self
     }
 
     /// Makes each entry come due for a [refresh](Self::refresh_after) up to this much sooner, so
     /// that entries that were loaded together are not all reloaded together.
     pub fn refresh_jitter(mut self, most: Duration) -> Self {
-        self.settings.time.refresh_jitter = nanos(most);
+        self.settings.refresh_jitter = nanos(most);
         self
     }
 
     /// Replaces the default clock, which is read only if entries have times, or to time loads for
-    /// the statistics. The first `build` with a time in a process calibrates the default, which can
-    /// take 200 ms.
+    /// the statistics. The first `build` in a process that needs the default calibrates it, which
+    /// can take 200 ms.
     pub fn clock(mut self, clock: impl Clock) -> Self {
-        self.settings.time.clock = Some(Arc::new(clock));
+        self.settings.clock = Some(Arc::new(clock));
         self
     }
 

@@ -4,22 +4,27 @@
 //! | links (8) | hash (4) | stamp (2) | place (2) | key | value |
 //! ```
 //!
-//! An entry's place only moves along these arrows, each by a CAS unless a shard's owner does it:
+//! An inserted entry starts as listed. A place only moves along these arrows, each by a CAS unless
+//! the shard's owner does it:
 //!
 //! ```text
-//!     Loading ----> Unlisted ----> Listed (shard, queue) --.
-//!        |             |              ^                    | moved by the owner
-//!        v             v              '--------------------'
-//!    Cancelled      Removed
+//!     Loading --> Awaited
+//!        |           |---------> Listed (shard, queue) --.
+//!        |-----------'                 ^                 | moved by the owner
+//!        v                             '-----------------'
+//!    Cancelled
 //! ```
 //!
-//! Invariant **E**: there is a value if and only if the place is neither `Loading` nor `Cancelled`.
-//! Only the loader touches the value while it is `Loading`. After that it is only read.
+//! Invariant **E**: there is a value if and only if the place is listed. Until then only the loader
+//! touches the value or retires the node. After that the value is only read.
 #![allow(unsafe_code)]
 
 use std::mem::MaybeUninit;
 
-use crate::sync::{AcqRel, Acquire, AtomicU16, AtomicU32, AtomicU64, Relaxed, Release, UnsafeCell};
+use super::recency::{ShardState, ShardSummary};
+use crate::sync::{
+    AcqRel, Acquire, AtomicU16, AtomicU32, AtomicU64, Relaxed, Release, SeqCst, UnsafeCell,
+};
 use crate::table;
 
 pub(super) type Entries<K, V> = table::Table<Entry<K, V>, EntryHeader>;
@@ -27,8 +32,20 @@ pub(super) type EntryRef<'g, K, V> = table::NodeRef<'g, Entry<K, V>, EntryHeader
 pub(super) type EntryGuard<'t, K, V> = table::Guard<'t, Entry<K, V>, EntryHeader>;
 pub(super) type EntryWriter<'t, K, V> = table::Writer<'t, Entry<K, V>, EntryHeader>;
 pub(super) type NewEntry<'t, K, V> = table::NewNode<'t, Entry<K, V>, EntryHeader>;
+pub(super) type PublishedEntry<'t, K, V> = table::Published<'t, Entry<K, V>, EntryHeader>;
 pub(super) type RemovedEntry<'t, K, V> = table::Removed<'t, Entry<K, V>, EntryHeader>;
 pub(super) type OwnedEntry<K, V> = table::OwnedGuard<Entry<K, V>, EntryHeader>;
+
+/// What each of a node's spare words holds. A cache allocates only those that it uses.
+pub(super) mod word {
+    pub(in crate::cache) const END_OF_LIFE: usize = 0;
+    pub(in crate::cache) const IDLE_AT: usize = 1;
+    pub(in crate::cache) const REFRESH_AT: usize = 2;
+    pub(in crate::cache) const WEIGHT: usize = 3;
+}
+
+/// The links of an entry that is on no list yet. No list sets this bit.
+pub(super) const NEW_LINKS: u64 = 1 << 62;
 
 /// The lists of a shard. Only [`Policy::ScanResistant`](crate::Policy) uses probation.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -41,40 +58,41 @@ pub(super) enum Queue {
 pub(super) struct Place(u16);
 
 impl Place {
-    const PROBATION: u16 = 1 << u8::BITS;
-
-    /// No shard was free when it came in.
-    pub(super) const UNLISTED: Self = Self(2 * Self::PROBATION);
-    /// It left the table while it was unlisted.
-    pub(super) const REMOVED: Self = Self(Self::UNLISTED.0 + 1);
-    pub(super) const LOADING: Self = Self(Self::UNLISTED.0 + 2);
+    pub(super) const LOADING: Self = Self(2 * table::MOST_POOLS as u16);
+    /// It is loading, and other calls may be waiting for it.
+    const AWAITED: Self = Self(Self::LOADING.0 + 1);
     /// It will never have a value, and any call may take it out of the table.
-    pub(super) const CANCELLED: Self = Self(Self::UNLISTED.0 + 3);
+    pub(super) const CANCELLED: Self = Self(Self::LOADING.0 + 2);
 
-    #[inline(always)]
-    pub(super) fn listed(shard: u8, queue: Queue) -> Self {
-        Self(u16::from(shard) | (queue as u16 * Self::PROBATION))
+    #[inline]
+    pub(super) fn listed(shard: u16, queue: Queue) -> Self {
+        Self(2 * shard + queue as u16)
     }
 
-    #[inline(always)]
-    pub(super) fn shard(self) -> Option<u8> {
-        (self.0 < Self::UNLISTED.0).then_some(self.0 as u8)
+    /// No shard has this index unless the entry has a value.
+    #[inline]
+    pub(super) fn shard(self) -> u16 {
+        self.0 / 2
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn queue(self) -> Queue {
-        if self.0 & Self::PROBATION == 0 { Queue::Main } else { Queue::Probation }
+        if self.0 & 1 == 0 { Queue::Main } else { Queue::Probation }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn has_value(self) -> bool {
         self.0 < Self::LOADING.0
+    }
+
+    fn is_loading(self) -> bool {
+        self == Self::LOADING || self == Self::AWAITED
     }
 }
 
 #[derive(Default)]
 pub(super) struct EntryHeader {
-    /// Its neighbours on a list, or while it is loading its waiters. Otherwise zero.
+    /// Its neighbours on a list, or while it is loading its waiters. Zero once it has left its list.
     pub(super) links: AtomicU64,
     pub(super) hash: AtomicU32,
     /// When it was last used.
@@ -84,32 +102,36 @@ pub(super) struct EntryHeader {
 
 impl EntryHeader {
     /// Pairs with the CAS in `fill`, and with the owner's stores that follow it.
-    #[inline(always)]
+    #[inline]
     pub(super) fn place(&self) -> Place {
         Place(self.place.load(Acquire))
     }
 
-    /// For an entry that is not published yet, or that the caller's shard lists.
-    ///
     /// # Safety
-    /// E holds for the new place.
-    #[inline(always)]
+    /// The caller's shard lists the entry, and the new place is listed too (E).
+    #[inline]
     pub(super) unsafe fn set_place(&self, place: Place) {
         self.place.store(place.0, Release);
     }
 
-    /// Decides between a shard that would list the entry and the call that removed it.
+    /// Ends the entry's time as loading, unless that is over. It gives the place that it found.
     #[inline]
-    pub(super) fn leave_unlisted(&self, place: Place) -> bool {
-        debug_assert!(place.has_value());
-        self.place.compare_exchange(Place::UNLISTED.0, place.0, Relaxed, Relaxed).is_ok()
+    fn stop_loading(&self, place: Place) -> Result<Place, Place> {
+        let stop = |old| Place(old).is_loading().then_some(place.0);
+        // Unmodelled (SeqCst): see `fence_after_update`.
+        self.place.fetch_update(SeqCst, Acquire, stop).map(Place).map_err(Place)
     }
 
     /// Sees to it that a loading entry is never filled. Returns false if it has a value.
     pub(super) fn cancel(&self) -> bool {
-        let result =
-            self.place.compare_exchange(Place::LOADING.0, Place::CANCELLED.0, AcqRel, Acquire);
-        result.is_ok() || result == Err(Place::CANCELLED.0)
+        !self.stop_loading(Place::CANCELLED).is_err_and(Place::has_value)
+    }
+
+    /// Makes the loader look for waiters when it ends. Returns false if it has ended.
+    pub(super) fn mark_awaited(&self) -> bool {
+        let found =
+            self.place.compare_exchange(Place::LOADING.0, Place::AWAITED.0, AcqRel, Acquire);
+        found.is_ok() || found == Err(Place::AWAITED.0)
     }
 }
 
@@ -124,64 +146,96 @@ unsafe impl<K: Sync, V: Send + Sync> Sync for Entry<K, V> {}
 // SAFETY: the cache writes to `hash` only in a tombstone.
 unsafe impl<K, V> table::Header<Entry<K, V>> for EntryHeader {
     type Owned = (K, Option<V>);
+    type Local = ShardState;
+    type Shared = ShardSummary;
 
-    #[inline(always)]
+    #[inline]
     fn hash(&self) -> &AtomicU32 {
         &self.hash
     }
 
-    #[inline(always)]
+    #[inline]
     unsafe fn own(&self, entry: Entry<K, V>) -> (K, Option<V>) {
-        // SAFETY: E.
+        // SAFETY: this runs only for a listed place, which by E has a value.
         let read = || entry.value.with(|value| unsafe { (*value).assume_init_read() });
         let value = self.place().has_value().then(read);
         (entry.key, value)
     }
 }
 
-/// An entry that is `Unlisted`, or without a value `Loading`.
+/// An entry with a value for this queue of the writer's shard, or without one a loading entry.
 #[inline(always)]
 pub(super) fn allocate<'t, K, V>(
     writer: &mut EntryWriter<'t, K, V>,
     hash: u32,
     key: K,
-    value: Option<V>,
+    value: Option<(V, Queue)>,
 ) -> NewEntry<'t, K, V> {
-    let place = if value.is_some() { Place::UNLISTED } else { Place::LOADING };
-    let value = UnsafeCell::new(value.map_or(MaybeUninit::uninit(), MaybeUninit::new));
-    let new = writer.allocate(hash, Entry { key, value });
-    new.node().header().links.store(0, Relaxed);
-    // SAFETY: it was chosen by E.
-    unsafe { new.node().header().set_place(place) };
+    let (value, place) = match value {
+        Some((value, queue)) => {
+            (MaybeUninit::new(value), Place::listed(writer.pool().index(), queue))
+        }
+        None => (MaybeUninit::uninit(), Place::LOADING),
+    };
+    let new = writer.allocate(hash, Entry { key, value: UnsafeCell::new(value) });
+    new.node().header().links.store(NEW_LINKS, Relaxed);
+    new.node().header().place.store(place.0, Relaxed);
     new
 }
 
-/// The key and value of an entry that was given one, and was not published.
-#[inline(always)]
-pub(super) fn take_back<K, V>(new: NewEntry<'_, K, V>) -> (K, V) {
-    let (key, value) = new.into_owned();
-    (key, value.expect("it was given one"))
-}
-
 /// `None` while the value is being loaded, or if it never was.
-#[inline(always)]
+#[inline]
 pub(super) fn value_of<K, V>(entry: EntryRef<'_, K, V>) -> Option<&V> {
-    // SAFETY: E.
+    // SAFETY: this runs only for a listed place, and by E the value is then only read.
     let read = || entry.item().value.with(|value| unsafe { (*value).assume_init_ref() });
     entry.header().place().has_value().then(read)
 }
 
-/// Gives a loading entry its value, or gives the value back if the load has been cancelled.
+/// A guarded entry that has a value, which by E it never loses.
+pub(super) struct ValueGuard<'t, K, V>(EntryGuard<'t, K, V>);
+
+impl<'t, K, V> ValueGuard<'t, K, V> {
+    /// The guard comes back if its entry has no value.
+    #[inline(always)]
+    pub(super) fn new(entry: EntryGuard<'t, K, V>) -> Result<Self, EntryGuard<'t, K, V>> {
+        if entry.node().header().place().has_value() { Ok(Self(entry)) } else { Err(entry) }
+    }
+
+    #[inline(always)]
+    pub(super) fn node(&self) -> EntryRef<'_, K, V> {
+        self.0.node()
+    }
+
+    #[inline(always)]
+    pub(super) fn value(&self) -> &V {
+        // SAFETY: `new` saw a listed place, and by E the value is from then on only read.
+        self.0.value.with(|value| unsafe { (*value).assume_init_ref() })
+    }
+
+    #[inline]
+    pub(super) fn into_guard(self) -> EntryGuard<'t, K, V> {
+        self.0
+    }
+}
+
+/// Gives a loading entry its value and a listed place, and says whether it was awaited. The value
+/// comes back if the load has been cancelled.
 ///
 /// # Safety
-/// The caller is the entry's loader, and calls this once.
-pub(super) unsafe fn fill<K, V>(entry: EntryRef<'_, K, V>, value: V) -> Result<(), V> {
-    // SAFETY: E and the contract.
-    entry.value.with_mut(|place| unsafe { place.write(MaybeUninit::new(value)) });
-    let place = &entry.header().place;
-    if place.compare_exchange(Place::LOADING.0, Place::UNLISTED.0, AcqRel, Relaxed).is_ok() {
-        return Ok(());
+/// The caller is the entry's loader, owns the place's shard, and calls this once.
+#[inline]
+pub(super) unsafe fn fill<K, V>(
+    entry: &PublishedEntry<'_, K, V>,
+    value: V,
+    place: Place,
+) -> Result<bool, V> {
+    // SAFETY: by E the loader has the node and its value until the CAS, and for good if that fails.
+    // After it, S3 keeps the header.
+    unsafe {
+        entry.node().value.with_mut(|cell| cell.write(MaybeUninit::new(value)));
+        match entry.header().stop_loading(place) {
+            Ok(found) => Ok(found == Place::AWAITED),
+            Err(_) => Err(entry.node().value.with(|cell| (*cell).assume_init_read())),
+        }
     }
-    // SAFETY: E; it is cancelled, so nobody else reads or drops what was just written.
-    Err(entry.value.with(|place| unsafe { (*place).assume_init_read() }))
 }

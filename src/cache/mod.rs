@@ -40,8 +40,8 @@ use crate::table::{DefaultHashBuilder, hash_of, top_half};
 /// `usize::MAX` is a valid capacity. Whatever its capacity, a cache is full at 500 million entries,
 /// or at 250 million if a key and value take more than 16 bytes.
 ///
-/// A value that has left the cache is dropped by that call or a later one, once no thread can be reading it;
-/// see [`run_pending`](Self::run_pending).
+/// A call that removes a key drops its value, unless that is being read. Any other value that has
+/// left may be dropped by a later call; see [`run_pending`](Self::run_pending).
 ///
 /// ```
 /// use millpond::Cache;
@@ -102,7 +102,8 @@ where
         key: &Q,
         read: impl FnOnce(&V) -> R,
     ) -> Option<R> {
-        self.shared.store.read(key, self.hash(key), true, |_, value| read(value))
+        let (entry, _) = self.shared.store.look_up(key, self.hash(key), true)?;
+        Some(read(entry.value()))
     }
 
     /// A copy of the key's value. Does not count as a use.
@@ -110,18 +111,19 @@ where
     where
         V: Clone,
     {
-        self.shared.store.read(key, self.hash(key), false, |_, value| value.clone())
+        let (entry, _) = self.shared.store.look_up(key, self.hash(key), false)?;
+        Some(entry.value().clone())
     }
 
     /// Whether the key has a value. Does not count as a use.
     pub fn contains_key<Q: Hash + Equivalent<K> + ?Sized>(&self, key: &Q) -> bool {
-        self.shared.store.read(key, self.hash(key), false, |_, _| ()).is_some()
+        self.shared.store.look_up(key, self.hash(key), false).is_some()
     }
 
     /// Stores the value, and returns whether it replaced one. Counts as a use.
     pub fn insert(&self, key: K, value: V) -> bool {
         let hash = self.hash(&key);
-        self.shared.store.insert_plain(key, value, hash)
+        self.shared.store.insert(key, value, hash, Lifetime::Usual, true)
     }
 
     /// [`insert`](Self::insert), with this time to live in place of any that the cache has. A time
@@ -177,7 +179,7 @@ where
         V: Clone,
     {
         let hash = self.hash(&key);
-        self.shared.store.compute(key, hash, |old| {
+        self.shared.store.compute(key, hash, move |old| {
             let value = update(old);
             Step::Put(value.clone(), value)
         })
@@ -219,15 +221,16 @@ where
     }
 
     /// Removes the entries that `keep` rejects, one by one. Values that are stored meanwhile may
-    /// not be offered to it. Loads in progress cannot be, so they are not stored.
+    /// not be offered to it, unless they replace one that it rejects. Loads and reloads in progress
+    /// cannot be, so they are not stored.
     pub fn retain(&self, keep: impl FnMut(&K, &V) -> bool) {
-        self.shared.store.retain(false, keep);
+        self.shared.store.retain(keep);
     }
 
     /// Removes every entry that was there when the call began, one by one. Loads in progress are
     /// not stored.
     pub fn clear(&self) {
-        self.shared.store.retain(true, |_, _| false);
+        self.shared.store.retain(|_, _| false);
     }
 
     /// Visits the entries in no order, in constant memory and without copying them. Does not count
@@ -308,9 +311,19 @@ impl<K, V, S> Cache<K, V, S> {
 }
 
 #[cfg(any(millpond_loom, millpond_freeze))]
+#[allow(dead_code, reason = "each kind of check uses some of these")]
 impl<K, V, S> Cache<K, V, S> {
     pub(crate) fn filed(&self) -> usize {
         self.shared.store.filed()
+    }
+
+    /// What one call in several hundred does, and none in a model.
+    pub(crate) fn maintain(&self) {
+        self.shared.store.maintain(true);
+    }
+
+    pub(crate) fn while_all_shards_are_owned<R>(&self, run: impl FnOnce() -> R) -> R {
+        self.shared.store.while_all_shards_are_owned(run)
     }
 
     /// Makes lookups take their shortest path, as they do once a cache has been in use a while.

@@ -63,6 +63,7 @@ where
     /// ```
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn get_ref<Q: Hash + Equivalent<K> + ?Sized>(&self, key: &Q) -> Option<Ref<K, V>> {
-        self.shared.store.get_owned(key, self.hash(key)).map(Ref)
+        let (entry, _) = self.shared.store.look_up(key, self.hash(key), true)?;
+        Some(Ref(self.shared.store.to_owned(entry.node())))
     }
 }

@@ -1,9 +1,11 @@
 //! What a cache was built with.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::expiry::TimeSettings;
+use super::expiry::Deadlines;
 use super::policy::{Policy, RemovalCause};
+use crate::clock::Clock;
 
 type OfEntry<K, V, R> = Box<dyn Fn(&K, &V) -> R + Send + Sync>;
 type Listener<K, V> = Box<dyn Fn(&K, &V, RemovalCause) + Send + Sync>;
@@ -11,7 +13,10 @@ type Listener<K, V> = Box<dyn Fn(&K, &V, RemovalCause) + Send + Sync>;
 pub(super) struct Settings<K, V> {
     pub(super) policy: Policy,
     pub(super) weigher: Option<OfEntry<K, V, usize>>,
-    pub(super) time: TimeSettings,
+    /// How long after it is stored an entry reaches each of its times.
+    pub(super) times: Deadlines,
+    pub(super) refresh_jitter: u64,
+    pub(super) clock: Option<Arc<dyn Clock>>,
     pub(super) time_per_entry: Option<OfEntry<K, V, Option<Duration>>>,
     pub(super) listener: Option<Listener<K, V>>,
     pub(super) has_stats: bool,
@@ -22,7 +27,9 @@ impl<K, V> Settings<K, V> {
         Self {
             policy: Policy::default(),
             weigher: None,
-            time: TimeSettings::default(),
+            times: Deadlines::NONE,
+            refresh_jitter: 0,
+            clock: None,
             time_per_entry: None,
             listener: None,
             has_stats: false,
@@ -31,8 +38,6 @@ impl<K, V> Settings<K, V> {
 
     /// Whether entries get any times.
     pub(super) fn is_timed(&self) -> bool {
-        let time = &self.time;
-        time.time_to_live.or(time.time_to_idle).or(time.refresh_after).is_some()
-            || self.time_per_entry.is_some()
+        self.times != Deadlines::NONE || self.time_per_entry.is_some()
     }
 }

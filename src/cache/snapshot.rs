@@ -1,5 +1,6 @@
 //! A cache's entries as data that outlives the process.
 
+use std::cell::LazyCell;
 use std::hash::{BuildHasher, Hash};
 
 use serde::de::Error as _;
@@ -72,7 +73,8 @@ fn known_version<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::E
     match u32::deserialize(deserializer)? {
         VERSION => Ok(VERSION),
         version => Err(D::Error::custom(format_args!(
-            "the snapshot has version {version}, and this release reads version {VERSION}"
+            "this is not a snapshot of a millpond cache, or is a newer one: it has version \
+             {version}, and this release reads version {VERSION}"
         ))),
     }
 }
@@ -91,10 +93,11 @@ where
         V: Clone,
     {
         let store = &self.shared.store;
-        let unix = |time: u64| time.saturating_add(nanos(store.expiry.timeline().origin()));
+        let origin = LazyCell::new(|| nanos(store.expiry.timeline().unix(0)));
+        let unix = |time: u64| time.saturating_add(*origin);
         let unless_never = |time: u64| (time != NEVER).then(|| unix(time));
         let entries = store.copies(true, |entry, value| {
-            let Deadlines { life, idle, refresh } = store.deadlines_of(entry);
+            let Deadlines { life, idle, refresh } = Deadlines::of(entry);
             SavedEntry {
                 key: entry.key.clone(),
                 value: value.clone(),
@@ -131,8 +134,8 @@ where
                 "the snapshot is damaged: it has {found} of its {len} entries"
             )));
         }
-        let origin = || nanos(store.expiry.timeline().origin());
-        let local = |time: Option<u64>| time.map_or(NEVER, |time| time.saturating_sub(origin()));
+        let origin = LazyCell::new(|| nanos(store.expiry.timeline().unix(0)));
+        let local = |time: Option<u64>| time.map_or(NEVER, |time| time.saturating_sub(*origin));
         let (mut room, mut kept) =
             (store.capacity().saturating_sub(store.weight()) as u64, Vec::new());
         for SavedEntry { key, value, expires_at, idle_at, refresh_at } in entries {

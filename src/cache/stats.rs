@@ -90,10 +90,12 @@ impl Default for Counters {
 }
 
 impl Counters {
+    #[inline]
     pub(super) fn count_lookup(&self, is_hit: bool) {
         self.0.add_one(if is_hit { Count::Hits } else { Count::Misses } as usize);
     }
 
+    #[inline]
     pub(super) fn count_removal(&self, cause: RemovalCause) {
         match cause {
             RemovalCause::Evicted => self.0.add_one(Count::Evictions as usize),
@@ -102,9 +104,12 @@ impl Counters {
         }
     }
 
+    #[inline]
     pub(super) fn count_load(&self, nanos: u64, has_failed: bool) {
         self.0.add_one(Count::Loads as usize);
-        self.0.add(Count::FailedLoads as usize, has_failed.into());
+        if has_failed {
+            self.0.add_one(Count::FailedLoads as usize);
+        }
         self.0.add(Count::LoadNanos as usize, nanos);
     }
 

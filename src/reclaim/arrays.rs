@@ -1,30 +1,37 @@
 //! Arrays that are replaced now and then while others read them.
 //!
 //! Protecting an array costs a reader a fence, which is much of a lookup's time while the array is
-//! small enough for the processor's cache. So a small array that has settled can be *kept*: it is
-//! then not freed before its owner is, and readers need no hazard.
+//! small enough for the processor's cache. So a small array that has stopped growing can be *kept*:
+//! it is then not freed before its owner is, and readers need no hazard.
+//!
+//! Copying a long array would hold one call up. So it can be *split*: its cell then holds a branch
+//! of 16 cells, each with an array for a sixteenth of the hashes.
 //!
 //! ```text
-//! | address of the first element | kept | log2 of the length (5 bits) |
+//! a cell:   | address of the first element | kept | log2 of the length, or 31 for a branch |
 //! ```
 //!
 //! Invariants:
-//! - **R1** Each cell holds an array that it owns, or the one `initial` array, which is kept.
+//! - **R1** Each cell holds an array or a branch that it owns, or the one `initial` array, which is
+//!   kept. A branch never leaves its cell.
 //! - **R2** An array that has left its cell is in `kept` if it had that mark, and otherwise in
 //!   `retired` until a scan finds no hazard on its address.
 #![allow(unsafe_code)]
 
-use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::ops::Deref;
 
 use super::hazard::{Hazards, Slot};
 use super::unwind::each_despite_panics;
-use crate::sync::{AlignedBox, AtomicPtr, AtomicUsize, LINE_BYTES, Relaxed, SeqCst, Stack};
+use crate::sync::{AlignedBox, AtomicPtr, AtomicUsize, LINE_BYTES, MODEL, Relaxed, SeqCst, Stack};
 
 const LOG_LEN: usize = 31;
+const BRANCH: usize = LOG_LEN;
 const KEPT: usize = 32;
 const _: () = assert!(LOG_LEN + KEPT < LINE_BYTES);
 
+/// A branch has two to this power of cells.
+pub(crate) const BRANCH_BITS: u32 = if MODEL { 1 } else { 4 };
 /// The most that is ever kept.
 pub(crate) const KEPT_BYTES: usize = 2 << 20;
 
@@ -37,28 +44,48 @@ pub(crate) struct Arrays<T, const N: usize> {
     kept_bytes: AtomicUsize,
 }
 
-/// Owns an array that others may be reading.
+/// Owns an array that others may be reading, or a branch with all that is in its cells.
 struct Allocation<T>(*mut T);
 
-// SAFETY: it owns the elements, which other threads share.
+// SAFETY: it owns the elements, so they go where it goes, and other threads may still read them.
 unsafe impl<T: Send + Sync> Send for Allocation<T> {}
-// SAFETY: as above.
+// SAFETY: a shared one gives out only the address of elements that may be shared.
 unsafe impl<T: Send + Sync> Sync for Allocation<T> {}
 
 impl<T> Allocation<T> {
     fn new(array: AlignedBox<T>) -> Self {
         let log_len = array.len().trailing_zeros() as usize;
-        assert!(array.len().is_power_of_two() && log_len <= LOG_LEN);
+        assert!(array.len().is_power_of_two() && log_len < BRANCH);
         Self(array.into_raw().map_addr(|bits| bits | log_len))
+    }
+
+    fn branch(mut part: impl FnMut(usize) -> AlignedBox<T>) -> Self {
+        let cells = AlignedBox::<AtomicPtr<T>>::new(1 << BRANCH_BITS);
+        for (index, cell) in cells.iter().enumerate() {
+            cell.store(ManuallyDrop::new(Self::new(part(index))).0, Relaxed);
+        }
+        Self(cells.into_raw().cast::<T>().map_addr(|bits| bits | BRANCH))
     }
 }
 
 impl<T> Drop for Allocation<T> {
     fn drop(&mut self) {
-        let array = Array::new(self.0);
-        // SAFETY: it comes from `new`, and by R2 nobody reads it.
-        drop(unsafe { AlignedBox::from_raw(array.first(), 1 << array.log_len()) });
+        let (first, log_len) = (untagged(self.0), self.0.addr() & LOG_LEN);
+        if log_len == BRANCH {
+            // SAFETY: `branch` made it from a box of this length, and by R1 it owns what is in it.
+            let cells =
+                unsafe { AlignedBox::<AtomicPtr<T>>::from_raw(first.cast(), 1 << BRANCH_BITS) };
+            cells.iter().for_each(|cell| drop(Self(cell.load(Relaxed))));
+        } else {
+            // SAFETY: `new` made it from a box of this length, and by R2 nobody reads it.
+            drop(unsafe { AlignedBox::from_raw(first, 1 << log_len) });
+        }
     }
+}
+
+#[inline]
+fn untagged<T>(tagged: *mut T) -> *mut T {
+    tagged.map_addr(|bits| bits & !(LINE_BYTES - 1))
 }
 
 impl<T, const N: usize> Arrays<T, N> {
@@ -80,60 +107,89 @@ impl<T, const N: usize> Arrays<T, N> {
         &self.hazards
     }
 
-    /// It is not protected, so only its address and marks may be used.
+    /// The array for this fraction of the cell's hashes. It is not protected, so only its address
+    /// and marks may be used.
     #[inline(always)]
-    fn peek(&self, cell: usize) -> Array<'_, T> {
-        // Pairs with the CAS in `replace`. Unmodelled (SeqCst): see `fence_after_update`.
-        Array::new(self.cells[cell].load(SeqCst))
+    fn peek(&self, cell: usize, fraction: u32) -> Array<'_, T> {
+        let mut array = Array::in_cell(&self.cells[cell], 0);
+        while array.tagged.addr() & LOG_LEN == BRANCH {
+            let part = ((fraction << array.shift) >> (u32::BITS - BRANCH_BITS)) as usize;
+            // SAFETY: a branch has a cell for each part, and by R1 it stays as long as `self`.
+            let cell = unsafe { &*array.first().cast::<AtomicPtr<T>>().add(part) };
+            array = Array::in_cell(cell, array.shift + BRANCH_BITS);
+        }
+        array
     }
 
     #[inline(always)]
     pub(crate) fn load_kept(&self, cell: usize) -> Option<Array<'_, T>> {
-        Some(self.peek(cell)).filter(|array| array.is_kept())
+        Some(Array::in_cell(&self.cells[cell], 0)).filter(|array| array.is_kept())
+    }
+
+    /// The length of the array in a cell that was never split.
+    pub(crate) fn len_of(&self, cell: usize) -> usize {
+        1 << self.peek(cell, 0).log_len()
     }
 
     /// Where [`Array::at`] would look in the cell's array. It is good only for prefetching.
     #[inline(always)]
     pub(crate) fn address_at(&self, cell: usize, fraction: u32) -> *const T {
-        let array = self.peek(cell);
+        let array = self.peek(cell, fraction);
         array.first().wrapping_add(array.index_at(fraction))
     }
 
-    /// The cell's array. The slot comes back for protecting nodes, which leaves the array safe.
+    /// The array in a cell that is never split.
     #[inline(always)]
     pub(crate) fn load<'s, 'a>(
         &'s self,
         cell: usize,
         slot: &'s mut Slot<'a>,
     ) -> (Array<'s, T>, &'s Slot<'a>) {
+        self.load_at(cell, 0, slot)
+    }
+
+    /// The array for this fraction of the cell's hashes. The slot comes back for protecting nodes,
+    /// which leaves the array safe.
+    #[inline(always)]
+    pub(crate) fn load_at<'s, 'a>(
+        &'s self,
+        cell: usize,
+        fraction: u32,
+        slot: &'s mut Slot<'a>,
+    ) -> (Array<'s, T>, &'s Slot<'a>) {
         assert!(slot.is_of(&self.hazards));
-        let mut array = self.peek(cell);
+        let mut array = self.peek(cell, fraction);
         while !array.is_kept() {
             slot.protect_address(array.first().addr());
             // If the address has been reused, only the second pointer is a valid one.
-            if std::mem::replace(&mut array, self.peek(cell)).first() == array.first() {
+            if std::mem::replace(&mut array, self.peek(cell, fraction)).first() == array.first() {
                 break;
             }
         }
         (array, slot)
     }
 
-    #[inline]
-    pub(crate) fn is_current(&self, cell: usize, array: Array<'_, T>) -> bool {
-        self.peek(cell).first() == array.first()
+    /// Puts `new` in, if its cell still holds `current`. A later `free_retired` frees that.
+    pub(crate) fn replace(&self, current: Array<'_, T>, new: AlignedBox<T>) -> bool {
+        self.exchange(current, Allocation::new(new))
     }
 
-    /// Puts `new` in, if the cell still holds `current`. A later `free_retired` frees that.
-    pub(crate) fn replace(&self, cell: usize, current: Array<'_, T>, new: AlignedBox<T>) -> bool {
-        let new = Allocation::new(new);
+    /// `replace` by a branch with these parts.
+    pub(crate) fn split(
+        &self,
+        current: Array<'_, T>,
+        part: impl FnMut(usize) -> AlignedBox<T>,
+    ) -> bool {
+        self.exchange(current, Allocation::branch(part))
+    }
+
+    fn exchange(&self, current: Array<'_, T>, new: Allocation<T>) -> bool {
+        let swap = |found| (untagged(found) == current.first()).then_some(new.0);
         // Unmodelled (SeqCst, acquire): a change is in place before its call returns.
-        let result = self.cells[cell].fetch_update(SeqCst, Relaxed, |found| {
-            (Array::new(found).first() == current.first()).then_some(new.0)
-        });
-        let Ok(old) = result.map(Array::new) else { return false };
+        let Ok(old) = current.cell.fetch_update(SeqCst, Relaxed, swap) else { return false };
         std::mem::forget(new);
         if !self.is_initial(old) {
-            if old.is_kept() { &self.kept } else { &self.retired }.push(Allocation(old.tagged));
+            if old.addr() & KEPT != 0 { &self.kept } else { &self.retired }.push(Allocation(old));
         }
         true
     }
@@ -149,34 +205,36 @@ impl<T, const N: usize> Arrays<T, N> {
 
     /// Keeps the cell's array, unless too much has been kept. Its elements own `other_bytes`.
     pub(crate) fn keep(&self, cell: usize, other_bytes: usize) {
-        let array = self.peek(cell);
+        let array = self.peek(cell, 0);
         let bytes = (size_of::<T>() << array.log_len()) + other_bytes;
         let add = |kept: usize| kept.checked_add(bytes).filter(|&sum| sum <= KEPT_BYTES);
         if !array.is_kept() && self.kept_bytes.fetch_update(Relaxed, Relaxed, add).is_ok() {
             let mark =
                 |found: *mut T| (found == array.tagged).then(|| found.map_addr(|bits| bits | KEPT));
-            if self.cells[cell].fetch_update(Relaxed, Relaxed, mark).is_err() {
+            if array.cell.fetch_update(Relaxed, Relaxed, mark).is_err() {
                 self.kept_bytes.fetch_sub(bytes, Relaxed);
             }
         }
     }
 
-    fn is_initial(&self, array: Array<'_, T>) -> bool {
-        array.first() == Array::new(self.initial.0).first()
+    fn is_initial(&self, tagged: *mut T) -> bool {
+        untagged(tagged) == untagged(self.initial.0)
     }
 }
 
 impl<T, const N: usize> Drop for Arrays<T, N> {
     fn drop(&mut self) {
-        let arrays = (0..N).map(|cell| self.peek(cell)).filter(|&array| !self.is_initial(array));
-        arrays.for_each(|array| drop(Allocation(array.tagged)));
+        let all = self.cells.iter().map(|cell| cell.load(Relaxed));
+        all.filter(|&tagged| !self.is_initial(tagged)).for_each(|tagged| drop(Allocation(tagged)));
     }
 }
 
-/// An array that stays allocated for `'a`.
+/// An array that stays allocated for `'a`, and the cell in which it was found.
 pub(crate) struct Array<'a, T> {
     tagged: *mut T,
-    borrows: PhantomData<&'a [T]>,
+    cell: &'a AtomicPtr<T>,
+    /// How many of a fraction's top bits were used up by branches on the way here.
+    pub(crate) shift: u32,
 }
 
 impl<T> Clone for Array<'_, T> {
@@ -189,13 +247,19 @@ impl<T> Copy for Array<'_, T> {}
 
 impl<'a, T> Array<'a, T> {
     #[inline(always)]
-    fn new(tagged: *mut T) -> Self {
-        Self { tagged, borrows: PhantomData }
+    fn in_cell(cell: &'a AtomicPtr<T>, shift: u32) -> Self {
+        // Pairs with the CAS in `exchange`. Unmodelled (SeqCst): see `fence_after_update`.
+        Self { tagged: cell.load(SeqCst), cell, shift }
+    }
+
+    #[inline]
+    pub(crate) fn is_current(self) -> bool {
+        Self::in_cell(self.cell, self.shift).first() == self.first()
     }
 
     #[inline(always)]
     fn first(self) -> *mut T {
-        self.tagged.map_addr(|bits| bits & !(LINE_BYTES - 1))
+        untagged(self.tagged)
     }
 
     #[inline(always)]
@@ -211,7 +275,7 @@ impl<'a, T> Array<'a, T> {
     /// The index of the element that lies `fraction` / 2^32 of the way through.
     #[inline(always)]
     pub(crate) fn index_at(self, fraction: u32) -> usize {
-        ((u64::from(fraction) << self.log_len()) >> u32::BITS) as usize
+        ((u64::from(fraction << self.shift) << self.log_len()) >> u32::BITS) as usize
     }
 
     #[inline(always)]

@@ -40,6 +40,8 @@ impl<T> Drop for RetiredBox<T> {
 
 impl<T> Default for BoxReclaimer<T> {
     fn default() -> Self {
+        // Its hazards are made during a call, which must not be the first to count the cores.
+        crate::sync::parallelism();
         Self(OnceBox::default())
     }
 }

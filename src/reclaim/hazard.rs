@@ -14,6 +14,7 @@
 //! - **H2** A reclaimer makes something unreachable, fences, and then scans. Of the two fences one
 //!   is first, so either the reader's check fails or the scan sees the hazard.
 //! - **H3** A hazard never moves between slots, since a scan could miss it in both.
+#![allow(unsafe_code)]
 
 use std::cell::Cell;
 
@@ -79,8 +80,10 @@ pub(crate) struct Hazards {
 /// More slots, for when very many calls are stalled. Each block is twice the size of the last.
 struct SpareSlots {
     slots: Box<[AtomicU64]>,
-    /// Lets scans skip the block once those calls have ended.
+    /// How often one of them has been taken, counted between the taking and its fence.
     claims: AtomicUsize,
+    /// That count before a scan found them all free. Scans skip the block while it stays so.
+    claims_when_free: AtomicUsize,
     next: OnceBox<SpareSlots>,
 }
 
@@ -93,8 +96,10 @@ impl Hazards {
     /// Claims this thread's usual slot, if that is free, and fences (H1).
     #[inline(always)]
     pub(crate) fn try_claim(&self, hazard: Hazard) -> Option<HeldSlot<'_>> {
-        let slot = &self.lines.get(preferred_line() & self.lines.len().wrapping_sub(1))?[0];
-        take(slot, hazard).then(|| HeldSlot { slot, claims: None })
+        // SAFETY: `new` makes at least one line, so the mask is below their number.
+        let slot =
+            &unsafe { self.lines.get_unchecked(preferred_line() & (self.lines.len() - 1)) }[0];
+        take(slot, hazard).then(|| HeldSlot(slot))
     }
 
     /// Claims one of the other slots in this thread's line, if it can.
@@ -103,7 +108,7 @@ impl Hazards {
         let line = &self.lines[preferred_line() & (self.lines.len() - 1)];
         match line[1..].iter().find(|slot| slot.load(Relaxed) == Hazard::FREE && take(slot, hazard))
         {
-            Some(slot) => HeldSlot { slot, claims: None },
+            Some(slot) => HeldSlot(slot),
             None => self.claim_elsewhere(hazard),
         }
     }
@@ -115,22 +120,22 @@ impl Hazards {
         let (before, after) = self.lines.split_at(preferred_line() & (self.lines.len() - 1));
         note_collision();
         if let Some(slot) = after.iter().chain(before).flat_map(|line| line.iter()).find(is_won) {
-            return HeldSlot { slot, claims: None };
+            return HeldSlot(slot);
         }
         let (mut next, mut len) = (&self.spare, self.lines.len() * SLOTS_PER_LINE);
         loop {
             let block = next.get_or_init(|| SpareSlots {
                 slots: (0..len).map(|_| AtomicU64::default()).collect(),
                 claims: AtomicUsize::new(0),
+                claims_when_free: AtomicUsize::new(0),
                 next: OnceBox::default(),
             });
-            // Unmodelled (SeqCst, acquire, release): see `fence_after_update`.
-            if block.claims.fetch_add(1, SeqCst) < len
-                && let Some(slot) = block.slots.iter().find(is_won)
-            {
-                return HeldSlot { slot, claims: Some(&block.claims) };
+            if let Some(slot) = block.slots.iter().find(is_won) {
+                // Unmodelled (SeqCst, acquire): see `fence_after_update`.
+                block.claims.fetch_add(1, SeqCst);
+                fence_after_update();
+                return HeldSlot(slot);
             }
-            block.claims.fetch_sub(1, Relaxed);
             (next, len) = (&block.next, 2 * len);
         }
     }
@@ -153,15 +158,19 @@ impl Hazards {
     pub(crate) fn scan(&self, mut visit: impl FnMut(Hazard)) {
         fence(SeqCst);
         // Pairs with the stores that end a hazard, which follow the reader's last access.
-        let mut visit = |slot: &AtomicU64| match slot.load(Acquire) {
-            Hazard::FREE => {}
-            bits => visit(Hazard(bits)),
+        let mut is_used = |slot: &AtomicU64| {
+            let bits = slot.load(Acquire);
+            (bits != Hazard::FREE).then(|| visit(Hazard(bits))).is_some()
         };
-        self.lines.iter().for_each(|line| line.iter().for_each(&mut visit));
-        let blocks = std::iter::successors(self.spare.get(), |block| block.next.get());
-        // Pairs with the subtraction in `HeldSlot::drop`.
-        for block in blocks.filter(|block| block.claims.load(Acquire) > 0) {
-            block.slots.iter().for_each(&mut visit);
+        self.lines.iter().for_each(|line| line.iter().for_each(|slot| _ = is_used(slot)));
+        for block in std::iter::successors(self.spare.get(), |block| block.next.get()) {
+            let claims = block.claims.load(Acquire);
+            // A scan that skips the block acquires from one that saw its hazards end.
+            if claims != block.claims_when_free.load(Acquire)
+                && block.slots.iter().filter(|slot| is_used(slot)).count() == 0
+            {
+                block.claims_when_free.store(claims, Release);
+            }
         }
     }
 
@@ -181,18 +190,12 @@ fn take(slot: &AtomicU64, hazard: Hazard) -> bool {
 }
 
 /// A claimed slot. Dropping it ends the hazard.
-pub(crate) struct HeldSlot<'a> {
-    slot: &'a AtomicU64,
-    claims: Option<&'a AtomicUsize>,
-}
+pub(crate) struct HeldSlot<'a>(&'a AtomicU64);
 
 impl Drop for HeldSlot<'_> {
-    #[inline(always)]
+    #[inline]
     fn drop(&mut self) {
-        self.slot.store(Hazard::FREE, Release);
-        if let Some(claims) = self.claims {
-            claims.fetch_sub(1, Release);
-        }
+        self.0.store(Hazard::FREE, Release);
     }
 }
 
@@ -211,7 +214,7 @@ impl<'a> Slot<'a> {
         let claim = match self.claim.take() {
             Some(claim) => {
                 // Unmodelled (SeqCst, acquire): see `fence_after_update`.
-                claim.slot.swap(hazard.0, SeqCst);
+                claim.0.swap(hazard.0, SeqCst);
                 fence_after_update();
                 claim
             }
@@ -251,7 +254,7 @@ impl<'a> Slot<'a> {
         let claim = self.claim.take().expect("a node is protected");
         let hazard = Hazard::of_node(self.hazard.get().node());
         if hazard != self.hazard.get() {
-            claim.slot.store(hazard.0, Release);
+            claim.0.store(hazard.0, Release);
         }
         claim
     }

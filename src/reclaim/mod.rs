@@ -12,7 +12,7 @@ mod unwind;
 
 use std::sync::LazyLock;
 
-pub(crate) use arrays::{Array, Arrays, KEPT_BYTES};
+pub(crate) use arrays::{Array, Arrays, BRANCH_BITS, KEPT_BYTES};
 pub(crate) use boxes::{BoxReclaimer, ProtectedBox};
 pub(crate) use hazard::{Hazard, Hazards, HeldSlot, Slot};
 pub(crate) use swap::Swap;

@@ -1,39 +1,52 @@
 //! Which shard or stripe a thread uses.
 //!
-//! Live threads have the lowest free numbers, so they keep apart, and a new thread inherits the
-//! shard of one that has ended. Any number is correct: this only decides who contends with whom.
+//! Live threads lease the lowest free numbers, so they keep apart, and a new thread inherits the
+//! shard of one that has ended. A thread's home starts as its lease. Any home is correct, as it
+//! only decides who contends with whom, but no two threads hold one lease at a time.
 
 use std::cell::Cell;
 
-use super::{AtomicU64, MODEL, Relaxed, per_process, per_thread, thread_number};
+use super::{Acquire, AtomicU64, MODEL, Relaxed, Release, per_process, per_thread, thread_number};
 
 const NONE: usize = usize::MAX;
 
 // One bit for each number in use.
 per_process!(static TAKEN: [AtomicU64; 4] = [AtomicU64::new(0), AtomicU64::new(0), AtomicU64::new(0), AtomicU64::new(0)]);
 per_thread!(static LEASE: Lease = Lease::take());
-// Has no destructor, so it is quick to read and works during thread exit.
+// These have no destructor, so they are quick to read and work during thread exit.
 per_thread!(static HOME: Cell<usize> = const { Cell::new(NONE) });
+per_thread!(static LEASED: Cell<usize> = const { Cell::new(NONE) });
 
-struct Lease(Option<usize>);
+/// The calling thread's number, if one was free.
+pub(crate) struct Lease(Option<usize>);
 
 impl Lease {
-    fn take() -> Self {
+    pub(crate) fn take() -> Self {
         let lowest_free = |(index, word): (usize, &AtomicU64)| {
+            // Pairs with the release in `drop`, so that this thread sees what the last holder counted.
             let before =
-                word.fetch_update(Relaxed, Relaxed, |bits| Some(bits | bits.checked_add(1)?));
+                word.fetch_update(Acquire, Relaxed, |bits| Some(bits | bits.checked_add(1)?));
             Some(64 * index + before.ok()?.trailing_ones() as usize)
         };
-        Self(TAKEN.iter().enumerate().find_map(lowest_free))
+        let number = TAKEN.iter().enumerate().find_map(lowest_free);
+        LEASED.with(|cell| cell.set(number.unwrap_or(NONE)));
+        Self(number)
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
+        LEASED.with(|cell| cell.set(NONE));
         if let Some(number) = self.0 {
-            TAKEN[number / 64].fetch_and(!(1 << (number % 64)), Relaxed);
+            TAKEN[number / 64].fetch_and(!(1 << (number % 64)), Release);
         }
     }
+}
+
+/// The number that this thread holds, or `usize::MAX`. It takes one when it first needs a home.
+#[inline]
+pub(super) fn lease() -> usize {
+    LEASED.with(Cell::get)
 }
 
 #[inline(always)]

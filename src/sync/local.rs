@@ -2,7 +2,6 @@
 
 use std::cell::Cell;
 use std::num::NonZero;
-use std::sync::OnceLock;
 
 use super::{AtomicUsize, MODEL, Relaxed, per_process, per_thread};
 
@@ -13,6 +12,8 @@ pub(crate) const CALLS_PER_MAINTENANCE: u32 = 512;
 per_process!(static THREADS: AtomicUsize = AtomicUsize::new(0));
 per_thread!(static NUMBER: Cell<usize> = const { Cell::new(0) });
 per_thread!(static CALLS: Cell<u32> = const { Cell::new(0) });
+per_thread!(static CALLS_LEFT: Cell<u32> = const { Cell::new(CALLS_PER_MAINTENANCE) });
+per_thread!(static WAITS: Cell<u32> = const { Cell::new(0) });
 per_thread!(static LINE: Cell<u32> = const { Cell::new(0) });
 per_thread!(static POSITION: Cell<u32> = const { Cell::new(0) });
 
@@ -30,10 +31,19 @@ pub(crate) fn thread_number() -> usize {
 /// True for about one call in [`CALLS_PER_MAINTENANCE`].
 #[inline]
 pub(crate) fn maintenance_is_due() -> bool {
-    one_call_in(CALLS_PER_MAINTENANCE)
+    let left = if MODEL { 1 } else { CALLS_LEFT.with(Cell::get) - 1 };
+    CALLS_LEFT.with(|cell| cell.set(if left == 0 { next_wait() } else { left }));
+    left == 0
 }
 
-/// A plain counter would always fall on the same one of two caches that a thread uses in turn.
+/// Each wait has another length, or it would always end on the same one of two caches that a thread
+/// uses in turn.
+#[cold]
+fn next_wait() -> u32 {
+    1 + WAITS.with(step) / (u32::MAX / (2 * CALLS_PER_MAINTENANCE))
+}
+
+/// True for about one of this many calls, at no fixed period.
 #[inline(always)]
 pub(crate) fn one_call_in(calls: u32) -> bool {
     !MODEL && CALLS.with(step) < u32::MAX / calls
@@ -78,11 +88,13 @@ fn step(sequence: &Cell<u32>) -> u32 {
     sequence.get()
 }
 
-/// The number of cores, rounded up to a power of two. The first call reads files and others wait
-/// for it, so only constructors call this.
+/// The number of cores, rounded up to a power of two. Finding it reads files, so every constructor
+/// calls this, and later calls only read the answer.
 pub(crate) fn parallelism() -> usize {
-    static CORES: OnceLock<usize> = OnceLock::new();
-    *CORES.get_or_init(|| {
-        std::thread::available_parallelism().map_or(1, NonZero::get).next_power_of_two()
-    })
+    static CORES: std::sync::atomic::AtomicUsize = std::sync::atomic::AtomicUsize::new(0);
+    if CORES.load(Relaxed) == 0 {
+        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+        CORES.store(cores.next_power_of_two(), Relaxed);
+    }
+    CORES.load(Relaxed)
 }

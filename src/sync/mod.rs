@@ -9,10 +9,13 @@ mod local;
 mod stack;
 mod tally;
 mod waker;
+mod zeroed;
 
 pub(crate) use aligned::{AlignedBox, LINE_BYTES};
 pub(crate) use boxes::{AtomicBox, OnceBox};
 pub(crate) use exclusive::{Exclusive, Owned};
+#[cfg(millpond_loom)]
+pub(crate) use home::Lease;
 pub(crate) use home::{home, move_home};
 pub(crate) use local::{
     CALLS_PER_MAINTENANCE, maintenance_is_due, note_collision, one_call_in, parallelism,
@@ -23,6 +26,7 @@ pub(crate) use stack::Stack;
 pub(crate) use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 pub(crate) use tally::Tally;
 pub(crate) use waker::thread_waker;
+pub(crate) use zeroed::zeroed;
 
 /// Whether loom or the random scheduler is driving. Sizes shrink then, so that a few calls reach
 /// every path.

@@ -1,7 +1,7 @@
 //! One bucket of the index, and the search through those that follow it.
 //!
 //! ```text
-//! a hash:   | segment (8 bits) | home bucket ... |  ... tag (8 bits) |
+//! a hash:   | segment (8 bits, and 4 for each split) | home bucket ... |  ... tag (8 bits) |
 //! a bucket: | 4 overflow counts (4 bits each) | 6 tags | lane | lane | lane | lane | lane | lane |
 //!             '----------- one 64-bit word ----------'   '-------- 32 bits each --------------'
 //! a lane:   | frozen | claimed | a node's number, or for a claimed lane whether it was cancelled |
@@ -14,7 +14,6 @@ use crate::sync::{AtomicU32, AtomicU64, MODEL, Relaxed, SeqCst};
 pub(super) const LANES: usize = if MODEL { 2 } else { 6 };
 pub(super) const SEGMENT_BITS: u32 = if MODEL { 0 } else { 8 };
 
-const EACH_TAG: u64 = (u64::MAX / 0xFF) >> (64 - 8 * LANES);
 const FIRST_COUNT_BIT: u32 = 48;
 /// A count that has reached this stays there.
 const MOST_OVERFLOW: u64 = 0xF;
@@ -100,11 +99,10 @@ impl AtomicLane {
 pub(super) struct Summary(u64);
 
 impl Summary {
-    /// The lanes that have this hash's tag, and now and then one that does not.
+    /// The lanes that have this hash's tag.
     #[inline(always)]
     pub(super) fn matches(self, hash: u32) -> Matches {
-        let differences = self.0 ^ (EACH_TAG * u64::from(hash as u8));
-        Matches(differences.wrapping_sub(EACH_TAG) & !differences & (EACH_TAG << 7))
+        Matches(u32::from(crate::cpu::equal_bytes(self.0, hash as u8)) % (1 << LANES))
     }
 
     /// Whether a node with this hash may have passed this bucket for a later one.
@@ -140,14 +138,14 @@ impl Summary {
     }
 }
 
-pub(super) struct Matches(u64);
+pub(super) struct Matches(u32);
 
 impl Iterator for Matches {
     type Item = usize;
 
     #[inline(always)]
     fn next(&mut self) -> Option<usize> {
-        let lane = (self.0 != 0).then(|| self.0.trailing_zeros() as usize / 8)?;
+        let lane = (self.0 != 0).then(|| self.0.trailing_zeros() as usize)?;
         self.0 &= self.0 - 1;
         Some(lane)
     }
@@ -172,25 +170,24 @@ impl Bucket {
     }
 
     /// Reserves an empty lane, and gives it the hash's tag. Returns it, and the summary until then.
+    /// It fails if there is none, or another thread takes the first one.
     #[inline(always)]
-    pub(super) fn reserve(&self, hash: u32) -> Option<(usize, Summary)> {
-        loop {
-            let (index, lane) = self.first_empty_lane()?;
-            if lane.replace(Lane::EMPTY, Lane::RESERVED) {
-                let before = self.summary.fetch_add(self.summary().retagging(index, hash), SeqCst);
-                return Some((index, Summary(before)));
-            }
-        }
+    pub(super) fn try_reserve(&self, hash: u32) -> Option<(usize, Summary)> {
+        let (index, lane) = self.first_empty_lane()?;
+        lane.replace(Lane::EMPTY, Lane::RESERVED).then(|| {
+            (index, Summary(self.summary.fetch_add(self.summary().retagging(index, hash), SeqCst)))
+        })
     }
 
     /// Inserts into a node's home, unless there is a sign of a rival. Every inserter of one hash
     /// updates this summary, with its tag or with a count, so the later of two sees the other (I3).
     #[inline(always)]
     pub(super) fn try_insert(&self, hash: u32, new: Number) -> bool {
-        let Some((index, before)) = self.reserve(hash) else { return false };
+        let Some((index, before)) = self.try_reserve(hash) else { return false };
         // A tag outlasts its node, so a key that returns often meets its own.
-        let is_no_rival = |lane: usize| lane == index || self.lanes[lane].load() == Lane::EMPTY;
-        let is_alone = !before.has_overflow(hash) && before.matches(hash).all(is_no_rival);
+        let is_no_rival = |lane: usize| self.lanes[lane].load() == Lane::EMPTY;
+        let mut others = Matches(before.matches(hash).0 & !(1 << index));
+        let is_alone = !before.has_overflow(hash) && (others.0 == 0 || others.all(is_no_rival));
         let is_done = is_alone && self.lanes[index].replace(Lane::RESERVED, Lane::of(new));
         if !is_done {
             self.lanes[index].vacate();
@@ -200,7 +197,7 @@ impl Bucket {
 
     /// Found without a branch for each lane, which could not be predicted.
     #[inline(always)]
-    fn first_empty_lane(&self) -> Option<(usize, &AtomicLane)> {
+    pub(super) fn first_empty_lane(&self) -> Option<(usize, &AtomicLane)> {
         let mut first = LANES;
         for (index, lane) in self.lanes.iter().enumerate().rev() {
             first = std::hint::select_unpredictable(lane.load() == Lane::EMPTY, index, first);
@@ -217,8 +214,14 @@ impl Bucket {
 
 /// Adds a node to buckets that no other thread can see yet. `lens` counts each one's nodes.
 #[inline]
-pub(super) fn place(buckets: &[Bucket], lens: &mut [u8], hash: u32, number: Number) {
-    let mut index = ((u64::from(fraction_of(hash)) * buckets.len() as u64) >> u32::BITS) as usize;
+pub(super) fn place(
+    buckets: &[Bucket],
+    lens: &mut [u8],
+    shift: u32,
+    (hash, number): (u32, Number),
+) {
+    let mut index =
+        ((u64::from(fraction_of(hash) << shift) * buckets.len() as u64) >> u32::BITS) as usize;
     loop {
         let (bucket, lane) = (&buckets[index], usize::from(lens[index]));
         let summary = Summary(bucket.summary.load(Relaxed));

@@ -8,23 +8,26 @@ use crossbeam_utils::CachePadded;
 use super::arena::Arena;
 use super::bucket::Lane;
 use super::guard::{Guard, NodeRef};
-use super::index::{Index, Nodes, SEGMENTS};
+use super::index::{Index, Nodes};
 use super::node::{HashOnly, Header, Number};
 use super::owned::{OwnedGuard, is_only_referenced, leave_to_references};
 use super::pool::{OwnedPool, Pools};
+use super::usage::{Usage, UsageChange};
 use crate::reclaim::{Hazard, Slot, each_despite_panics};
-use crate::sync::{AtomicI64, AtomicU64, Relaxed, SeqCst};
+use crate::sync::AtomicUsize;
 
 pub(crate) struct Table<T, H: Header<T> = HashOnly> {
     pub(super) index: Index,
     pub(super) arena: Arc<Arena<T, H>>,
-    pub(super) pools: Pools,
-    /// Negative for a moment if a removal overtakes its insertion.
-    len: CachePadded<AtomicI64>,
+    pub(super) pools: Pools<H::Local, H::Shared>,
+    /// How many removed items with destructors each pool may keep.
+    pub(super) most_garbage: AtomicUsize,
+    /// It sizes the index. Whoever uses a [`Writer`](super::Writer) reports to it.
+    pub(crate) usage: CachePadded<Usage>,
 }
 
 /// What a look at one lane of the index can tell.
-pub(crate) enum Lookup<G> {
+enum Glance<G> {
     Found(G),
     Absent,
     Unknown,
@@ -43,36 +46,28 @@ impl<T, H: Header<T>> Table<T, H> {
         if Arena::<T, H>::NODES_PER_CHUNK == 256 { 500_000_000 } else { 250_000_000 };
 
     pub(crate) fn new() -> Self {
-        Self::with_words(1)
-    }
-
-    /// Each node can have this many [spare words](NodeRef::words), at least one.
-    pub(crate) fn with_words(words_per_node: usize) -> Self {
-        let arena = Arc::new(Arena::new(words_per_node));
-        Self { index: Index::new(), arena, pools: Pools::new(), len: CachePadded::default() }
+        Self {
+            index: Index::new(),
+            arena: Arc::new(Arena::new()),
+            pools: Pools::new(),
+            most_garbage: AtomicUsize::new(0),
+            usage: CachePadded::default(),
+        }
     }
 
     #[inline(always)]
     pub(crate) fn len(&self) -> usize {
-        self.len.load(Relaxed).max(0) as usize
-    }
-
-    /// The count behind `len`, which sizes the index. Whoever uses a [`Writer`](super::Writer)
-    /// keeps it, and so need not write to it when one item takes another's place.
-    #[inline(always)]
-    pub(crate) fn count(&self) -> &AtomicI64 {
-        &self.len
+        self.usage.len()
     }
 
     /// Lets lookups take their shortest path, as passing calls do in time.
     #[cfg(any(millpond_loom, millpond_freeze))]
     pub(crate) fn settle(&self) {
-        (0..2 * SEGMENTS).for_each(|_| self.index.settle(self.len()));
+        (0..2 * super::index::SEGMENTS).for_each(|_| self.index.keep_some(self.len()));
     }
 
     pub(super) fn add_to_len(&self, change: i64) {
-        // Unmodelled (SeqCst, acquire, release): see `fence_after_update`.
-        self.len.fetch_add(change, SeqCst);
+        self.usage.report(UsageChange::of(change, 0));
     }
 
     /// The item with this hash that `matches`.
@@ -82,24 +77,20 @@ impl<T, H: Header<T>> Table<T, H> {
         hash: u32,
         mut matches: impl FnMut(&T) -> bool,
     ) -> Option<Guard<'_, T, H>> {
-        match self.find_fast(hash, &mut matches) {
-            Lookup::Found(guard) => Some(guard),
-            Lookup::Absent => None,
-            Lookup::Unknown => self.find_outlined(hash, matches),
+        match self.glance(hash, &mut matches) {
+            Glance::Found(guard) => Some(guard),
+            Glance::Absent => None,
+            Glance::Unknown => self.out_of_line(move || self.search(hash, matches)),
         }
     }
 
     /// Answers most lookups in a small table, with one CAS for a hit and none for a miss.
     #[inline(always)]
-    pub(crate) fn find_fast(
-        &self,
-        hash: u32,
-        matches: impl FnOnce(&T) -> bool,
-    ) -> Lookup<Guard<'_, T, H>> {
-        let Some(bucket) = self.index.kept_home(hash) else { return Lookup::Unknown };
+    fn glance(&self, hash: u32, matches: impl FnOnce(&T) -> bool) -> Glance<Guard<'_, T, H>> {
+        let Some(bucket) = self.index.kept_home(hash) else { return Glance::Unknown };
         let summary = bucket.summary();
         let Some(lane) = bucket.first_match(summary, hash) else {
-            return if summary.has_overflow(hash) { Lookup::Unknown } else { Lookup::Absent };
+            return if summary.has_overflow(hash) { Glance::Unknown } else { Glance::Absent };
         };
         let seen = lane.load();
         if let Some(number) = seen.thawed_node()
@@ -109,24 +100,31 @@ impl<T, H: Header<T>> Table<T, H> {
             && let guard = unsafe { Guard::new(&self.arena, number, claim) }
             && matches(&guard)
         {
-            return Lookup::Found(guard);
+            return Glance::Found(guard);
         }
         let is_stale_tag = seen == Lane::EMPTY && summary.matches(hash).nth(1).is_none();
-        if is_stale_tag && !summary.has_overflow(hash) { Lookup::Absent } else { Lookup::Unknown }
+        if is_stale_tag && !summary.has_overflow(hash) { Glance::Absent } else { Glance::Unknown }
     }
 
-    #[inline(never)]
-    fn find_outlined(&self, hash: u32, matches: impl FnMut(&T) -> bool) -> Option<Guard<'_, T, H>> {
-        self.find_general(hash, matches)
-    }
-
-    /// `find`, for a caller that has tried `find_fast`.
+    /// Runs a rare lookup in a function of its own. Its answer comes back in two registers, so the
+    /// usual answer, which it meets afterwards, need not pass through memory either.
     #[inline(always)]
-    pub(crate) fn find_general(
-        &self,
-        hash: u32,
-        mut matches: impl FnMut(&T) -> bool,
-    ) -> Option<Guard<'_, T, H>> {
+    pub(crate) fn out_of_line<'t>(
+        &'t self,
+        find: impl FnOnce() -> Option<Guard<'t, T, H>>,
+    ) -> Option<Guard<'t, T, H>> {
+        #[inline(never)]
+        fn call<R>(run: impl FnOnce() -> R) -> R {
+            run()
+        }
+
+        let (number, claim) = call(move || find().map(|guard| guard.into_claim(&self.arena)))?;
+        // SAFETY: they come from a guard of this table.
+        Some(unsafe { Guard::new(&self.arena, number, claim) })
+    }
+
+    #[inline]
+    fn search(&self, hash: u32, mut matches: impl FnMut(&T) -> bool) -> Option<Guard<'_, T, H>> {
         let mut slot = self.index.hazards().slot();
         let number = self.index.find(hash, &mut slot, |number| {
             // SAFETY: the index has protected it.
@@ -158,14 +156,6 @@ impl<T, H: Header<T>> Table<T, H> {
         unsafe { &self.arena.node(number).header }
     }
 
-    /// # Safety
-    /// As for `header`.
-    #[inline(always)]
-    pub(crate) unsafe fn words(&self, number: Number) -> Option<&[AtomicU64]> {
-        // SAFETY: the contract, and C2.
-        unsafe { self.arena.words(number, false) }
-    }
-
     /// Starts to fetch the part of the index that this hash will need.
     #[inline(always)]
     pub(crate) fn prefetch(&self, hash: u32) {
@@ -192,8 +182,8 @@ impl<T, H: Header<T>> Drop for Table<T, H> {
             return;
         }
         let pools = self.pools.iter().filter_map(|pool| pool.try_own());
-        let retired = pools.flat_map(OwnedPool::into_retired).map(|node| node.number);
-        let present = (0..SEGMENTS).flat_map(|segment| self.index.numbers(segment));
+        let retired = pools.flat_map(OwnedPool::into_retired);
+        let present = self.index.numbers();
         // A removed node that was forgotten is in neither, and its references need the arena too.
         // SAFETY: only the table's own calls free chunks.
         let forgotten =

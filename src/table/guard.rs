@@ -64,12 +64,12 @@ impl<'g, T, H> NodeRef<'g, T, H> {
         self.node.hash()
     }
 
-    /// The node's spare words, if its chunk has any or the call `allocates` them. They start as
-    /// zero, and keep their values when the node is reused.
+    /// One of the node's spare words, if its chunk has that one or the call `allocates` it. It starts
+    /// as zero, and keeps its value when the node is reused.
     #[inline(always)]
-    pub(crate) fn words(self, allocates: bool) -> Option<&'g [AtomicU64]> {
-        // SAFETY: the contract of `new`, and C2.
-        unsafe { self.arena.words(self.number, allocates) }
+    pub(crate) fn word(self, index: usize, allocates: bool) -> Option<&'g AtomicU64> {
+        // SAFETY: the node has an item for `'g`, so by C2 its chunk's words stay.
+        self.arena.word(self.number, index, allocates).map(|word| unsafe { word.as_ref() })
     }
 
     /// For a struct that ends the node's protection when it is dropped, and so must hold no
@@ -100,7 +100,23 @@ unsafe impl<T: Send + Sync, H: Send + Sync> Send for RawNode<T, H> {}
 // SAFETY: as above.
 unsafe impl<T: Send + Sync, H: Send + Sync> Sync for RawNode<T, H> {}
 
+impl<T, H> Clone for RawNode<T, H> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T, H> Copy for RawNode<T, H> {}
+
 impl<T, H> RawNode<T, H> {
+    /// # Safety
+    /// The node's chunk stays for as long as the borrow (C2).
+    #[inline(always)]
+    pub(super) unsafe fn header(&self) -> &H {
+        // SAFETY: by T3 a header is valid for as long as its chunk.
+        unsafe { &(*self.node.as_ptr()).header }
+    }
+
     /// # Safety
     /// The item stays for as long as the borrow (T2).
     #[inline(always)]
@@ -115,7 +131,7 @@ impl<T, H> RawNode<T, H> {
 /// A node under a hazard. It holds back that node, and nothing else.
 pub(crate) struct Guard<'t, T, H = HashOnly> {
     node: RawNode<T, H>,
-    _claim: HeldSlot<'t>,
+    claim: HeldSlot<'t>,
 }
 
 impl<'t, T, H> Guard<'t, T, H> {
@@ -124,7 +140,14 @@ impl<'t, T, H> Guard<'t, T, H> {
     #[inline(always)]
     pub(super) unsafe fn new(arena: &'t Arena<T, H>, number: Number, claim: HeldSlot<'t>) -> Self {
         // SAFETY: the contract, and T2.
-        Self { node: unsafe { NodeRef::new(arena, number) }.into_raw(), _claim: claim }
+        Self { node: unsafe { NodeRef::new(arena, number) }.into_raw(), claim }
+    }
+
+    /// It panics unless the node is this arena's.
+    #[inline]
+    pub(super) fn into_claim(self, arena: &Arena<T, H>) -> (Number, HeldSlot<'t>) {
+        assert!(std::ptr::eq(self.node.arena.as_ptr(), arena));
+        (self.node.number, self.claim)
     }
 
     #[inline(always)]

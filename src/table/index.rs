@@ -1,7 +1,8 @@
 //! The index: which nodes are in the table, by hash. It knows nodes only by their numbers.
 //!
-//! It has 256 segments, each an array of [buckets](super::bucket) that is replaced whole. So one
-//! call never copies more than a 256th of the index, and threads resize different parts at once.
+//! It starts with 256 segments, each an array of [buckets](super::bucket) that is replaced whole. One
+//! that outgrows 1,024 buckets is split in 16. So a call copies about 4,000 nodes at most, however
+//! large the table is, and threads resize different parts at once.
 //!
 //! Rules:
 //! - **I1** A node is in the table if and only if a lane of its segment's current array holds it.
@@ -30,13 +31,22 @@ use super::bucket::{
     AtomicLane, Bucket, LANES, Lane, Probe, SEGMENT_BITS, fraction_of, from_home, place, segment_of,
 };
 use super::node::Number;
-use crate::reclaim::{Array, Arrays, Hazards, KEPT_BYTES, Slot};
+use crate::reclaim::{Array, Arrays, BRANCH_BITS, Hazards, KEPT_BYTES, Slot};
 use crate::sync::{
-    AlignedBox, AtomicUsize, Backoff, MODEL, Relaxed, fence_after_update, one_call_in,
+    AlignedBox, AtomicUsize, Backoff, MODEL, Relaxed, fence_after_update, one_call_in, scatter,
 };
 
 pub(super) const SEGMENTS: usize = 1 << SEGMENT_BITS;
 const LEAST_BUCKETS: usize = if MODEL { 1 } else { 2 };
+const MOST_BUCKETS: usize = if cfg!(millpond_loom) {
+    2
+} else if MODEL {
+    4
+} else {
+    1024
+};
+/// After this many splits a segment only grows. A good hash never needs more.
+const MOST_SPLITS: u32 = 3;
 /// A segment grows when eight buckets hold this many nodes, and shrinks at an eighth of that.
 const NODES_PER_EIGHT_BUCKETS: usize = if MODEL { 16 } else { 31 };
 const TRIES_BEFORE_COPYING: usize = if MODEL { 1 } else { 8 };
@@ -53,7 +63,7 @@ pub(super) trait Nodes: Copy {
 
 pub(super) struct Index {
     segments: Arrays<Bucket, SEGMENTS>,
-    /// The next segment that `settle` looks at, and the table's length when it last began a round.
+    /// The next segment that `keep_some` looks at, and the table's length when it last began a round.
     cursor: AtomicUsize,
     earlier_lens: [AtomicUsize; 2],
 }
@@ -65,7 +75,8 @@ pub(super) struct Stale;
 #[derive(Clone, Copy)]
 pub(super) struct Segment<'s, 'a> {
     index: &'s Index,
-    number: usize,
+    /// One of its hashes.
+    hash: u32,
     pub(super) array: Array<'s, Bucket>,
     pub(super) slot: &'s Slot<'a>,
 }
@@ -95,20 +106,32 @@ impl Index {
         crate::cpu::prefetch(self.segments.address_at(segment_of(hash), fraction_of(hash)));
     }
 
+    /// The segment that has this hash.
     #[inline(always)]
-    pub(super) fn segment<'s, 'a>(
-        &'s self,
-        number: usize,
-        slot: &'s mut Slot<'a>,
-    ) -> Segment<'s, 'a> {
-        let (array, slot) = self.segments.load(number, slot);
-        Segment { index: self, number, array, slot }
+    pub(super) fn segment<'s, 'a>(&'s self, hash: u32, slot: &'s mut Slot<'a>) -> Segment<'s, 'a> {
+        let (array, slot) = self.segments.load_at(segment_of(hash), fraction_of(hash), slot);
+        Segment { index: self, hash, array, slot }
+    }
+
+    /// What `visit` makes of each segment in turn.
+    fn each_segment<R>(
+        &self,
+        mut visit: impl FnMut(Segment<'_, '_>) -> R,
+    ) -> impl Iterator<Item = R> {
+        let mut next = Some(0);
+        std::iter::from_fn(move || {
+            let slot = &mut self.hazards().inner_slot();
+            let segment = self.segment(next?, slot);
+            next = segment.last_hash().checked_add(1);
+            Some(visit(segment))
+        })
     }
 
     /// For when the table is dropped.
-    pub(super) fn numbers(&self, segment: usize) -> Vec<Number> {
-        let slot = &mut self.hazards().inner_slot();
-        self.segment(segment, slot).lanes().filter_map(|lane| lane.load().node()).collect()
+    pub(super) fn numbers(&self) -> impl Iterator<Item = Number> {
+        let list =
+            |it: Segment<'_, '_>| Vec::from_iter(it.lanes().filter_map(|it| it.load().node()));
+        self.each_segment(list).flatten()
     }
 
     /// The first node with this tag that `matches`, which is called with the node protected. The
@@ -121,7 +144,7 @@ impl Index {
         mut matches: impl FnMut(Number) -> bool,
     ) -> Option<Number> {
         loop {
-            if let Ok(found) = self.segment(segment_of(hash), slot).find(hash, None, &mut matches) {
+            if let Ok(found) = self.segment(hash, slot).find(hash, None, &mut matches) {
                 return found;
             }
         }
@@ -130,10 +153,8 @@ impl Index {
     /// The usual case of `insert`: the home bucket is kept and has room, and no other node or
     /// reservation can have this hash.
     #[inline(always)]
-    pub(super) fn try_insert(&self, hash: u32, new: Number, nodes: impl Nodes) -> bool {
-        let Some(array) = self.segments.load_kept(segment_of(hash)) else { return false };
-        fits(nodes.estimate() / SEGMENTS, array.len())
-            && array.at(fraction_of(hash)).try_insert(hash, new)
+    pub(super) fn try_insert(&self, hash: u32, new: Number) -> bool {
+        self.kept_home(hash).is_some_and(|home| home.try_insert(hash, new))
     }
 
     /// Adds a node, unless one is there that `matches`. That is then protected, and returned.
@@ -147,8 +168,8 @@ impl Index {
     ) -> Result<(), Number> {
         let (mut tries, mut backoff) = (0, Backoff::default());
         loop {
-            let segment = self.segment(segment_of(hash), slot);
-            let has_room = fits(nodes.estimate() / SEGMENTS, segment.array.len());
+            let segment = self.segment(hash, slot);
+            let has_room = fits(segment.share(nodes), segment.array.len());
             let may_reserve = has_room && tries < TRIES_BEFORE_COPYING;
             if may_reserve && let Some(reservation) = Reservation::new(segment.array, hash) {
                 let found = segment.find(hash, Some(reservation.lane), &mut matches);
@@ -182,13 +203,12 @@ impl Index {
     #[inline(always)]
     pub(super) fn replace(
         &self,
-        (hash, likely_lane): (u32, Option<&AtomicLane>),
+        (hash, likely): (u32, Option<&AtomicLane>),
         old: Number,
         new: Option<Number>,
         nodes: impl Nodes,
     ) -> bool {
-        likely_lane
-            .is_some_and(|lane| lane.replace(Lane::of(old), new.map_or(Lane::EMPTY, Lane::of)))
+        likely.is_some_and(|lane| lane.replace(Lane::of(old), new.map_or(Lane::EMPTY, Lane::of)))
             || self.replace_anywhere(hash, old, new, nodes)
     }
 
@@ -202,7 +222,7 @@ impl Index {
     ) -> bool {
         let slot = &mut self.hazards().inner_slot();
         loop {
-            let segment = self.segment(segment_of(hash), slot);
+            let segment = self.segment(hash, slot);
             let holds_old = |(lane, _): &(&AtomicLane, usize)| lane.load().node() == Some(old);
             let Some((lane, distance)) = Probe::new(segment.array, hash).find(holds_old) else {
                 return false;
@@ -237,7 +257,7 @@ impl Index {
 
     /// Keeps the next arrays of a small table that has stopped growing, so that lookups need not
     /// protect them.
-    pub(super) fn settle(&self, len: usize) {
+    pub(super) fn keep_some(&self, len: usize) {
         const SEGMENTS_PER_CALL: usize = if MODEL { 1 } else { 2 };
         const MOST_BYTES_PER_NODE: usize = 16;
         self.segments.free_retired();
@@ -254,15 +274,17 @@ impl Index {
         }
     }
 
-    pub(super) fn shrink(&self, nodes: impl Nodes) {
+    /// A passing call's share of keeping and shrinking arrays.
+    pub(super) fn maintain(&self, nodes: impl Nodes) {
         let slot = &mut self.hazards().inner_slot();
-        for number in 0..SEGMENTS {
-            let segment = self.segment(number, slot);
-            if segment.may_be_sparse(nodes) {
-                segment.shrink(nodes);
-            }
-        }
-        self.free_retired(slot);
+        self.segment(scatter(), slot).shrink(nodes);
+        slot.release();
+        self.keep_some(nodes.estimate());
+    }
+
+    pub(super) fn shrink(&self, nodes: impl Nodes) {
+        self.each_segment(|segment| segment.shrink(nodes)).for_each(drop);
+        self.segments.free_retired();
     }
 }
 
@@ -270,6 +292,21 @@ impl Index {
 #[inline(always)]
 fn fits(nodes: usize, buckets: usize) -> bool {
     8 * nodes < NODES_PER_EIGHT_BUCKETS * buckets
+}
+
+fn buckets_for(nodes: usize) -> usize {
+    (8 * nodes / NODES_PER_EIGHT_BUCKETS + 1).next_power_of_two().max(LEAST_BUCKETS)
+}
+
+/// A new array of `len` buckets with these nodes, for a segment that is `shift` bits deep in splits.
+fn filled(
+    len: usize,
+    shift: u32,
+    nodes: impl Iterator<Item = (u32, Number)>,
+) -> AlignedBox<Bucket> {
+    let (buckets, mut lens) = (AlignedBox::new(len), vec![0; len]);
+    nodes.for_each(|(hash, number)| place(&buckets, &mut lens, shift, (hash, number)));
+    buckets
 }
 
 #[inline(always)]
@@ -300,7 +337,20 @@ impl<'s> Segment<'s, '_> {
     }
 
     pub(super) fn is_current(self) -> bool {
-        self.index.segments.is_current(self.number, self.array)
+        self.array.is_current()
+    }
+
+    pub(super) fn last_hash(self) -> u32 {
+        self.hash | u32::MAX >> (SEGMENT_BITS + self.array.shift)
+    }
+
+    /// About how many nodes it has, by the table's length. Long segments take up to a ninth off, each
+    /// another part, or all would grow at the same length, and one writer would meet every copy.
+    #[inline]
+    fn share(self, nodes: impl Nodes) -> usize {
+        let even = nodes.estimate() >> (SEGMENT_BITS + self.array.shift);
+        let is_long = !MODEL && (self.array.shift > 0 || self.array.len() >= MOST_BUCKETS / 2);
+        even - ((even as u64 * u64::from(self.hash / 9 * u32::from(is_long))) >> u32::BITS) as usize
     }
 
     /// An inserter passes its `own` lane, and cancels the other reservations (I3).
@@ -363,19 +413,25 @@ impl<'s> Segment<'s, '_> {
         }
         kept.extend(added.map(|(hash, number)| (hash, Some(number))));
 
-        let wanted = kept.len().max(nodes.estimate() / SEGMENTS);
-        let len = (8 * wanted / NODES_PER_EIGHT_BUCKETS + 1).next_power_of_two().max(LEAST_BUCKETS);
-        let (buckets, mut lens) = (AlignedBox::new(len), vec![0; len]);
-        for (hash, number) in kept {
-            number.inspect(|&number| place(&buckets, &mut lens, hash, number));
+        let (shift, share) = (self.array.shift, self.share(nodes));
+        let nodes = || kept.iter().filter_map(|&(hash, number)| Some((hash, number?)));
+        let len = buckets_for(kept.len().max(share));
+        if len <= MOST_BUCKETS || shift == MOST_SPLITS * BRANCH_BITS {
+            return self.index.segments.replace(self.array, filled(len, shift, nodes()));
         }
-        self.index.segments.replace(self.number, self.array, buckets)
+        let part_of = |hash| ((fraction_of(hash) << shift) >> (u32::BITS - BRANCH_BITS)) as usize;
+        let mut parts = vec![Vec::new(); 1 << BRANCH_BITS];
+        nodes().for_each(|node| parts[part_of(node.0)].push(node));
+        self.index.segments.split(self.array, |part| {
+            let len = buckets_for(parts[part].len()).max(len >> BRANCH_BITS);
+            filled(len, shift + BRANCH_BITS, parts[part].iter().copied())
+        })
     }
 
-    #[inline(always)]
+    #[inline]
     fn may_be_sparse(self, nodes: impl Nodes) -> bool {
         let len = self.array.len();
-        !self.array.is_kept() && len > LEAST_BUCKETS && fits(nodes.estimate() / SEGMENTS * 8, len)
+        !self.array.is_kept() && len > LEAST_BUCKETS && fits(self.share(nodes) * 8, len)
     }
 
     /// Counting takes a pass over the array, and with a poor hash it may never find it sparse.
@@ -385,8 +441,8 @@ impl<'s> Segment<'s, '_> {
     }
 
     fn shrink(self, nodes: impl Nodes) -> bool {
-        let len = self.lanes().filter(|lane| lane.load().node().is_some()).count();
-        fits(2 * len, self.array.len()) && {
+        let len = || self.lanes().filter(|lane| lane.load().node().is_some()).count();
+        self.may_be_sparse(nodes) && fits(2 * len(), self.array.len()) && {
             self.freeze();
             self.copy(None, None, nodes)
         }
@@ -406,10 +462,13 @@ impl<'s> Reservation<'s> {
     #[inline(always)]
     fn new(array: Array<'s, Bucket>, hash: u32) -> Option<Self> {
         for (distance, bucket) in from_home(array, hash).enumerate() {
-            if let Some((index, _)) = bucket.reserve(hash) {
-                fence_after_update();
-                return Some(Self { array, hash, lane: &bucket.lanes[index], distance });
-            } else if bucket.lanes[0].load().is_frozen() || 4 * (distance + 1) > 3 * array.len() {
+            while bucket.first_empty_lane().is_some() {
+                if let Some((index, _)) = bucket.try_reserve(hash) {
+                    fence_after_update();
+                    return Some(Self { array, hash, lane: &bucket.lanes[index], distance });
+                }
+            }
+            if bucket.lanes[0].load().is_frozen() || 4 * (distance + 1) > 3 * array.len() {
                 uncount_overflow(array, hash, distance);
                 break;
             }

@@ -13,10 +13,11 @@
 //! | file | job |
 //! |--|--|
 //! | [`bucket`], [`index`] | which nodes are in the table; inserting once; resizing (rules I) |
-//! | [`node`], [`arena`] | where nodes live, and when a chunk goes back to the allocator (rules C) |
+//! | [`node`], [`column`], [`arena`] | where nodes live, and when a chunk goes back to the allocator (rules C) |
 //! | [`guard`], [`owned`] | holding a node by a hazard (rules H in `reclaim`) or by a count (rules O) |
 //! | [`pool`], [`writer`] | allocating, retiring and reusing nodes (rule P) |
-//! | [`concurrent`], [`walk`] | the table, lookups, and visiting its items |
+//! | [`concurrent`], [`usage`] | the table, lookups, and how much it holds |
+//! | [`walk`], [`range`] | visiting items by hash, and nodes by number |
 //!
 //! ```text
 //!   free --> new --> in the index --> removed --> retired --> (tombstone -->) free
@@ -58,6 +59,7 @@
 
 mod arena;
 mod bucket;
+mod column;
 mod concurrent;
 mod guard;
 mod hasher;
@@ -65,15 +67,21 @@ mod index;
 mod node;
 mod owned;
 mod pool;
+mod range;
 #[cfg(all(test, not(millpond_loom)))]
 mod tests;
+mod usage;
 mod walk;
 mod writer;
 
-pub(crate) use concurrent::{Lookup, Table};
+pub(crate) use column::PAGES;
+pub(crate) use concurrent::Table;
 pub(crate) use guard::{Guard, NodeRef};
 pub use hasher::{DefaultHashBuilder, DefaultHasher};
 pub(crate) use hasher::{hash_of, top_half};
 pub(crate) use node::{Header, Number};
 pub(crate) use owned::OwnedGuard;
-pub(crate) use writer::{NewNode, Removed, Tombstone, Writer};
+pub(crate) use pool::MOST_POOLS;
+pub(crate) use range::Range;
+pub(crate) use usage::UsageChange;
+pub(crate) use writer::{Location, NewNode, Published, Removed, Tombstone, Writer};

@@ -13,6 +13,7 @@ pub(crate) struct Number(NonZero<u32>);
 impl Number {
     pub(crate) const BITS: u32 = 30;
     const MASK: u32 = (1 << Self::BITS) - 1;
+    pub(super) const LAST: Self = Self(NonZero::new(Self::MASK).unwrap());
 
     /// `None` for zero, and for bits that do not fit.
     #[inline(always)]
@@ -34,6 +35,10 @@ impl Number {
 pub(crate) unsafe trait Header<T>: Default + Send + Sync {
     /// What is dropped when the item's time has come.
     type Owned;
+    /// What the user keeps in each pool, for the pool's owner.
+    type Local: Default + Send;
+    /// What the user keeps beside each pool, for every thread.
+    type Shared: Default + Send + Sync;
 
     /// The item's hash. Once the item is gone, the table chains the node through this.
     fn hash(&self) -> &AtomicU32;
@@ -49,6 +54,8 @@ pub(crate) struct HashOnly(AtomicU32);
 // SAFETY: the field is private.
 unsafe impl<T> Header<T> for HashOnly {
     type Owned = T;
+    type Local = ();
+    type Shared = ();
 
     #[inline(always)]
     fn hash(&self) -> &AtomicU32 {

@@ -1,7 +1,8 @@
 //! What writers keep between calls: a few free nodes, and the nodes that wait for a scan.
 //!
 //! Like hazard slots, pools belong to the table and are claimed for one call. There are as many as
-//! there have ever been writers running, or stalled, at one time, rounded up to a whole block.
+//! there have ever been writers running, or stalled, at one time, rounded up to a whole block. So a
+//! writer always gets one, and the table's user can keep its own state there: a cache's shard.
 //!
 //! A writer may stall while it has a pool, so it *offers* the retired nodes whose items have
 //! destructors, each in an atomic cell. Rule **P**: an offered node belongs to whoever clears its
@@ -20,16 +21,22 @@ use crate::sync::{
 };
 
 const OFFERS: usize = if MODEL { 2 } else { u64::BITS as usize };
+/// A pool's index is below this, which leaves room for 32,000 writers that are stalled at once.
+pub(crate) const MOST_POOLS: usize = (1 << 15) - 8;
 const NOT_OFFERED: u8 = u8::MAX;
 const BECOMES_TOMBSTONE: u32 = 1 << 31;
 
 /// A node that has left the table, and still has its item.
 #[derive(Clone, Copy)]
-pub(super) struct Retired {
-    pub(super) number: Number,
-    /// Whether the table's user wants the node back once the item is gone.
-    pub(super) becomes_tombstone: bool,
+struct Retired {
+    /// Its number, with a top bit if the table's user wants the node back once the item is gone.
+    bits: u32,
     offer: u8,
+}
+
+#[inline]
+fn unpack(bits: u32) -> Option<(Number, bool)> {
+    Some((Number::from_bits(bits & !BECOMES_TOMBSTONE)?, bits & BECOMES_TOMBSTONE != 0))
 }
 
 #[derive(Default)]
@@ -75,7 +82,7 @@ impl Pool {
     fn scan(&mut self, hazards: &Hazards) {
         let (first, mut end) = (self.ready, self.retired.len());
         hazards.scan(|hazard| {
-            let is_held = |node: &Retired| node.number.bits() == hazard.node();
+            let is_held = |node: &Retired| node.bits & !BECOMES_TOMBSTONE == hazard.node();
             while let Some(index) = self.retired[first..end].iter().position(is_held) {
                 end -= 1;
                 self.retired.swap(first + index, end);
@@ -106,37 +113,50 @@ impl Pool {
         Some(node)
     }
 
-    /// Frees at once the due nodes that need nothing more, where items need no dropping.
-    #[inline(always)]
-    pub(super) fn free_due(&mut self, is_reusable: impl Fn(Number) -> bool) {
-        let room = self.due.min(self.free.capacity() - self.free.len());
-        let last = self.retired[..self.ready].iter().rev().take(room);
-        let len =
-            last.take_while(|node| !node.becomes_tombstone && is_reusable(node.number)).count();
-        self.free.extend(self.retired.drain(self.ready - len..self.ready).map(|node| node.number));
+    /// Frees at once the due nodes, if none becomes a tombstone or has a number that is `too_high`.
+    /// It is for items that need no dropping.
+    #[inline]
+    pub(super) fn free_due(&mut self, too_high: u32) {
+        let len = self.due.min(self.free.capacity() - self.free.len());
+        let last = self.ready - len..self.ready;
+        if self.retired[last.clone()].iter().fold(0, |most, node| node.bits.max(most)) >= too_high {
+            return;
+        }
+        self.free.extend(
+            self.retired
+                .drain(last)
+                .map(|node| Number::from_bits(node.bits).unwrap_or(Number::LAST)),
+        );
         (self.ready, self.due) = (self.ready - len, self.due - len);
     }
 }
 
-#[derive(Default)]
-pub(super) struct SharedPool {
-    pool: Exclusive<Pool>,
+/// A pool with what the table's user keeps in it, `L`, and beside it, `S`.
+pub(crate) struct SharedPool<L, S> {
+    owned: CachePadded<Exclusive<(Pool, L)>>,
+    index: u16,
     offers: OnceBox<[AtomicU32; OFFERS]>,
+    pub(crate) shared: S,
 }
 
-impl SharedPool {
+impl<L, S> SharedPool<L, S> {
     #[inline(always)]
-    pub(super) fn try_own(&self) -> Option<OwnedPool<'_>> {
-        Some(OwnedPool { pool: self.pool.try_own()?, shared: self })
+    pub(super) fn try_own(&self) -> Option<OwnedPool<'_, L, S>> {
+        Some(OwnedPool { owned: self.owned.try_own()?, shared: self })
     }
 
     /// `try_own` that writes nothing if it fails, for going through many.
-    pub(super) fn own_if_free(&self) -> Option<OwnedPool<'_>> {
+    pub(super) fn own_if_free(&self) -> Option<OwnedPool<'_, L, S>> {
         if self.is_owned() { None } else { self.try_own() }
     }
 
-    pub(super) fn is_owned(&self) -> bool {
-        self.pool.is_owned()
+    pub(crate) fn is_owned(&self) -> bool {
+        self.owned.is_owned()
+    }
+
+    #[inline(always)]
+    pub(crate) fn index(&self) -> u16 {
+        self.index
     }
 
     /// Takes the offered nodes, each as the iterator reaches it, with whether it becomes a tombstone.
@@ -144,40 +164,39 @@ impl SharedPool {
         let offers = self.offers.get().into_iter().flatten();
         offers.filter(|offer| offer.load(Relaxed) != 0).filter_map(|offer| {
             // Pairs with the store in `retire`, which follows the node's removal.
-            let bits = offer.swap(0, Acquire);
-            Some((Number::from_bits(bits & !BECOMES_TOMBSTONE)?, bits & BECOMES_TOMBSTONE != 0))
+            unpack(offer.swap(0, Acquire))
         })
     }
 }
 
-pub(super) struct OwnedPool<'a> {
-    pool: Owned<'a, Pool>,
-    pub(super) shared: &'a SharedPool,
+pub(super) struct OwnedPool<'a, L, S> {
+    pub(super) owned: Owned<'a, (Pool, L)>,
+    pub(super) shared: &'a SharedPool<L, S>,
 }
 
-impl OwnedPool<'_> {
+impl<L, S> OwnedPool<'_, L, S> {
     #[inline(always)]
     pub(super) fn retire(&mut self, number: Number, becomes_tombstone: bool, has_destructor: bool) {
+        let bits = number.bits() | (u32::from(becomes_tombstone) * BECOMES_TOMBSTONE);
         let mut offer = self.offered.trailing_ones() as u8;
         if has_destructor && usize::from(offer) < OFFERS {
             let offers =
                 self.shared.offers.get_or_init(|| std::array::from_fn(|_| AtomicU32::new(0)));
-            let bits = number.bits() | (u32::from(becomes_tombstone) * BECOMES_TOMBSTONE);
             offers[usize::from(offer)].store(bits, Release);
             self.offered |= 1 << offer;
         } else {
             offer = NOT_OFFERED;
         }
-        self.retired.push(Retired { number, becomes_tombstone, offer });
+        self.retired.push(Retired { bits, offer });
     }
 
-    /// The next due node that is still this pool's.
+    /// The next due node that is still this pool's, and whether it becomes a tombstone.
     #[inline(always)]
-    pub(super) fn next_due(&mut self) -> Option<Retired> {
+    pub(super) fn next_due(&mut self) -> Option<(Number, bool)> {
         loop {
             let node = self.pop_due()?;
             if self.withdraw_offer(node) {
-                return Some(node);
+                return unpack(node.bits);
             }
         }
     }
@@ -193,64 +212,89 @@ impl OwnedPool<'_> {
     }
 
     /// For when the table is dropped.
-    pub(super) fn into_retired(mut self) -> impl Iterator<Item = Retired> {
-        std::mem::take(&mut self.retired).into_iter().filter(move |&node| self.withdraw_offer(node))
+    pub(super) fn into_retired(mut self) -> impl Iterator<Item = Number> {
+        let all = std::mem::take(&mut self.retired).into_iter();
+        all.filter(move |&node| self.withdraw_offer(node))
+            .filter_map(|node| Some(unpack(node.bits)?.0))
     }
 }
 
-impl Deref for OwnedPool<'_> {
+impl<L, S> Deref for OwnedPool<'_, L, S> {
     type Target = Pool;
 
     #[inline(always)]
     fn deref(&self) -> &Pool {
-        &self.pool
+        &self.owned.0
     }
 }
 
-impl DerefMut for OwnedPool<'_> {
+impl<L, S> DerefMut for OwnedPool<'_, L, S> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut Pool {
-        &mut self.pool
+        &mut self.owned.0
     }
 }
 
 /// A block of pools, and the next, which is twice as long.
-pub(super) struct Pools {
-    block: Box<[CachePadded<SharedPool>]>,
-    next: OnceBox<Pools>,
+pub(super) struct Pools<L, S> {
+    block: Box<[SharedPool<L, S>]>,
+    next: OnceBox<Self>,
 }
 
-impl Pools {
+impl<L: Default + Send, S: Default + Send + Sync> Pools<L, S> {
     pub(super) fn new() -> Self {
-        Self::with_len(if MODEL { 1 } else { (2 * parallelism()).clamp(8, 256) })
+        Self::numbered(0..if MODEL { 2 } else { (2 * parallelism()).clamp(8, 256) })
     }
 
-    fn with_len(len: usize) -> Self {
-        Self { block: (0..len).map(|_| CachePadded::default()).collect(), next: OnceBox::default() }
+    fn numbered(indices: std::ops::Range<usize>) -> Self {
+        let pool = |index| SharedPool {
+            owned: CachePadded::default(),
+            index: index as u16,
+            offers: OnceBox::default(),
+            shared: S::default(),
+        };
+        Self { block: indices.map(pool).collect(), next: OnceBox::default() }
     }
 
     #[inline(always)]
-    pub(super) fn claim(&self) -> OwnedPool<'_> {
-        let usual = &self.block[preferred_line() & (self.block.len() - 1)];
-        usual.try_own().unwrap_or_else(|| self.claim_elsewhere())
+    pub(super) fn get(&self, index: u16) -> &SharedPool<L, S> {
+        self.block.get(usize::from(index)).unwrap_or_else(|| self.get_later(index.into()))
     }
 
     #[cold]
+    fn get_later(&self, index: usize) -> &SharedPool<L, S> {
+        self.iter().nth(index).expect("its index comes from a pool")
+    }
+
+    #[inline(always)]
+    pub(super) fn claim(&self) -> OwnedPool<'_, L, S> {
+        let usual = preferred_line() & (self.block.len() - 1);
+        self.block[usual].try_own().unwrap_or_else(|| {
+            note_collision();
+            self.claim_after(usual)
+        })
+    }
+
+    /// The first free pool from this index on, going round each block before the next.
+    #[cold]
     #[inline(never)]
-    fn claim_elsewhere(&self) -> OwnedPool<'_> {
-        note_collision();
+    pub(super) fn claim_after(&self, index: usize) -> OwnedPool<'_, L, S> {
         let mut pools = self;
         loop {
-            let (before, after) = pools.block.split_at(preferred_line() & (pools.block.len() - 1));
+            let (before, after) = pools.block.split_at(index & (pools.block.len() - 1));
             if let Some(pool) = after.iter().chain(before).find_map(|pool| pool.own_if_free()) {
                 return pool;
             }
-            pools = pools.next.get_or_init(|| Self::with_len(2 * pools.block.len()));
+            let first = usize::from(pools.block[0].index) + pools.block.len();
+            pools = match first + 2 * pools.block.len() {
+                end if end > MOST_POOLS => self,
+                end => pools.next.get_or_init(|| Self::numbered(first..end)),
+            };
         }
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = &SharedPool> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = &SharedPool<L, S>> {
         let blocks = std::iter::successors(Some(self), |pools| pools.next.get());
-        blocks.flat_map(|pools| pools.block.iter().map(|pool| &**pool))
+        blocks.flat_map(|pools| &pools.block)
     }
 }

@@ -20,7 +20,8 @@ fn random_operations_match_a_map() {
     type Hash = fn(u64) -> u32;
     let hashes: [(Hash, u64); 4] = [
         (spread, 5000),
-        (|key| spread(key) >> 8, 2000),
+        // All in one segment, which is split twice.
+        (|key| spread(key) >> 12, 12_000),
         (|key| spread(key % 7), 200),
         (|_| u32::MAX, 100),
     ];
@@ -67,19 +68,6 @@ fn random_operations_match_a_map() {
 }
 
 #[test]
-fn a_round_of_sweeps_visits_every_item_once() {
-    let table = Table::<u64>::new();
-    (0..3000).for_each(|key| assert!(table.insert(spread(key), key, |a, b| a == b).is_ok()));
-    let (mut seen, mut position) = (Vec::new(), 0);
-    while {
-        position = table.sweep(position, 7, |node| seen.push(*node));
-        position != 0
-    } {}
-    seen.sort_unstable();
-    assert!(seen.into_iter().eq(0..3000));
-}
-
-#[test]
 fn racing_threads_never_give_a_key_two_items() {
     for hash in [spread, |key| spread(key % 3)] {
         let table = Table::<Item>::new();
@@ -114,7 +102,7 @@ fn a_reference_outlives_the_table_though_its_removed_node_was_forgotten() {
     let (table, token) = (Table::new(), Arc::new(()));
     let guard = table.insert(1, token.clone(), |_, _| true).ok().unwrap();
     let reference = table.to_owned(guard.node());
-    assert!(table.locate(1).take_out(guard.node().number()).is_some());
+    assert!(table.take_out(1, guard.node().number()).is_some());
     drop(guard);
     drop(table);
     assert_eq!(Arc::strong_count(&*reference), 2);

@@ -1,49 +1,20 @@
 //! Visiting items without knowing their keys.
 #![allow(unsafe_code)]
 
-use super::bucket::{LANES, Probe, SEGMENT_BITS, fraction_of, from_home, segment_of};
+use super::bucket::{LANES, Probe, SEGMENT_BITS, from_home};
 use super::concurrent::Table;
 use super::guard::{Guard, NodeRef};
-use super::index::{SEGMENTS, Segment, Stale};
+use super::index::{Segment, Stale};
 use super::node::{Header, Number};
 use crate::reclaim::Slot;
 
 /// The hashes that have one bucket as their home, from some hash to the last.
 fn rest_of_home(segment: Segment<'_, '_>, hash: u32) -> std::ops::RangeInclusive<u32> {
-    hash..=hash | u32::MAX.checked_shr(SEGMENT_BITS + segment.array.log_len()).unwrap_or(0)
+    let bits = SEGMENT_BITS + segment.array.shift + segment.array.log_len();
+    hash..=hash | u32::MAX.checked_shr(bits).unwrap_or(0)
 }
 
 impl<T, H: Header<T>> Table<T, H> {
-    /// Visits the items in the next few buckets, and returns where to go on, wrapping round. An
-    /// item that moves meanwhile, as the index is resized, may be missed or visited twice.
-    pub(crate) fn sweep(
-        &self,
-        mut position: u32,
-        mut buckets: usize,
-        mut visit: impl FnMut(NodeRef<'_, T, H>),
-    ) -> u32 {
-        let slot = &mut self.index.hazards().inner_slot();
-        while buckets > 0 {
-            let segment = self.index.segment(segment_of(position), slot);
-            let stretch =
-                segment.array.as_slice().iter().skip(segment.array.index_at(fraction_of(position)));
-            for bucket in stretch.take(buckets) {
-                for lane in &bucket.lanes {
-                    if let Ok(Some(number)) = segment.protect(lane, segment.slot) {
-                        // SAFETY: the index has protected it.
-                        visit(unsafe { NodeRef::new(&self.arena, number) });
-                    }
-                }
-                position = rest_of_home(segment, position).end().wrapping_add(1);
-                buckets -= 1;
-            }
-            if position == 0 {
-                break;
-            }
-        }
-        position
-    }
-
     /// Visits each key at most once, and every key that has an item throughout, in constant memory.
     /// Only the items that share one hash are held back while `visit` runs.
     pub(crate) fn for_each(
@@ -61,7 +32,7 @@ impl<T, H: Header<T>> Table<T, H> {
                 // A key that was removed and inserted again may have been found in two lanes.
                 for (index, guard) in guards.iter().enumerate() {
                     let has_later = guards[index + 1..].iter().any(|later| same_key(guard, later));
-                    if !has_later || self.contains(guard.node()) {
+                    if !has_later || self.find_number(hash, guard.node().number()).is_some() {
                         visit(guard.node());
                     }
                 }
@@ -70,15 +41,18 @@ impl<T, H: Header<T>> Table<T, H> {
         }
     }
 
-    fn contains(&self, node: NodeRef<'_, T, H>) -> bool {
-        let slot = &mut self.index.hazards().inner_slot();
-        self.index.find(node.hash(), slot, |found| found == node.number()).is_some()
+    /// The node, if it is in the table under this hash.
+    pub(crate) fn find_number(&self, hash: u32, number: Number) -> Option<Guard<'_, T, H>> {
+        let mut slot = self.index.hazards().inner_slot();
+        self.index.find(hash, &mut slot, |found| found == number)?;
+        // SAFETY: `find` leaves the slot on the node that it returns.
+        Some(unsafe { self.guard(number, slot) })
     }
 
     /// Lists the hashes in use from `first` to the end of its home, and returns that end.
     fn hashes_at_home(&self, first: u32, hashes: &mut Vec<u32>) -> Result<u32, Stale> {
         let slot = &mut self.index.hazards().inner_slot();
-        let segment = self.index.segment(segment_of(first), slot);
+        let segment = self.index.segment(first, slot);
         let range = rest_of_home(segment, first);
         hashes.clear();
         for bucket in from_home(segment.array, first) {
@@ -100,7 +74,7 @@ impl<T, H: Header<T>> Table<T, H> {
 
     fn guard_all<'t>(&'t self, hash: u32, guards: &mut Vec<Guard<'t, T, H>>) -> Result<(), Stale> {
         let slot = &mut self.index.hazards().inner_slot();
-        let segment = self.index.segment(segment_of(hash), slot);
+        let segment = self.index.segment(hash, slot);
         guards.clear();
         for (lane, _) in Probe::new(segment.array, hash) {
             let own = self.index.hazards().inner_slot();
@@ -112,23 +86,23 @@ impl<T, H: Header<T>> Table<T, H> {
         Ok(())
     }
 
-    /// Of the first `size` nodes from `start` that have a `rank`, the lowest. It goes once round
-    /// the table if it must.
+    /// Of the first `size` nodes from `start` that have a `rank`, the lowest, or the first that is
+    /// below `good_enough`. It goes once round the table if it must.
     pub(crate) fn sample(
         &self,
         start: u32,
-        size: usize,
+        (size, good_enough): (usize, u64),
         mut rank: impl FnMut(Number, &H) -> Option<u64>,
     ) -> Option<Guard<'_, T, H>> {
         let mut slot = self.index.hazards().inner_slot();
         loop {
-            let Ok(lowest) = self.lowest_header(start, size, &mut slot, &mut rank) else {
+            let Ok(lowest) = self.lowest_header(start, (size, good_enough), &mut slot, &mut rank)
+            else {
                 continue;
             };
             let (hash, number) = lowest?;
-            if self.index.find(hash, &mut slot, |found| found == number).is_some() {
-                // SAFETY: the index has protected it.
-                return Some(unsafe { self.guard(number, slot) });
+            if let Some(guard) = self.find_number(hash, number) {
+                return Some(guard);
             }
         }
     }
@@ -137,15 +111,16 @@ impl<T, H: Header<T>> Table<T, H> {
     fn lowest_header(
         &self,
         start: u32,
-        size: usize,
+        (size, good_enough): (usize, u64),
         slot: &mut Slot<'_>,
         rank: &mut impl FnMut(Number, &H) -> Option<u64>,
     ) -> Result<Option<(u32, Number)>, Stale> {
         // An empty stretch is no reason to go through a whole large table for more.
         const BUCKETS_PER_NODE: usize = 6;
         let (mut lowest, mut least, mut ranked, mut looks) = (None, u64::MAX, 0, 0);
-        for step in 0..SEGMENTS {
-            let segment = self.index.segment((segment_of(start) + step) % SEGMENTS, slot);
+        let mut hash = start;
+        loop {
+            let segment = self.index.segment(hash, slot);
             segment.slot.protect_headers();
             if !segment.is_current() {
                 return Err(Stale);
@@ -161,7 +136,7 @@ impl<T, H: Header<T>> Table<T, H> {
                 numbers
                     .into_iter()
                     .map_while(|number| number)
-                    .for_each(|number| self.arena.prefetch(number));
+                    .for_each(|number| crate::cpu::prefetch(self.arena.node_address(number)));
                 for number in numbers.into_iter().map_while(|number| number) {
                     // SAFETY: it was in the table under the hazard on headers (C2).
                     let node = unsafe { self.arena.node(number) };
@@ -170,7 +145,7 @@ impl<T, H: Header<T>> Table<T, H> {
                     if rank < least {
                         (lowest, least) = (Some((node.hash(), number)), rank);
                     }
-                    if ranked >= size {
+                    if ranked >= size || rank < good_enough {
                         return Ok(lowest);
                     }
                 }
@@ -179,7 +154,13 @@ impl<T, H: Header<T>> Table<T, H> {
                     return Ok(lowest);
                 }
             }
+            // Segments are never joined, so this comes back to the first.
+            hash = segment.last_hash().wrapping_add(1);
+            if self.index.segment(hash, slot).last_hash().wrapping_sub(hash)
+                >= start.wrapping_sub(hash)
+            {
+                return Ok(lowest);
+            }
         }
-        Ok(lowest)
     }
 }

@@ -5,15 +5,17 @@
 //! ```
 #![allow(unsafe_code)]
 
+use std::marker::PhantomData;
 use std::mem::{ManuallyDrop, needs_drop};
+use std::ptr::NonNull;
 
 use super::arena::Arena;
 use super::bucket::AtomicLane;
 use super::concurrent::Table;
-use super::guard::{Guard, NodeRef};
+use super::guard::{Guard, NodeRef, RawNode};
 use super::node::{Header, Number};
 use super::owned::{leave_to_references, release_tombstone};
-use super::pool::{OwnedPool, Retired};
+use super::pool::{OwnedPool, SharedPool};
 use crate::reclaim::{dispose, may_dispose};
 use crate::sync::{MODEL, Relaxed, scatter};
 
@@ -26,24 +28,27 @@ const MOST_GARBAGE: usize = 32;
 /// Whether a checker must see each item being moved out, even if that does nothing.
 const CHECKS_ITEMS: bool = MODEL || cfg!(millpond_asan);
 
-/// A node with an item, which no other thread has seen.
-pub(crate) struct NewNode<'t, T, H: Header<T>>(NodeRef<'t, T, H>);
+/// A node with an item, which no other thread has seen. It holds no reference to the node, since
+/// giving that back lets its chunk be freed.
+pub(crate) struct NewNode<'t, T, H: Header<T>>(RawNode<T, H>, PhantomData<&'t Arena<T, H>>);
 
 impl<'t, T, H: Header<T>> NewNode<'t, T, H> {
     #[inline(always)]
     pub(crate) fn node(&self) -> NodeRef<'_, T, H> {
-        self.0
+        // SAFETY: by T1 the node is this thread's, so its item stays.
+        unsafe { self.0.get() }
     }
 
     #[inline(always)]
-    fn into_number(self) -> Number {
-        ManuallyDrop::new(self).0.number()
+    fn into_published(self) -> Published<'t, T, H> {
+        Published(ManuallyDrop::new(self).0, PhantomData)
     }
 
     #[inline(always)]
     pub(crate) fn into_owned(self) -> H::Owned {
-        // SAFETY: `self` is not dropped.
-        unsafe { Self::take(self.0.arena, self.into_number()) }
+        let node = self.into_published().0;
+        // SAFETY: it was a new node, and `self` is not dropped.
+        unsafe { Self::take(node.arena, node.number) }
     }
 
     /// It takes no reference to the node, which can then stay in registers.
@@ -52,11 +57,11 @@ impl<'t, T, H: Header<T>> NewNode<'t, T, H> {
     /// These are a new node's, which is not used again.
     #[cold]
     #[inline(never)]
-    unsafe fn take(arena: &Arena<T, H>, number: Number) -> H::Owned {
-        // SAFETY: T1; no counted reference is taken before a node is published.
+    unsafe fn take(arena: NonNull<Arena<T, H>>, number: Number) -> H::Owned {
+        // SAFETY: by T1 it is this thread's, and no counted reference is taken before publishing.
         unsafe {
-            let item = arena.node(number).take_owned();
-            arena.give_back(number, None);
+            let item = arena.as_ref().node(number).take_owned();
+            arena.as_ref().give_back(number, None);
             item
         }
     }
@@ -65,8 +70,34 @@ impl<'t, T, H: Header<T>> NewNode<'t, T, H> {
 impl<T, H: Header<T>> Drop for NewNode<'_, T, H> {
     #[inline(always)]
     fn drop(&mut self) {
-        // SAFETY: this is its end.
-        drop(unsafe { Self::take(self.0.arena, self.0.number()) });
+        // SAFETY: it is a new node, and this is its end.
+        drop(unsafe { Self::take(self.0.arena, self.0.number) });
+    }
+}
+
+/// A node that has been put into the table. The table itself does nothing to keep it there.
+pub(crate) struct Published<'t, T, H>(RawNode<T, H>, PhantomData<&'t Arena<T, H>>);
+
+impl<T, H> Published<'_, T, H> {
+    #[inline(always)]
+    pub(crate) fn number(&self) -> Number {
+        self.0.number
+    }
+
+    /// # Safety
+    /// The node is not freed while the reference lives. It may be a tombstone.
+    #[inline(always)]
+    pub(crate) unsafe fn header(&self) -> &H {
+        // SAFETY: the caller keeps the node, and so by C2 its chunk.
+        unsafe { self.0.header() }
+    }
+
+    /// # Safety
+    /// Nobody retires the node while the reference lives.
+    #[inline(always)]
+    pub(crate) unsafe fn node(&self) -> NodeRef<'_, T, H> {
+        // SAFETY: by T2 the item stays until the node is retired.
+        unsafe { self.0.get() }
     }
 }
 
@@ -75,6 +106,11 @@ impl<T, H: Header<T>> Drop for NewNode<'_, T, H> {
 pub(crate) struct Removed<'t, T, H>(&'t Arena<T, H>, Number);
 
 impl<T, H> Removed<'_, T, H> {
+    #[inline]
+    pub(crate) fn number(&self) -> Number {
+        self.1
+    }
+
     #[inline(always)]
     pub(crate) fn node(&self) -> NodeRef<'_, T, H> {
         // SAFETY: by T2 the item stays until this is retired.
@@ -93,95 +129,98 @@ impl Tombstone {
     }
 }
 
-/// Where the table has the nodes with one hash.
-pub(crate) struct NodeLocation<'t, T, H: Header<T>> {
-    table: &'t Table<T, H>,
-    lane: (u32, Option<&'t AtomicLane>),
-}
+/// A hash, and the lane that most likely has its node.
+#[derive(Clone, Copy)]
+pub(crate) struct Location<'t>((u32, Option<&'t AtomicLane>));
 
-impl<'t, T, H: Header<T>> NodeLocation<'t, T, H> {
-    /// Takes the node out, if it is in the table under this hash.
-    #[inline(always)]
-    pub(crate) fn take_out(&self, number: Number) -> Option<Removed<'t, T, H>> {
-        let table = self.table;
-        table.index.replace(self.lane, number, None, table).then(|| Removed(&table.arena, number))
-    }
-}
-
-/// Changes to the index. They run no destructor, and leave the table's length to the caller.
+/// Changes to the index. They run no destructor, and leave the table's usage to the caller.
 impl<T, H: Header<T>> Table<T, H> {
-    /// Adds the node, unless an item has the same hash. It compares no keys.
+    /// Adds the node, unless an item with its hash has the `same_key`.
     #[inline(always)]
-    pub(crate) fn publish<'t>(&'t self, new: NewNode<'t, T, H>) -> Result<(), NewNode<'t, T, H>> {
-        self.check(new.0.arena);
-        let (hash, number) = (new.0.hash(), new.0.number());
-        if !(self.index.try_insert(hash, number, self) || self.insert_new_hash(hash, number)) {
-            return Err(new);
+    pub(crate) fn publish<'t>(
+        &'t self,
+        new: NewNode<'t, T, H>,
+        same_key: impl FnMut(&T, &T) -> bool,
+    ) -> Result<Published<'t, T, H>, NewNode<'t, T, H>> {
+        self.check(new.node().arena);
+        let (hash, number) = (new.node().hash(), new.0.number);
+        if self.index.try_insert(hash, number)
+            // SAFETY: they are `new`'s.
+            || unsafe { self.insert_among_rivals(hash, number, new.node().item(), same_key) }.is_none()
+        {
+            return Ok(new.into_published());
         }
-        new.into_number();
-        Ok(())
+        Err(new)
     }
 
+    /// Gives the node that has the same key, if there is one.
+    ///
+    /// # Safety
+    /// These are a new node's. A reference to its item must not outlast the call that publishes it.
     #[inline(never)]
-    fn insert_new_hash(&self, hash: u32, number: Number) -> bool {
-        // SAFETY: the index has protected it.
-        let matches = |other| unsafe { NodeRef::new(&self.arena, other) }.hash() == hash;
-        self.index
-            .insert((hash, number), self, &mut self.index.hazards().inner_slot(), matches)
-            .is_ok()
+    unsafe fn insert_among_rivals(
+        &self,
+        hash: u32,
+        number: Number,
+        item: *const T,
+        mut same_key: impl FnMut(&T, &T) -> bool,
+    ) -> Option<Guard<'_, T, H>> {
+        let matches = |other| {
+            // SAFETY: the index has protected the one, and the other is not published yet.
+            let (other, item) = unsafe { (NodeRef::new(&self.arena, other), &*item) };
+            other.hash() == hash && same_key(item, other.item())
+        };
+        let mut slot = self.index.hazards().inner_slot();
+        let rival = self.index.insert((hash, number), self, &mut slot, matches).err()?;
+        // SAFETY: `insert` leaves the slot on the node that it returns.
+        Some(unsafe { self.guard(rival, slot) })
     }
 
     /// Puts `new` in the place of `old`, which has the same hash, unless that has left the table.
     #[inline(always)]
+    #[expect(clippy::type_complexity, reason = "a name would only hide the pair")]
     pub(crate) fn exchange<'t>(
         &'t self,
         old: NodeRef<'_, T, H>,
         new: NewNode<'t, T, H>,
-    ) -> Result<Removed<'t, T, H>, NewNode<'t, T, H>> {
-        self.check(new.0.arena);
-        if !self.index.replace(
-            self.locate(old.hash()).lane,
-            old.number(),
-            Some(new.0.number()),
-            self,
-        ) {
+    ) -> Result<(Published<'t, T, H>, Removed<'t, T, H>), NewNode<'t, T, H>> {
+        self.check(new.node().arena);
+        if !self.index.replace(self.locate(old.hash()).0, old.number(), Some(new.0.number), self) {
             return Err(new);
         }
-        new.into_number();
-        Ok(Removed(&self.arena, old.number()))
+        Ok((new.into_published(), Removed(&self.arena, old.number())))
     }
 
-    /// The first half of a removal, which writes nothing.
+    /// Takes the node out, if it is in the table under this hash.
     #[inline(always)]
-    pub(crate) fn locate(&self, hash: u32) -> NodeLocation<'_, T, H> {
-        NodeLocation { table: self, lane: (hash, self.index.likely_lane(hash)) }
+    pub(crate) fn take_out(&self, hash: u32, number: Number) -> Option<Removed<'_, T, H>> {
+        // SAFETY: the location comes from this table.
+        unsafe { self.take_out_at(self.locate(hash), number) }
     }
 
-    /// Adds the node, unless an item with its hash has the `same_key`. It guards the one that is
-    /// then in the table.
+    /// The first half of `take_out`, which writes nothing.
     #[inline(always)]
-    #[expect(clippy::type_complexity, reason = "a name would only hide the pair")]
-    pub(crate) fn publish_by_key<'t>(
-        &'t self,
-        new: NewNode<'t, T, H>,
-        mut same_key: impl FnMut(&T, &T) -> bool,
-    ) -> Result<Guard<'t, T, H>, (NewNode<'t, T, H>, Guard<'t, T, H>)> {
-        self.check(new.0.arena);
-        let (hash, number) = (new.0.hash(), new.0.number());
-        let (own, mut slot) =
-            (self.index.hazards().inner_slot(), self.index.hazards().inner_slot());
-        own.protect_node(number.bits());
-        let matches = |other| {
-            // SAFETY: the index has protected it.
-            let other = unsafe { NodeRef::new(&self.arena, other) };
-            other.hash() == hash && same_key(new.0.item(), other.item())
-        };
-        match self.index.insert((hash, number), self, &mut slot, matches) {
-            // SAFETY: the hazard came before the node could be removed.
-            Ok(()) => Ok(unsafe { self.guard(new.into_number(), own) }),
-            // SAFETY: the index has protected it.
-            Err(present) => Err((new, unsafe { self.guard(present, slot) })),
-        }
+    pub(crate) fn locate(&self, hash: u32) -> Location<'_> {
+        Location((hash, self.index.likely_lane(hash)))
+    }
+
+    /// The second half.
+    ///
+    /// # Safety
+    /// The location is in this table.
+    #[inline(always)]
+    pub(crate) unsafe fn take_out_at(
+        &self,
+        location: Location<'_>,
+        number: Number,
+    ) -> Option<Removed<'_, T, H>> {
+        self.index.replace(location.0, number, None, self).then(|| Removed(&self.arena, number))
+    }
+
+    /// # Safety
+    /// The node has left this table, and nobody else has retired it or will.
+    pub(crate) unsafe fn assume_removed(&self, number: Number) -> Removed<'_, T, H> {
+        Removed(&self.arena, number)
     }
 
     #[inline(always)]
@@ -194,13 +233,42 @@ impl<T, H: Header<T>> Table<T, H> {
         Writer { table: self, pool: self.pools.claim() }
     }
 
-    /// A passing call's share of the work that others have left. It allocates nothing unless a
-    /// stalled call holds an old array.
-    pub(crate) fn maintain_with(&self, on_tombstone: impl FnMut(Tombstone)) {
-        self.index.settle(self.len());
-        let turn = (scatter() >> 16) as usize % self.pools.iter().count();
-        if let Some(pool) = self.pools.iter().nth(turn).and_then(|pool| pool.own_if_free()) {
-            Writer { table: self, pool }.flush(on_tombstone);
+    /// The pool with this index, unless another thread has it.
+    #[inline(always)]
+    pub(crate) fn try_writer(&self, index: u16) -> Option<Writer<'_, T, H>> {
+        Some(Writer { table: self, pool: self.pools.get(index).try_own()? })
+    }
+
+    /// Some free pool, and if possible one soon after this index.
+    pub(crate) fn writer_after(&self, index: u16) -> Writer<'_, T, H> {
+        Writer { table: self, pool: self.pools.claim_after(index.into()) }
+    }
+
+    pub(crate) fn pools(&self) -> impl Iterator<Item = &SharedPool<H::Local, H::Shared>> {
+        self.pools.iter()
+    }
+
+    #[inline]
+    pub(crate) fn pool(&self, index: u16) -> &SharedPool<H::Local, H::Shared> {
+        self.pools.get(index)
+    }
+
+    /// Successive calls cover all the pools evenly.
+    pub(crate) fn some_pool(&self) -> &SharedPool<H::Local, H::Shared> {
+        self.pools.get(((u64::from(scatter()) * self.pools().count() as u64) >> u32::BITS) as u16)
+    }
+
+    /// A passing call's share of the work that others have left, in this pool among others. It
+    /// allocates nothing unless the index shrinks, or a stalled call holds an old array.
+    pub(crate) fn maintain_with(&self, pool: u16, on_tombstone: impl FnMut(Tombstone)) {
+        const CHUNKS_PER_PAGE: usize = 4;
+        self.index.maintain(self);
+        // SAFETY: these are its hazards.
+        unsafe { self.arena.release_unused(scatter(), CHUNKS_PER_PAGE, self.index.hazards()) };
+        if let Some(pool) = self.pools.get(pool).own_if_free() {
+            let mut writer = Writer { table: self, pool };
+            writer.give_back(Writer::<T, H>::too_high(self.len()));
+            writer.flush(on_tombstone);
         }
     }
 
@@ -221,26 +289,59 @@ impl<T, H: Header<T>> Table<T, H> {
         }
     }
 
+    /// The pools of idle threads must follow a table that shrinks, so this flushes them all.
+    #[cold]
+    fn limit_garbage(&self, most: usize, on_tombstone: impl FnMut(Tombstone)) {
+        self.most_garbage.store(most, Relaxed);
+        self.flush_with(on_tombstone);
+    }
+
+    /// Gives each pool free nodes, with these spare words, so that a model need not race for them.
+    #[cfg(millpond_loom)]
+    pub(crate) fn stock_pools(&self, words: &[usize]) {
+        for mut pool in self.pools.iter().filter_map(|pool| pool.try_own()) {
+            let next =
+                pool.free.pop().unwrap_or_else(|| Writer::refill(&self.arena, &mut pool.free));
+            pool.free.push(next);
+            words.iter().for_each(|&word| _ = self.arena.word(next, word, true));
+        }
+    }
+
     /// Gives back the memory that the items no longer need.
     pub(crate) fn shrink(&self) {
         self.index.shrink(self);
         for pool in self.pools.iter().filter_map(|pool| pool.own_if_free()) {
-            Writer { table: self, pool }.give_back_all();
+            Writer { table: self, pool }.give_back(0);
         }
         // SAFETY: these are its hazards.
-        unsafe { self.arena.release_all(self.index.hazards()) };
+        unsafe { self.arena.release_unused(0, usize::MAX, self.index.hazards()) };
     }
 }
 
-/// A claim on one of the table's pools. It runs no user code until it has let go.
+/// A claim on one of the table's pools. It runs no destructor until it has let go.
 pub(crate) struct Writer<'t, T, H: Header<T>> {
     table: &'t Table<T, H>,
-    pool: OwnedPool<'t>,
+    pool: OwnedPool<'t, H::Local, H::Shared>,
 }
 
 impl<'t, T, H: Header<T>> Writer<'t, T, H> {
     const CHUNK: usize = Arena::<T, H>::NODES_PER_CHUNK as usize;
     const BATCH: usize = if Self::CHUNK < LARGEST_BATCH { Self::CHUNK } else { LARGEST_BATCH };
+
+    #[inline(always)]
+    pub(crate) fn table(&self) -> &'t Table<T, H> {
+        self.table
+    }
+
+    #[inline(always)]
+    pub(crate) fn pool(&self) -> &'t SharedPool<H::Local, H::Shared> {
+        self.pool.shared
+    }
+
+    #[inline(always)]
+    pub(crate) fn local(&mut self) -> &mut H::Local {
+        &mut self.pool.owned.1
+    }
 
     /// The header is as the node's last user left it, but for the hash.
     #[inline(always)]
@@ -248,13 +349,13 @@ impl<'t, T, H: Header<T>> Writer<'t, T, H> {
         let arena = &*self.table.arena;
         let free = &mut self.pool.free;
         let number = free.pop().unwrap_or_else(|| Self::refill(arena, free));
-        free.last().inspect(|&&next| arena.prefetch(next));
+        free.last().inspect(|&&next| crate::cpu::prefetch(arena.node_address(next)));
         // SAFETY: by C1 the node is ours, and it has no item.
         unsafe {
             let node = arena.node(number);
             node.header.hash().store(hash, Relaxed);
             node.put(item);
-            NewNode(NodeRef::at(arena, node, number))
+            NewNode(NodeRef::at(arena, node, number).into_raw(), PhantomData)
         }
     }
 
@@ -273,7 +374,9 @@ impl<'t, T, H: Header<T>> Writer<'t, T, H> {
     pub(crate) fn retire(&mut self, node: Removed<'t, T, H>, weight: u64, becomes_tombstone: bool) {
         self.table.check(node.0);
         self.pool.retire(node.1, becomes_tombstone, needs_drop::<H::Owned>());
-        self.pool.weight = self.pool.weight.saturating_add(weight);
+        if needs_drop::<H::Owned>() {
+            self.pool.weight = self.pool.weight.saturating_add(weight);
+        }
     }
 
     /// # Safety
@@ -293,7 +396,7 @@ impl<'t, T, H: Header<T>> Writer<'t, T, H> {
     #[inline(always)]
     unsafe fn free(&mut self, number: Number) {
         let (table, free) = (self.table, &mut self.pool.free);
-        if free.len() < free.capacity() && !Self::is_too_high(table.len(), number) {
+        if free.len() < free.capacity() && number.bits() < Self::too_high(table.len()) {
             free.push(number);
         } else {
             // SAFETY: the contract.
@@ -303,28 +406,46 @@ impl<'t, T, H: Header<T>> Writer<'t, T, H> {
 
     /// After the table has shrunk, reusing high nodes would keep all their chunks for ever.
     #[inline(always)]
-    fn is_too_high(len: usize, number: Number) -> bool {
-        Arena::<T, H>::is_beyond(number, 2 * len + 64 * Self::CHUNK)
+    fn too_high(len: usize) -> u32 {
+        Arena::<T, H>::number_beyond(2 * len + 64 * Self::CHUNK)
     }
 
-    fn give_back_all(&mut self) {
-        for number in std::mem::take(&mut self.pool.free) {
-            // SAFETY: C1.
-            unsafe { self.free(number) };
+    /// Returns the free nodes from this number up to their chunks.
+    fn give_back(&mut self, first: u32) {
+        let table = self.table;
+        let unwanted = self.pool.free.extract_if(.., |number| number.bits() >= first);
+        // SAFETY: by C1 a pool's free nodes are its owner's.
+        let give = |number| unsafe { table.arena.give_back(number, Some(table.index.hazards())) };
+        if unwanted.map(give).count() > 0 && self.pool.free.is_empty() {
+            self.pool.free = Vec::new();
+        }
+    }
+
+    /// Makes `finish` drop every retired item that nobody reads, unless its weight is unlimited.
+    #[inline]
+    pub(crate) fn drop_at_once(&mut self) {
+        if needs_drop::<H::Owned>() {
+            self.pool.weight = u64::MAX;
         }
     }
 
     /// Lets go of the pool, and drops what it may not keep: about one item for each that this call
     /// retired, or all of them if they weigh more than `most_weight`.
     #[inline(always)]
-    pub(crate) fn finish(mut self, most_weight: u64, on_tombstone: impl FnMut(Tombstone)) {
-        let hazards = self.table.index.hazards();
-        if self.pool.weight > most_weight {
-            self.pool.flush(hazards);
-        } else if needs_drop::<H::Owned>() {
-            // One in, one out lets the allocator hand the same block to the next insertion.
-            let batch = (self.table.len() / GARBAGE_SHARE).clamp(1, Self::BATCH.min(MOST_GARBAGE));
-            self.pool.trim_to(batch - 1, hazards);
+    pub(crate) fn finish(mut self, most_weight: u64, mut on_tombstone: impl FnMut(Tombstone)) {
+        let (table, hazards) = (self.table, self.table.index.hazards());
+        if needs_drop::<H::Owned>() {
+            let allowed = (table.len() / GARBAGE_SHARE).min(Self::BATCH).min(MOST_GARBAGE);
+            let spared = table.most_garbage.load(Relaxed);
+            if spared > allowed || spared + 1 < allowed {
+                drop(self);
+                return table.limit_garbage(allowed.saturating_sub(1), &mut on_tombstone);
+            } else if self.pool.weight > most_weight {
+                self.pool.flush(hazards);
+            } else {
+                // One in, one out lets the allocator hand the same block to the next insertion.
+                self.pool.trim_to(spared, hazards);
+            }
         } else if self.pool.len() >= Self::BATCH {
             self.pool.flush(hazards);
         }
@@ -347,13 +468,10 @@ impl<'t, T, H: Header<T>> Writer<'t, T, H> {
         }
         let (table, shared) = (self.table, self.pool.shared);
         if !needs_drop::<H::Owned>() && !table.arena.has_counts() && !CHECKS_ITEMS {
-            let len = table.len();
-            self.pool.free_due(|number| !Self::is_too_high(len, number));
+            self.pool.free_due(Self::too_high(table.len()));
         }
         for _ in 0..self.pool.due() {
-            let Some(Retired { number, becomes_tombstone, .. }) = self.pool.next_due() else {
-                return;
-            };
+            let Some((number, becomes_tombstone)) = self.pool.next_due() else { return };
             // SAFETY: a scan has cleared it (T2), so it is ours unless it has references.
             let item = unsafe {
                 let is_ours = !leave_to_references(&table.arena, number, becomes_tombstone);
@@ -387,23 +505,33 @@ impl<T> Table<T> {
         item: T,
         same_key: impl FnMut(&T, &T) -> bool,
     ) -> Result<Guard<'_, T>, (T, Guard<'_, T>)> {
-        let new = self.writer().allocate(hash, item);
-        let result = self.publish_by_key(new, same_key);
-        result.inspect(|_| self.add_to_len(1)).map_err(|(new, present)| (new.into_owned(), present))
+        let (new, own) = (self.writer().allocate(hash, item), self.index.hazards().inner_slot());
+        let number = new.0.number;
+        own.protect_node(number.bits());
+        if !self.index.try_insert(hash, number)
+            // SAFETY: they are `new`'s.
+            && let Some(rival) = unsafe { self.insert_among_rivals(hash, number, new.node().item(), same_key) }
+        {
+            drop(own);
+            return Err((new.into_owned(), rival));
+        }
+        self.add_to_len(1);
+        // SAFETY: the hazard came before the node could be removed.
+        Ok(unsafe { self.guard(new.into_published().number(), own) })
     }
 
     /// Puts the item in the place of `old`, unless that has left the table.
     pub(crate) fn replace(&self, old: NodeRef<'_, T>, item: T) -> Result<(), T> {
         let mut writer = self.writer();
         let removed = self.exchange(old, writer.allocate(old.hash(), item));
-        writer.retire(removed.map_err(NewNode::into_owned)?, 0, false);
+        writer.retire(removed.map_err(NewNode::into_owned)?.1, 0, false);
         writer.finish(u64::MAX, drop);
         Ok(())
     }
 
     /// Returns false if the node had left the table already.
     pub(crate) fn remove(&self, node: NodeRef<'_, T>) -> bool {
-        let Some(removed) = self.locate(node.hash()).take_out(node.number()) else { return false };
+        let Some(removed) = self.take_out(node.hash(), node.number()) else { return false };
         self.add_to_len(-1);
         let mut writer = self.writer();
         writer.retire(removed, 0, false);
@@ -413,7 +541,7 @@ impl<T> Table<T> {
 
     /// See [`maintain_with`](Self::maintain_with).
     pub(crate) fn maintain(&self) {
-        self.maintain_with(drop);
+        self.maintain_with(self.some_pool().index(), drop);
     }
 
     /// Drops the removed items that nobody reads, and gives back unused memory.

@@ -8,7 +8,7 @@ use std::thread;
 use millpond::Cache;
 
 use crate::support::*;
-use crate::task::{Task, result_in};
+use crate::task::{Task, at_once, result_in};
 
 fn waiter(cache: &Cache<u64, u64>) -> Task<'_, u64> {
     Task::start(cache.get_or_insert_with_async(1, async { panic!("a waiter's load ran") }))
@@ -210,4 +210,51 @@ fn waiters_are_told_before_listeners_and_destructors_run() {
         cache.run_pending();
         assert!(second.lock().unwrap().is_none() && cache.contains_key(&2));
     }
+}
+
+#[test]
+fn a_loader_that_is_dropped_may_load_its_own_key_as_it_goes() {
+    for (is_batch, is_cancelled) in [(false, true), (true, true), (false, false), (true, false)] {
+        let (cache, inner) = (Cache::new(10), Arc::new(OnceLock::new()));
+        let load = || {
+            let (cache, inner, mut polls) = (cache.clone(), Arc::clone(&inner), 0);
+            let guard = OnDrop::new(move || {
+                _ = inner.set(at_once(cache.get_or_insert_with_async(1, async { 2 })))
+            });
+            // Unlike an async block, this keeps its guard after it is ready.
+            std::future::poll_fn(move |_| {
+                polls += 1;
+                after(|| &guard, if polls > 1 { Ready(1) } else { Pending })
+            })
+        };
+        let mut task = Task::start(async {
+            match is_batch {
+                true => {
+                    cache
+                        .get_or_insert_many_with_async([1], |_| async { [(1, load().await)] })
+                        .await[0]
+                        .1
+                }
+                false => cache.get_or_insert_with_async(1, load()).await,
+            }
+        });
+        assert!(is_cancelled || task.poll() == Ready(1));
+        drop(task);
+        assert_eq!((inner.get(), cache.get(&1)), (Some(&2), (!is_cancelled).then_some(1)));
+    }
+}
+
+#[test]
+fn a_thousand_waiters_come_and_go_and_those_that_stay_are_woken() {
+    let ((cache, result), mut random) =
+        ((Cache::new(10), OnceLock::new()), fastrand::Rng::with_seed(0));
+    let mut loader = Task::start(cache.get_or_insert_with_async(1, result_in(&result)));
+    let mut waiters = Vec::new();
+    for round in 0..6 {
+        waiters.extend((0..1000).map(|_| waiter(&cache)));
+        waiters.retain(|_| round != 2 && random.bool());
+    }
+    result.set(7).unwrap();
+    assert_eq!(loader.poll(), Ready(7));
+    assert!(waiters.len() > 500 && waiters.iter_mut().all(|waiter| waiter.resume() == Ready(7)));
 }

@@ -1,6 +1,7 @@
 //! The three kinds of expiry.
 
 use std::cell::Cell;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Barrier};
 use std::thread;
 use std::time::Duration;
@@ -142,15 +143,20 @@ fn expired_entries_make_room_before_live_ones_whichever_thread_stored_them() {
 
 #[test]
 fn hits_misses_and_insertions_each_reclaim_expired_entries() {
-    let calls: [fn(&Cache<u64, u64>); 3] =
-        [|cache| _ = cache.get(&1000), |cache| _ = cache.get(&1001), |cache| fill(cache, [1000])];
-    for call in calls {
+    // A miss reads no clock, so only the one in 512 that does maintenance can.
+    type Call = fn(&Cache<u64, u64>);
+    let calls: [(Call, usize); 3] = [
+        (|cache| _ = cache.get(&1000), 10),
+        (|cache| _ = cache.get(&1001), 3000),
+        (|cache| fill(cache, [1000]), 10),
+    ];
+    for (call, times) in calls {
         for (cache, clock, _) in each_kind(10_000, 2 * SECOND).map(observed) {
             on_threads(1, |_| fill(&cache, 0..200));
             clock.advance(SECOND);
             fill(&cache, [1000]);
             clock.advance(SECOND);
-            (0..200).for_each(|_| call(&cache));
+            (0..times).for_each(|_| call(&cache));
             assert_eq!(cache.len(), 1);
         }
     }
@@ -233,5 +239,69 @@ fn a_use_that_stalls_does_not_revive_an_entry_that_was_seen_to_have_expired() {
             after(resume, observe(&cache, &resume))
         });
         assert_eq!((was_absent, cache.peek(&1)), (true, value));
+    }
+}
+
+/// Enough entries for several pages, and for two levels of bounds in one.
+#[test]
+fn among_many_different_times_exactly_the_expired_entries_go_and_go_first() {
+    const LEN: u64 = 20_000;
+    let (mut random, (cache, clock, removals)) =
+        (fastrand::Rng::with_seed(1), observed(Cache::builder(LEN as usize)));
+    let (mut ends, mut now) = (std::collections::HashMap::new(), 0);
+    for round in 0..8 {
+        for _ in 0..if round == 0 { LEN } else { 1000 } {
+            let (key, time) = (random.u64(..2 * LEN), 1 + random.u64(..1 << 40 >> (round % 5)));
+            if random.u8(..4) > 0 || !cache.set_time_to_live(&key, Duration::from_nanos(time)) {
+                cache.insert_for(key, 0, Duration::from_nanos(time));
+            }
+            ends.insert(key, now + time);
+        }
+        let step = random.u64(..1 << 38);
+        clock.advance(Duration::from_nanos(step));
+        now += step;
+        ends.retain(|_, end| *end > now);
+        if round % 2 == 0 {
+            cache.run_pending();
+        } else {
+            // Exactly as many new keys as there is room for, once the expired have gone.
+            let spare = 2 * LEN..3 * LEN - ends.len() as u64;
+            fill(&cache, spare.clone());
+            spare.for_each(|key| assert!(cache.invalidate(&key), "round {round}"));
+        }
+        assert_eq!(cache.len(), ends.len(), "round {round}");
+        assert!(removals.take().iter().all(|removal| removal.2 != millpond::RemovalCause::Evicted));
+    }
+}
+
+#[test]
+fn a_call_reads_the_clock_once_and_a_miss_seldom() {
+    #[derive(Clone, Default)]
+    struct Counting(Arc<AtomicU64>);
+
+    impl millpond::Clock for Counting {
+        fn now(&self) -> Duration {
+            Duration::from_nanos(self.0.fetch_add(1, Relaxed))
+        }
+    }
+
+    type Call = fn(&Cache<u64, u64>, u64);
+    let calls: [(Call, u64); 6] = [
+        (|cache, key| assert!(cache.get(&key).is_none()), 0),
+        (|cache, key| assert!(!cache.insert(key, key)), 1),
+        (|cache, key| assert!(cache.insert(key, key)), 1),
+        (|cache, key| assert!(cache.get(&key).is_some()), 1),
+        (|cache, key| _ = cache.get_or_insert_with(key, || unreachable!()), 1),
+        // The statistics time a load.
+        (|cache, key| _ = cache.get_or_insert_with(key + 5000, || key), 2),
+    ];
+    let clock = Counting::default();
+    let builder = Cache::builder(6000).time_to_live(SECOND).time_to_idle(SECOND).stats();
+    let cache = builder.refresh_after(SECOND).clock(clock.clone()).build();
+    for (index, (call, readings)) in calls.into_iter().enumerate() {
+        let before = clock.0.load(Relaxed);
+        (0..5000).for_each(|key| call(&cache, key));
+        let beyond = clock.0.load(Relaxed) - before - 5000 * readings;
+        assert!(beyond <= 15, "call {index} makes {beyond} more");
     }
 }

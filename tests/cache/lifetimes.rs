@@ -129,3 +129,25 @@ fn a_cache_that_was_built_without_times_uses_real_time() {
     assert!((900 * SECOND..=1000 * SECOND).contains(&cache.time_left(&1).unwrap()));
     wait_until(|| !cache.contains_key(&2));
 }
+
+#[test]
+fn time_left_sees_the_caches_first_deadline_though_that_comes_during_the_call() {
+    /// Stands for the key 1, and gives that a time to live while it is being compared.
+    struct Meddler<'a>(&'a Cache<u64, u64>);
+
+    impl std::hash::Hash for Meddler<'_> {
+        fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
+            1_u64.hash(hasher);
+        }
+    }
+
+    impl millpond::Equivalent<u64> for Meddler<'_> {
+        fn equivalent(&self, _: &u64) -> bool {
+            self.0.set_time_to_live(&1, SECOND)
+        }
+    }
+
+    let (cache, ..) = observed(Cache::builder(10));
+    fill(&cache, [1]);
+    assert_eq!(cache.time_left(&Meddler(&cache)), Some(SECOND));
+}

@@ -6,6 +6,7 @@ mod batches;
 mod callbacks;
 mod compute;
 mod expiry;
+mod leaks;
 mod lifetimes;
 mod loading;
 mod model;

@@ -280,3 +280,59 @@ fn every_value_is_dropped_with_the_cache_though_panics_panic_when_dropped() {
     assert!(panics(|| drop(cache)));
     assert_eq!(drops.load(SeqCst), 10);
 }
+
+#[test]
+fn a_call_that_removes_one_key_drops_its_value_itself() {
+    let removals: [Remove; 6] = [
+        |cache| _ = cache.remove(&0),
+        |cache| _ = cache.invalidate(&0),
+        |cache| _ = cache.remove_if(&0, |_| true),
+        |cache| _ = cache.compute(0, |_| Change::Remove),
+        |cache| _ = cache.set_time_to_live(&0, Duration::ZERO),
+        |cache| _ = cache.pop_lru(),
+    ];
+    for (index, remove) in removals.into_iter().enumerate() {
+        for (has_listener, is_elsewhere) in
+            [(false, false), (false, true), (true, false), (true, true)]
+        {
+            let (builder, value) = (Cache::builder(10_000), Arc::new(()));
+            let cache = if has_listener { builder.listener(|_, _, _| ()) } else { builder }.build();
+            let store = |_| {
+                cache.insert(0, Arc::clone(&value));
+                (1..5000).for_each(|key| _ = cache.insert(key, Arc::default()));
+            };
+            if is_elsewhere {
+                _ = on_threads(1, store)
+            } else {
+                store(0)
+            }
+            remove(&cache);
+            assert_eq!(Arc::strong_count(&value), 1, "removal {index}");
+        }
+    }
+}
+
+#[test]
+fn a_cache_that_64_threads_have_emptied_keeps_no_more_than_an_empty_one_may() {
+    type Empty = fn(&Cache<u64, Arc<()>>, &ManualClock, u64);
+    let ways: [Empty; 3] = [
+        |cache, _, thread| (0..1000).for_each(|key| _ = cache.invalidate(&(1000 * thread + key))),
+        |cache, _, _| while cache.pop_lru().is_some() {},
+        |cache, clock, _| {
+            clock.advance(SECOND);
+            wait_until(|| cache.get(&0).is_none() && cache.is_empty());
+        },
+    ];
+    for (index, empty) in ways.into_iter().enumerate() {
+        let (clock, value) = (ManualClock::new(), Arc::new(()));
+        let cache = Cache::builder(20_000).time_to_live(SECOND).clock(clock.clone()).build();
+        on_threads(64, |thread| {
+            (0..1000).for_each(|key| _ = cache.insert(1000 * thread + key, Arc::clone(&value)))
+        });
+        on_threads(64, |thread| empty(&cache, &clock, thread));
+        // Only a value that one thread was reading while another removed it is left to passing calls.
+        assert!(cache.is_empty() && Arc::strong_count(&value) <= 1 + 64, "way {index}");
+        (0..200_000).for_each(|key| _ = cache.get(&key));
+        assert_eq!(Arc::strong_count(&value), 1, "way {index}");
+    }
+}

@@ -399,3 +399,27 @@ mod spawned {
         assert_eq!(at_once(cache.try_get_or_load_spawning(&1, load)), Ok(Some(2)));
     }
 }
+
+#[test]
+fn a_reload_that_retain_overlaps_is_not_stored_whenever_it_ends() {
+    for (keeps, ends_inside) in [(true, true), (true, false), (false, true), (false, false)] {
+        let ((cache, ..), result) = (due(builder()), OnceLock::new());
+        let mut reload = Some(Task::start(cache.get_or_insert_with_async(1, result_in(&result))));
+        result.set(2).unwrap();
+        let mut end = || reload.take().map(|mut reload| assert_eq!(reload.poll(), Ready(2)));
+        cache.retain(|_, _| after(|| ends_inside.then(&mut end), keeps));
+        end();
+        assert_eq!(cache.peek(&1), keeps.then_some(1));
+        // A value that was kept is still due.
+        assert_eq!((cache.get_or_insert_with(1, || 3), cache.peek(&1)), (3, Some(3)));
+    }
+}
+
+#[test]
+fn a_value_that_replaces_a_rejected_one_during_retain_is_offered_too() {
+    for load in LOADS {
+        let (cache, ..) = due(builder());
+        cache.retain(|_, &value| after(|| load(&cache, &|| 2), value > 2));
+        assert_eq!(cache.peek(&1), None);
+    }
+}

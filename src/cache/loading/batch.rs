@@ -8,10 +8,11 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 
-use super::run::{block_on, infallible, run, share};
+use super::run::{LoadTimer, block_on, infallible, run, share};
 use crate::cache::Cache;
+use crate::cache::expiry::NO_TIME;
 use crate::cache::store::{
-    CacheStore, Load, LoadResult, Notices, Reload, Role, Waiter, while_loading,
+    CacheStore, Due, Load, LoadResult, Notices, Role, Waiter, while_loading,
 };
 use crate::table::{DefaultHashBuilder, Number};
 
@@ -53,7 +54,7 @@ where
         keys: impl IntoIterator<Item = K>,
         mut load: impl FnMut(&[K]) -> I,
     ) -> Vec<(K, V)> {
-        infallible(self.try_get_or_insert_many_with(keys, |missing| Ok(load(missing))))
+        infallible(self.try_get_or_insert_many_with(keys, move |missing| Ok(load(missing))))
     }
 
     /// [`get_or_insert_many_with`](Self::get_or_insert_many_with) for a loader that can fail.
@@ -67,7 +68,7 @@ where
         mut load: impl FnMut(&[K]) -> Result<I, E>,
     ) -> Result<Vec<(K, V)>, Arc<E>> {
         block_on(|| {
-            self.try_get_or_insert_many_with_async(keys, |missing| {
+            self.try_get_or_insert_many_with_async(keys, move |missing| {
                 let answer = load(&missing);
                 // Rust leaks a result that is being returned when a destructor panics.
                 drop(missing);
@@ -85,7 +86,7 @@ where
         keys: impl IntoIterator<Item = K>,
         mut load: impl FnMut(Vec<K>) -> F,
     ) -> Vec<(K, V)> {
-        let load = |missing| {
+        let load = move |missing| {
             let loading = load(missing);
             async { Ok(loading.await) }
         };
@@ -121,9 +122,9 @@ where
         let (mut found, mut wanted) = (no_values(), Vec::new());
         // Lookups may run listeners, so they are all done before any load is taken on.
         for (slot, &key) in distinct.iter().enumerate() {
-            match store.get_or_due(key, self.hash(key)).transpose() {
-                Ok(Some(value)) => found[slot] = Some(value),
-                miss => wanted.push((slot, miss.err())),
+            match store.get_or_due(key, self.hash(key)) {
+                Ok(value) => found[slot] = Some(value),
+                Err(due) => wanted.push((slot, due)),
             }
         }
         // Rust leaks a result that is being returned when a destructor panics, so it waits here.
@@ -145,10 +146,11 @@ where
                     }
                     Ok(())
                 };
-                let answer = run(store, &is_own, loader).await.map(|()| loaded);
-                while_loading(store.address(), &is_own, || {
-                    loads.finish(answer, &mut found, &mut failure, &mut notices);
-                });
+                let timer = LoadTimer::start(store);
+                let answer = run(store.address(), &is_own, loader).await.map_err(Arc::new);
+                let now = timer.stop(answer.is_err());
+                loads.numbers = numbers;
+                loads.finish(answer.map(|()| loaded), now, &mut found, &mut failure, &mut notices);
             }
             drop(notices);
             if failure.is_some() {
@@ -165,7 +167,7 @@ where
                 }
             }
         }
-        drop(wanted);
+        drop((wanted, load));
         if let Some(error) = failure {
             drop(found);
             drop(keys);
@@ -185,7 +187,7 @@ where
     fn take_roles<'s>(
         &'s self,
         keys: &[&K],
-        wanted: &mut Vec<(usize, Option<Reload<K, V>>)>,
+        wanted: &mut Vec<(usize, Option<Box<Due<K, V>>>)>,
         found: &mut Values<V>,
         notices: &mut Notices<'s, K, V>,
     ) -> (Loads<'s, K, V>, Waits<V>) {
@@ -196,13 +198,7 @@ where
             let mut waiters = Vec::new();
             for (slot, due) in wanted.drain(..) {
                 let key = keys[slot];
-                if let Some(due) = due {
-                    let (old, load) = store.begin_reload(due, key.clone());
-                    loads.queue.extend(load.map(|load| (slot, load)));
-                    found[slot] = Some(old);
-                    continue;
-                }
-                match store.take_role(key.clone(), self.hash(key), notices) {
+                match store.take_role((key.clone(), self.hash(key)), due, Some(notices)) {
                     Role::Hit(value) => found[slot] = Some(value),
                     Role::Load(load) => {
                         numbers.borrow_mut().extend(load.number());
@@ -218,46 +214,47 @@ where
 }
 
 /// The loads that a batch has taken on and not yet ended, with their keys' slots.
-struct Loads<'s, K: Eq, V: Clone + Send> {
+struct Loads<'s, K: Eq, V: Clone + Send + Sync> {
     store: &'s CacheStore<K, V>,
     queue: VecDeque<(usize, Load<'s, K, V>)>,
     numbers: Numbers,
 }
 
-impl<'s, K: Eq, V: Clone + Send> Loads<'s, K, V> {
+impl<'s, K: Eq, V: Clone + Send + Sync> Loads<'s, K, V> {
     /// Ends each load with its part of the answer. An error is a `failure` unless all keys have old
     /// values.
     fn finish<E: Send + Sync + 'static>(
         mut self,
         mut answer: Result<Values<V>, Arc<E>>,
+        now: u64,
         found: &mut Values<V>,
         failure: &mut Option<Arc<E>>,
         notices: &mut Notices<'s, K, V>,
     ) {
-        let has_old_values =
-            answer.is_err() && self.queue.iter().all(|(_, load)| load.has_old_value());
-        while let Some((slot, load)) = self.queue.pop_front() {
-            let result = match &mut answer {
-                Ok(values) => values[slot].take().map_or(LoadResult::Absent, LoadResult::Value),
-                Err(error) => LoadResult::Error(Arc::<E>::clone(error)),
-            };
-            load.finish(&result, notices);
-            match result {
-                LoadResult::Value(value) => found[slot] = Some(value),
-                LoadResult::Absent => found[slot] = None,
-                _ => {}
+        let numbers = RefCell::new(std::mem::take(&mut self.numbers));
+        // The weigher or `clone` may load a key whose load has not ended yet.
+        while_loading(self.store.address(), &|number| numbers.borrow().contains(&number), || {
+            while let Some((slot, load)) = self.queue.pop_front() {
+                let result = match &mut answer {
+                    Ok(values) => values[slot].take().map_or(LoadResult::Absent, LoadResult::Value),
+                    Err(error) => LoadResult::Error(Arc::<E>::clone(error)),
+                };
+                load.number().inspect(|number| _ = numbers.borrow_mut().remove(number));
+                match share(load.finish(result, now, Some(notices))) {
+                    Some(Ok(value)) => found[slot] = value,
+                    answer => *failure = answer.and_then(Result::err),
+                }
             }
-        }
-        *failure = answer.err().filter(|_| !has_old_values);
+        });
     }
 }
 
 /// Gives up all the loads before any destructor runs, since one may wait for their waiters.
-impl<K: Eq, V: Clone + Send> Drop for Loads<'_, K, V> {
+impl<K: Eq, V: Clone + Send + Sync> Drop for Loads<'_, K, V> {
     fn drop(&mut self) {
         let mut notices = self.store.notices();
         for (_, load) in self.queue.drain(..) {
-            load.finish(&LoadResult::Abandoned, &mut notices);
+            load.finish(LoadResult::Abandoned, NO_TIME, Some(&mut notices));
         }
     }
 }

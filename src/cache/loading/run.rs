@@ -2,81 +2,108 @@
 
 use std::convert::Infallible;
 use std::future::poll_fn;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::{Context, Poll, Wake, Waker};
+use std::task::{Context, Poll, Waker};
 
-use crate::cache::store::{CacheStore, LoadResult, Notices, Reload, Role, while_loading};
+use crate::cache::expiry::NO_TIME;
+use crate::cache::store::{CacheStore, Due, Load, LoadResult, Role, while_loading};
 use crate::reclaim::each_despite_panics;
-use crate::sync::thread;
+use crate::sync::{thread, thread_waker};
 use crate::table::Number;
 
-/// Loads a key that was missed, or reloads one that was `due`. Unless it `accepts_absent`, it does
-/// not take another loader's word that there is no value.
-pub(super) async fn load_one<K: Eq, V: Clone + Send, E: Send + Sync + 'static>(
-    store: &CacheStore<K, V>,
-    key: (K, u32),
-    due: Option<Reload<K, V>>,
-    accepts_absent: bool,
-    loader: impl Future<Output = Result<Option<V>, E>>,
-) -> Result<Option<V>, Arc<E>> {
-    let mut notices = store.notices();
-    let answer = load_or_wait(store, key, due, accepts_absent, loader, &mut notices).await;
-    // Rust leaks a result that is being returned when a destructor panics.
-    drop(notices);
-    answer
+/// A value, word that there is none, or a loader's error.
+pub(super) type Answer<V, E> = Result<Option<V>, Arc<E>>;
+
+/// A key that a loading call has missed, or found due.
+pub(super) struct Wanted<K, V> {
+    pub(super) key: K,
+    pub(super) hash: u32,
+    pub(super) due: Option<Box<Due<K, V>>>,
+    /// Whether the call takes another loader's word that there is no value.
+    pub(super) accepts_absent: bool,
 }
 
-async fn load_or_wait<'s, K: Eq, V: Clone + Send, E: Send + Sync + 'static>(
-    store: &'s CacheStore<K, V>,
-    (mut key, hash): (K, u32),
-    due: Option<Reload<K, V>>,
-    accepts_absent: bool,
-    loader: impl Future<Output = Result<Option<V>, E>>,
-    notices: &mut Notices<'s, K, V>,
-) -> Result<Option<V>, Arc<E>> {
-    let (load, old) = match due {
-        Some(due) => match store.begin_reload(due, key) {
-            (old, Some(load)) => (load, Some(old)),
-            (old, None) => return Ok(Some(old)),
-        },
-        None => loop {
-            let waiter;
-            (waiter, key) = match store.take_role(key, hash, notices) {
-                Role::Hit(value) => return Ok(Some(value)),
-                Role::Load(load) => break (load, None),
-                Role::Wait(waiter, key) => (waiter, key),
-            };
-            match share(waiter.await) {
-                Some(Ok(None)) if !accepts_absent => {}
-                Some(answer) => return answer,
-                None => {}
-            }
+#[inline(never)]
+pub(super) fn load_blocking<K: Eq, V: Clone + Send + Sync, E: Send + Sync + 'static>(
+    store: &CacheStore<K, V>,
+    Wanted { key, hash, due, accepts_absent }: Wanted<K, V>,
+    loader: impl FnOnce() -> Result<Option<V>, E>,
+) -> Answer<V, E> {
+    let load = match store.take_role((key, hash), due, None) {
+        Role::Load(load) => load,
+        role => match block_on(move || follow(store, role, hash, accepts_absent)) {
+            Ok(load) => load,
+            Err(answer) => return after_dropping(loader, answer),
         },
     };
-    let number = load.number();
-    let is_own = move |other| number == Some(other);
-    let answer = run(store, &is_own, loader).await;
-    // The weigher or `clone` may load this key too, and must not wait for itself.
-    while_loading(store.address(), &is_own, || {
-        let old = old.filter(|_| answer.is_err() && load.has_old_value());
-        let (result, error) = match answer {
-            Ok(value) => (value.map_or(LoadResult::Absent, LoadResult::Value), None),
-            Err(error) => (LoadResult::Error(Arc::<E>::clone(&error)), Some(error)),
+    let (number, timer) = (load.number(), LoadTimer::start(store));
+    let loaded = while_loading(store.address(), &move |other| number == Some(other), loader);
+    end(load, timer, loaded)
+}
+
+pub(super) async fn load_async<K: Eq, V: Clone + Send + Sync, E: Send + Sync + 'static>(
+    store: &CacheStore<K, V>,
+    Wanted { key, hash, due, accepts_absent }: Wanted<K, V>,
+    loader: impl Future<Output = Result<Option<V>, E>>,
+) -> Answer<V, E> {
+    let load = match store.take_role((key, hash), due, None) {
+        Role::Load(load) => load,
+        role => match follow(store, role, hash, accepts_absent).await {
+            Ok(load) => load,
+            Err(answer) => return after_dropping(loader, answer),
+        },
+    };
+    let (number, timer) = (load.number(), LoadTimer::start(store));
+    let loaded = run(store.address(), &move |other| number == Some(other), loader).await;
+    end(load, timer, loaded)
+}
+
+#[inline(always)]
+fn end<K: Eq, V: Clone + Send + Sync, E: Send + Sync + 'static>(
+    load: Load<'_, K, V>,
+    timer: LoadTimer<'_, K, V>,
+    loaded: Result<Option<V>, E>,
+) -> Answer<V, E> {
+    let now = timer.stop(loaded.is_err());
+    let result = match loaded {
+        Ok(value) => value.map_or(LoadResult::Absent, LoadResult::Value),
+        Err(error) => LoadResult::Error(Arc::new(error)),
+    };
+    share(load.finish(result, now, None)).expect("its own error has its own type")
+}
+
+/// Waits until the call has an answer, or is the key's loader.
+async fn follow<'s, K: Eq, V: Clone + Send + Sync, E: Send + Sync + 'static>(
+    store: &'s CacheStore<K, V>,
+    mut role: Role<'s, K, V>,
+    hash: u32,
+    accepts_absent: bool,
+) -> Result<Load<'s, K, V>, Answer<V, E>> {
+    loop {
+        let (waiter, key) = match role {
+            Role::Hit(value) => return Err(Ok(Some(value))),
+            Role::Load(load) => return Ok(load),
+            Role::Wait(waiter, key) => (waiter, key),
         };
-        load.finish(&result, notices);
-        match (result, error) {
-            (LoadResult::Value(value), _) => Ok(Some(value)),
-            (_, Some(error)) if old.is_none() => Err(error),
-            _ => Ok(old),
+        let result = waiter.await;
+        match share(result).filter(|answer| accepts_absent || !matches!(answer, Ok(None))) {
+            Some(answer) => return Err(after_dropping(key, answer)),
+            None => role = store.take_role((key, hash), None, None),
         }
-    })
+    }
+}
+
+/// Rust leaks a result that is being returned when a destructor panics, so what is left goes first.
+#[inline(always)]
+pub(super) fn after_dropping<R>(unused: impl Sized, result: R) -> R {
+    drop(unused);
+    result
 }
 
 /// What a waiter makes of a loader's result. It goes on if there is none of its own type.
-pub(super) fn share<V, E: Send + Sync + 'static>(
-    result: LoadResult<V>,
-) -> Option<Result<Option<V>, Arc<E>>> {
+#[inline(always)]
+pub(super) fn share<V, E: Send + Sync + 'static>(result: LoadResult<V>) -> Option<Answer<V, E>> {
     match result {
         LoadResult::Value(value) => Some(Ok(Some(value))),
         LoadResult::Absent => Some(Ok(None)),
@@ -85,60 +112,81 @@ pub(super) fn share<V, E: Send + Sync + 'static>(
     }
 }
 
-/// Runs the loader of its own entries, and counts it.
-pub(super) async fn run<K, V, T, E>(
-    store: &CacheStore<K, V>,
+/// Polls the loader of its own entries in the store at this address, and drops it. Even its
+/// destructor must not wait for those.
+pub(super) async fn run<T>(
+    store: usize,
     is_own: &impl Fn(Number) -> bool,
-    loader: impl Future<Output = Result<T, E>>,
-) -> Result<T, Arc<E>> {
-    let mut timer = store.counters.as_ref().map(|_| LoadTimer {
-        store,
-        start: store.expiry.now(),
-        has_failed: true,
-    });
-    let mut loader = pin!(loader);
-    let result =
-        poll_fn(|context| while_loading(store.address(), is_own, || loader.as_mut().poll(context)))
-            .await;
-    if let Some(timer) = &mut timer {
-        timer.has_failed = result.is_err();
+    loader: impl Future<Output = T>,
+) -> T {
+    struct Loader<'a, F, O: Fn(Number) -> bool>(Pin<&'a mut Option<F>>, usize, &'a O);
+
+    impl<F, O: Fn(Number) -> bool> Drop for Loader<'_, F, O> {
+        fn drop(&mut self) {
+            while_loading(self.1, self.2, || self.0.set(None));
+        }
     }
-    result.map_err(Arc::new)
+
+    let pinned = pin!(Some(loader));
+    let mut loader = Loader(pinned, store, is_own);
+    let output = poll_fn(|context| {
+        let future = loader.0.as_mut().as_pin_mut().expect("it has not been dropped");
+        while_loading(store, is_own, || future.poll(context))
+    })
+    .await;
+    after_dropping(loader, output)
 }
 
-/// Counts a load however it ends.
-struct LoadTimer<'s, K, V> {
+/// Counts a run of a loader however it ends, if the cache keeps statistics.
+pub(super) struct LoadTimer<'s, K, V> {
     store: &'s CacheStore<K, V>,
-    start: u64,
-    has_failed: bool,
+    start: Option<u64>,
+}
+
+impl<'s, K, V> LoadTimer<'s, K, V> {
+    #[inline(always)]
+    pub(super) fn start(store: &'s CacheStore<K, V>) -> Self {
+        Self {
+            store,
+            start: if store.counters.is_some() { Some(store.expiry.now()) } else { None },
+        }
+    }
+
+    /// Returns the time, if it read the clock.
+    #[inline(always)]
+    pub(super) fn stop(mut self, has_failed: bool) -> u64 {
+        let Some((start, counters)) = self.start.take().zip(self.store.counters.as_ref()) else {
+            return NO_TIME;
+        };
+        let now = self.store.expiry.now();
+        counters.count_load(now.saturating_sub(start), has_failed);
+        now
+    }
 }
 
 impl<K, V> Drop for LoadTimer<'_, K, V> {
+    #[inline(always)]
     fn drop(&mut self) {
-        // The thread may be unwinding, and the clock is the user's.
-        each_despite_panics(&self.store.counters, |counters| {
-            counters
-                .count_load(self.store.expiry.now().saturating_sub(self.start), self.has_failed);
-        });
+        #[cold]
+        fn fail<K, V>(store: &CacheStore<K, V>, start: u64) {
+            // The thread may be unwinding, and the clock is the user's.
+            each_despite_panics([start], |it| _ = LoadTimer { store, start: Some(it) }.stop(true));
+        }
+
+        if let Some(start) = self.start {
+            fail(self.store, start);
+        }
     }
 }
 
 /// Drives a future that is pending only while it waits for another loader.
 #[inline(never)]
 pub(super) fn block_on<F: Future>(make: impl FnOnce() -> F) -> F::Output {
-    struct Unpark(thread::Thread);
-
-    impl Wake for Unpark {
-        fn wake(self: Arc<Self>) {
-            self.0.unpark();
-        }
-    }
-
     let mut future = pin!(make());
     if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
         return output;
     }
-    let waker = Waker::from(Arc::new(Unpark(thread::current())));
+    let waker = thread_waker();
     loop {
         match future.as_mut().poll(&mut Context::from_waker(&waker)) {
             Poll::Ready(output) => return output,
@@ -147,7 +195,7 @@ pub(super) fn block_on<F: Future>(make: impl FnOnce() -> F) -> F::Output {
     }
 }
 
-#[inline(always)]
+#[inline]
 pub(super) fn infallible<T>(result: Result<T, Arc<Infallible>>) -> T {
     result.unwrap_or_else(|never| match *never {})
 }

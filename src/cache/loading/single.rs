@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 
-use super::run::{block_on, infallible, load_one};
+use super::run::{Wanted, after_dropping, infallible, load_async, load_blocking};
 use crate::AsKey;
 use crate::cache::Cache;
 
@@ -52,19 +52,19 @@ where
         E: Send + Sync + 'static,
     {
         let (store, hash) = (&self.shared.store, self.hash(&key));
-        match store.get_or_due(&key, hash).transpose() {
-            Ok(Some(value)) => Ok(value),
-            miss => block_on(|| {
-                load_one(store, (key, hash), miss.err(), false, async { load().map(Some) })
-            })
-            .map(present),
+        match store.get_or_due(&key, hash) {
+            Ok(value) => after_dropping((key, load), Ok(value)),
+            Err(due) => {
+                let wanted = Wanted { key, hash, due, accepts_absent: false };
+                load_blocking(store, wanted, || load().map(Some)).map(present)
+            }
         }
     }
 
     /// [`get_or_insert_with`](Self::get_or_insert_with) for any async runtime.
     ///
     /// `load` is polled only if this call is the loader. If it is then dropped, one waiter takes
-    /// over. A waiter that is dropped leaves about 50 bytes behind until the load ends.
+    /// over. A waiter that is dropped leaves nothing behind.
     ///
     /// ```
     /// # #[tokio::main(flavor = "current_thread")]
@@ -90,11 +90,11 @@ where
         E: Send + Sync + 'static,
     {
         let (store, hash) = (&self.shared.store, self.hash(&key));
-        let due = match store.get_or_due(&key, hash).transpose() {
-            Ok(Some(value)) => return Ok(value),
-            miss => miss.err(),
+        let wanted = match store.get_or_due(&key, hash) {
+            Ok(value) => return after_dropping((key, load), Ok(value)),
+            Err(due) => Wanted { key, hash, due, accepts_absent: false },
         };
-        load_one(store, (key, hash), due, false, async { load.await.map(Some) }).await.map(present)
+        load_async(store, wanted, async { load.await.map(Some) }).await.map(present)
     }
 
     /// [`get_or_insert_with`](Self::get_or_insert_with) for a borrowed key, which is copied only on
@@ -129,11 +129,13 @@ where
         load: impl FnOnce() -> Result<Option<V>, E>,
     ) -> Result<Option<V>, Arc<E>> {
         let (store, hash) = (&self.shared.store, self.hash(key));
-        match store.get_or_due(key, hash).transpose() {
-            Ok(Some(value)) => Ok(Some(value)),
-            miss => block_on(|| {
-                load_one(store, (key.to_key(), hash), miss.err(), true, async { load() })
-            }),
+        match store.get_or_due(key, hash) {
+            Ok(value) => after_dropping(load, Ok(Some(value))),
+            Err(due) => load_blocking(
+                store,
+                Wanted { key: key.to_key(), hash, due, accepts_absent: true },
+                load,
+            ),
         }
     }
 
@@ -156,11 +158,11 @@ where
         load: impl Future<Output = Result<Option<V>, E>>,
     ) -> Result<Option<V>, Arc<E>> {
         let (store, hash) = (&self.shared.store, self.hash(key));
-        let due = match store.get_or_due(key, hash).transpose() {
-            Ok(Some(value)) => return Ok(Some(value)),
-            miss => miss.err(),
+        let wanted = match store.get_or_due(key, hash) {
+            Ok(value) => return after_dropping(load, Ok(Some(value))),
+            Err(due) => Wanted { key: key.to_key(), hash, due, accepts_absent: true },
         };
-        load_one(store, (key.to_key(), hash), due, true, load).await
+        load_async(store, wanted, load).await
     }
 
     /// [`try_get_or_load_async`](Self::try_get_or_load_async), but a
@@ -194,23 +196,25 @@ where
         S: Send + Sync + 'static,
     {
         let (store, hash) = (&self.shared.store, self.hash(key));
-        let due = match store.get_or_due(key, hash).transpose() {
-            Ok(Some(value)) => return Ok(Some(value)),
-            miss => miss.err(),
+        let due = match store.get_or_due(key, hash) {
+            Ok(value) => return after_dropping(load, Ok(Some(value))),
+            Err(due) => due,
         };
+        let wanted = |due| Wanted { key: key.to_key(), hash, due, accepts_absent: true };
         match (due, tokio::runtime::Handle::try_current()) {
             (Some(due), Ok(runtime)) => {
                 let (old, due) = store.reserve_reload(due);
-                if due.is_some() {
-                    let (cache, key, load) = (self.clone(), key.to_key(), load());
-                    runtime.spawn(async move {
-                        _ = load_one(&cache.shared.store, (key, hash), due, true, load).await
-                    });
+                if due.is_none() {
+                    return after_dropping(load, Ok(Some(old)));
                 }
+                let (cache, wanted, load) = (self.clone(), wanted(due), load());
+                runtime
+                    .spawn(async move { _ = load_async(&cache.shared.store, wanted, load).await });
                 Ok(Some(old))
             }
             (due, _) => {
-                load_one(store, (key.to_key(), hash), due, true, async { load().await }).await
+                let wanted = wanted(due);
+                load_async(store, wanted, async { load().await }).await
             }
         }
     }

@@ -3,14 +3,17 @@
 //! Each recent tick has a ring of its own, and older ticks are merged into one. So an entry that
 //! was hit a while ago can be filed where it belongs in constant time.
 //!
-//! A member's links are one word, with the newer neighbour in the high half. It is zero when the
-//! member is on no list, and its bit 62 is never set.
+//! A member's links are one word, with the newer neighbour in the high half. It is never zero, and
+//! its bit 62 is never set.
 
 use crate::cache::entry::EntryHeader;
 use crate::sync::{MODEL, Relaxed, Release};
 use crate::table::Number;
 
 const RINGS: u64 = if MODEL { 2 } else { 64 };
+
+/// The oldest tick of an empty list.
+pub(in crate::cache) const NO_TICK: u64 = u64::MAX;
 
 /// Finds a member's header.
 pub(super) trait Members<'a>: Fn(Number) -> &'a EntryHeader + Copy {}
@@ -55,7 +58,7 @@ impl Neighbours {
 
     #[inline(always)]
     fn store(self, member: &EntryHeader) {
-        // Unmodelled (release): pairs with a waiter that comes too late, in `waiters::join`.
+        // Unmodelled (release): pairs with a waiter that comes too late, in `Flights::join`.
         member.links.store(u64::from(self.newer.0) << u32::BITS | u64::from(self.older.0), Release);
     }
 }
@@ -63,7 +66,8 @@ impl Neighbours {
 pub(super) struct List {
     /// A head comes after its ring's newest member, and before its oldest.
     heads: [Neighbours; RINGS as usize],
-    /// Every member is in a ring of `oldest..=newest`, which spans fewer than `RINGS` ticks.
+    /// Every member is in a ring of `oldest..=newest`, which spans fewer than `RINGS` ticks. The
+    /// oldest ring has a member, unless its tick is `NO_TICK`.
     oldest: u64,
     newest: u64,
 }
@@ -72,7 +76,7 @@ impl Default for List {
     fn default() -> Self {
         let empty =
             |ring| Neighbours { older: Link::head(ring as u64), newer: Link::head(ring as u64) };
-        Self { heads: std::array::from_fn(empty), oldest: 0, newest: 0 }
+        Self { heads: std::array::from_fn(empty), oldest: NO_TICK, newest: 0 }
     }
 }
 
@@ -85,19 +89,12 @@ impl List {
         neighbours.store(member);
     }
 
-    /// Returns the newer one, if it is a member.
     #[inline(always)]
-    fn join<'a>(
-        &mut self,
-        older: Link,
-        newer: Link,
-        members: impl Members<'a>,
-    ) -> Option<&'a EntryHeader> {
+    fn join<'a>(&mut self, older: Link, newer: Link, members: impl Members<'a>) {
         let (older_member, newer_member) =
             (older.member().map(members), newer.member().map(members));
         self.edit(older, older_member, |neighbours| neighbours.newer = newer);
         self.edit(newer, newer_member, |neighbours| neighbours.older = older);
-        newer_member
     }
 
     #[inline(always)]
@@ -113,11 +110,8 @@ impl List {
         mut tick: u64,
         members: impl Members<'a>,
     ) {
-        if tick > self.newest {
-            self.advance(tick, members);
-        } else if tick < self.oldest {
-            tick = tick.max(self.newest.saturating_sub(RINGS - 1));
-            self.oldest = tick;
+        if tick > self.newest || tick < self.oldest {
+            tick = self.extend_to(tick, members);
         }
         let (link, older, head) = (Link(member.0.bits()), self.ends(tick).older, Link::head(tick));
         Neighbours { older, newer: head }.store(member.1);
@@ -125,28 +119,48 @@ impl List {
         self.heads[head.ring()].older = link;
     }
 
-    /// Takes a member off, and returns the next one if that has the same tick.
+    /// Takes a member off without changing its own links.
     #[inline(always)]
-    pub(super) fn remove<'a>(
+    pub(super) fn remove<'a>(&mut self, member: &EntryHeader, members: impl Members<'a>) {
+        let Neighbours { older, newer } = Neighbours::load(member);
+        self.join(older, newer, members);
+        if older == newer {
+            self.skip_empty_rings();
+        }
+    }
+
+    /// `remove` for the oldest member. It returns the next one, if that has the same tick.
+    #[inline(always)]
+    pub(super) fn remove_oldest<'a>(
         &mut self,
         member: &EntryHeader,
         members: impl Members<'a>,
     ) -> Option<&'a EntryHeader> {
-        let Neighbours { older, newer } = Neighbours::load(member);
-        member.links.store(0, Release);
-        self.join(older, newer, members)
+        let Neighbours { older: head, newer } = Neighbours::load(member);
+        self.heads[head.ring()].newer = newer;
+        let Some(next) = newer.member().map(members) else {
+            self.heads[head.ring()].older = head;
+            self.skip_empty_rings();
+            return None;
+        };
+        Neighbours { older: head, ..Neighbours::load(next) }.store(next);
+        Some(next)
     }
 
-    /// The oldest member, and its ring's tick.
+    #[cold]
+    fn skip_empty_rings(&mut self) {
+        let has_member = |&tick: &u64| self.ends(tick).newer.member().is_some();
+        self.oldest = (self.oldest..=self.newest).find(has_member).unwrap_or(NO_TICK);
+    }
+
     #[inline(always)]
-    pub(super) fn oldest(&mut self) -> Option<(Number, u64)> {
-        loop {
-            match self.ends(self.oldest).newer.member() {
-                Some(member) => return Some((member, self.oldest)),
-                None if self.oldest == self.newest => return None,
-                None => self.oldest += 1,
-            }
-        }
+    pub(super) fn oldest(&self) -> Option<Number> {
+        self.ends(self.oldest).newer.member()
+    }
+
+    #[inline(always)]
+    pub(super) fn oldest_tick(&self) -> u64 {
+        self.oldest
     }
 
     /// The members before and after this one, where they have the same tick.
@@ -168,17 +182,18 @@ impl List {
         })
     }
 
-    /// Merges the rings that `tick` leaves behind into the oldest one that remains.
+    /// Makes room for a member of this tick, and returns the tick to file it under. The rings that a
+    /// new tick leaves behind are merged into the oldest one that remains.
     #[cold]
     #[inline(never)]
-    fn advance<'a>(&mut self, tick: u64, members: impl Members<'a>) {
-        let kept = tick.saturating_sub(RINGS - 1);
+    fn extend_to<'a>(&mut self, tick: u64, members: impl Members<'a>) -> u64 {
+        let kept = tick.max(self.newest).saturating_sub(RINGS - 1);
         let mut merged: Option<(Link, Link)> = None;
         for old in self.oldest..=self.newest.min(kept) {
             let Neighbours { newer: first, older: last } = self.ends(old);
             if first.member().is_some() {
                 self.join(Link::head(old), Link::head(old), members);
-                merged.and_then(|(_, end)| self.join(end, first, members));
+                merged.inspect(|&(_, end)| self.join(end, first, members));
                 merged = Some((merged.map_or(first, |(start, _)| start), last));
             }
         }
@@ -186,7 +201,8 @@ impl List {
             self.join(Link::head(kept), first, members);
             self.join(last, Link::head(kept), members);
         }
-        (self.oldest, self.newest) = (self.oldest.max(kept), tick);
+        (self.oldest, self.newest) = (self.oldest.min(tick).max(kept), self.newest.max(tick));
+        tick.max(kept)
     }
 }
 
@@ -208,9 +224,12 @@ mod tests {
                 let member = Number::from_bits(random.u32(1..=40)).unwrap();
                 if let Some(index) = model.iter().position(|&(_, listed)| listed == member) {
                     model.remove(index);
-                    list.remove(members(member), members);
+                    if index == 0 && random.bool() {
+                        list.remove_oldest(members(member), members);
+                    } else {
+                        list.remove(members(member), members);
+                    }
                 } else {
-                    assert_eq!(members(member).links.load(Relaxed), 0);
                     let tick = now.saturating_sub(random.u64(..80) * u64::from(random.bool()));
                     list.push((member, members(member)), tick, members);
                     newest = newest.max(tick);
@@ -220,7 +239,7 @@ mod tests {
                     model.sort_by_key(|&(tick, _)| tick);
                 }
                 assert_eq!(
-                    list.oldest(),
+                    list.oldest().map(|member| (member, list.oldest_tick())),
                     model.first().map(|&(tick, member)| (member, tick)),
                     "seed {seed}"
                 );

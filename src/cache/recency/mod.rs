@@ -5,8 +5,8 @@ mod list;
 mod probation;
 mod shard;
 mod ticks;
-mod victim;
 
+pub(super) use list::NO_TICK;
 pub(super) use probation::Probation;
-pub(super) use shard::{NO_TICK, Shard, ShardGuard};
+pub(super) use shard::{Departure, Oldest, ShardGuard, ShardState, ShardSummary};
 pub(super) use ticks::{Stamp, Ticks};

@@ -5,10 +5,10 @@
 //! straight to the main queue if that would still have held it. A key that returns just after its
 //! queue dropped it moves the boundary between the queues, as in ARC.
 
-use super::ticks::Stamp;
+use super::ticks::{Stamp, TICKS_PER_TURNOVER};
 use crate::cache::entry::Queue;
 use crate::reclaim::Arrays;
-use crate::sync::{AlignedBox, AtomicI64, AtomicU32, AtomicU64, Relaxed};
+use crate::sync::{AlignedBox, AtomicI64, AtomicU32, AtomicU64, MODEL, Relaxed};
 
 /// The fixed-point 1 of `share`.
 const WHOLE: u64 = 1 << 32;
@@ -17,8 +17,11 @@ const LEAST_SHARE: u64 = WHOLE / 50;
 const MOST_SHARE: u64 = WHOLE / 2;
 /// Or a quarter of a smaller cache. New entries must last long enough to be hit at all.
 const LEAST_LEN: u64 = 16;
-/// A key that returns within this many ticks of its queue's old end was only just lost.
-const NEAR_MISS: u64 = 2;
+/// A key that was away for longer than a turnover skips probation only if the main queue holds its
+/// entries this many times as long. Under a long tail of keys, most such returns are chance.
+const MARGIN: u64 = 16;
+const PART_BITS: u32 = if MODEL { 0 } else { 8 };
+const PARTS: usize = 1 << PART_BITS;
 
 pub(in crate::cache) struct Probation {
     /// The entries on probation, as far as the shards have reported them.
@@ -27,7 +30,8 @@ pub(in crate::cache) struct Probation {
     share: AtomicU64,
     /// For each queue, the tick in which its latest victim was last used.
     horizons: [AtomicU64; 2],
-    history: Arrays<AtomicU32, 1>,
+    /// It is in parts, so that no call has much of it to allocate.
+    history: Arrays<AtomicU32, PARTS>,
 }
 
 /// A cell of the history: half of a hash, a mark, the queue, and the tick of last use.
@@ -55,17 +59,18 @@ impl Ghost {
     }
 }
 
-impl Probation {
-    pub(in crate::cache) fn new() -> Self {
-        let horizons = [0; 2].map(AtomicU64::new);
+impl Default for Probation {
+    fn default() -> Self {
         Self {
             len: AtomicI64::new(0),
             share: AtomicU64::new(FIRST_SHARE),
-            horizons,
+            horizons: [0; 2].map(AtomicU64::new),
             history: Arrays::new(AlignedBox::new(1)),
         }
     }
+}
 
+impl Probation {
     /// Whether probation holds its share of a cache of `entries`.
     #[inline]
     pub(in crate::cache) fn is_full(&self, unreported: i64, entries: u64) -> bool {
@@ -83,9 +88,10 @@ impl Probation {
     }
 
     /// Whether the key was evicted so lately that it belongs in the main queue.
+    #[inline]
     pub(in crate::cache) fn recall(&self, hash: u32, now: u64, entries: u64) -> bool {
         let slot = &mut self.history.hazards().slot();
-        let cell = self.history.load(0, slot).0.at(hash);
+        let cell = self.history.load(part_of(hash), slot).0.at(hash << PART_BITS);
         let ghost = Ghost(cell.load(Relaxed));
         if !ghost.is_of(hash) {
             return false;
@@ -94,7 +100,8 @@ impl Probation {
         let (used, horizon) =
             (ghost.tick(now), |queue: Queue| self.horizons[queue as usize].load(Relaxed));
         let is_hot = used > horizon(Queue::Main);
-        if used + NEAR_MISS > horizon(ghost.queue()) && (is_hot || ghost.queue() == Queue::Main) {
+        let is_near_miss = used >= horizon(ghost.queue());
+        if is_near_miss && (is_hot || ghost.queue() == Queue::Main) {
             let (share, one_entry) = (self.share.load(Relaxed), WHOLE / entries.max(1));
             let share = if ghost.queue() == Queue::Main {
                 share.saturating_sub(one_entry)
@@ -103,44 +110,55 @@ impl Probation {
             };
             self.share.store(share.clamp(LEAST_SHARE, MOST_SHARE), Relaxed);
         }
-        is_hot
+        let (absence, held) = (now - used, now.saturating_sub(horizon(Queue::Main)));
+        is_hot && (absence <= TICKS_PER_TURNOVER || absence * MARGIN <= held)
     }
 
     /// Notes the eviction from `queue` of a key that was last `used` in that tick.
+    #[inline]
     pub(in crate::cache) fn remember(&self, hash: u32, queue: Queue, used: u64, entries: u64) {
         let horizon = &self.horizons[queue as usize];
-        if horizon.load(Relaxed) != used {
+        // What an idle thread left on probation says nothing of how long new entries last there.
+        let last = horizon.load(Relaxed);
+        if last < used || last > used && queue == Queue::Main {
             horizon.store(used, Relaxed);
         }
-        let slot = &mut self.history.hazards().slot();
-        let (cells, _) = self.history.load(0, slot);
-        cells.at(hash).store(Ghost::new(hash, queue, used).0, Relaxed);
-        if cells.len() < history_len(entries) / 2 {
-            slot.release();
-            self.resize_history(entries, |len, wanted| len < wanted / 2);
+        let (part, slot) = (part_of(hash), &mut self.history.hazards().slot());
+        if self.history.len_of(part) < part_len(entries) / 2 {
+            self.restart(part, entries);
             // The cache is full, so this size will last.
-            self.history.keep(0, 0);
+            self.history.keep(part, 0);
         }
+        let cell = self.history.load(part, slot).0.at(hash << PART_BITS);
+        cell.store(Ghost::new(hash, queue, used).0, Relaxed);
     }
 
-    /// Starts the history again if the cache has become much smaller.
-    pub(in crate::cache) fn shrink(&self, entries: u64) {
-        self.resize_history(entries, |len, wanted| len > 2 * wanted);
+    /// If the cache has become much smaller, starts `most` parts of the history again, from this
+    /// hash's on.
+    pub(in crate::cache) fn shrink(&self, entries: u64, hash: u32, most: usize) {
+        let parts = (0..PARTS).map(|step| (part_of(hash) + step) % PARTS).take(most);
+        for part in parts.filter(|&part| self.history.len_of(part) > 2 * part_len(entries)) {
+            self.restart(part, entries);
+        }
     }
 
     #[cold]
-    fn resize_history(&self, entries: u64, is_unfit: impl Fn(usize, usize) -> bool) {
-        let (slot, wanted) = (&mut self.history.hazards().slot(), history_len(entries));
-        let (cells, _) = self.history.load(0, slot);
-        if is_unfit(cells.len(), wanted) {
-            self.history.replace(0, cells, AlignedBox::new(wanted));
-        }
+    fn restart(&self, part: usize, entries: u64) {
+        let slot = &mut self.history.hazards().slot();
+        let (cells, _) = self.history.load(part, slot);
+        self.history.replace(cells, AlignedBox::new(part_len(entries)));
         slot.release();
         self.history.free_retired();
     }
 }
 
-/// About two cells for each entry.
-fn history_len(entries: u64) -> usize {
-    ((entries + entries / 2).clamp(16, 1 << 28) as usize).next_power_of_two()
+#[inline]
+fn part_of(hash: u32) -> usize {
+    (u64::from(hash) >> (u32::BITS - PART_BITS)) as usize
+}
+
+/// The parts have about two cells for each entry. All start as one shared cell, which is too few.
+#[inline]
+fn part_len(entries: u64) -> usize {
+    (((entries + entries / 2).min(1 << 28) as usize).next_power_of_two() / PARTS).max(4)
 }

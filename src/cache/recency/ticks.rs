@@ -9,7 +9,7 @@ use crossbeam_utils::CachePadded;
 use crate::sync::{AtomicU16, AtomicU64, Relaxed};
 
 /// The clock ticks this often while as many entries are inserted as the cache holds.
-const TICKS_PER_TURNOVER: u64 = 32;
+pub(super) const TICKS_PER_TURNOVER: u64 = 32;
 /// A shard reports its insertions in lots of at most this many.
 const LARGEST_LOT: u64 = 64;
 
@@ -21,6 +21,13 @@ const MOST_DOUBLINGS: u64 = 4;
 pub(in crate::cache) struct Ticks {
     tick: AtomicU64,
     progress: CachePadded<Progress>,
+}
+
+/// The insertions that a shard has not reported yet, and how many it may gather.
+#[derive(Default, Clone, Copy)]
+pub(in crate::cache) struct Lot {
+    len: u64,
+    limit: u64,
 }
 
 /// Races here only make a tick come early or late.
@@ -38,17 +45,19 @@ impl Ticks {
         self.tick.load(Relaxed)
     }
 
-    /// Counts an insertion into a cache of `len` entries, in a shard's `unreported` ones.
-    #[inline(always)]
-    pub(in crate::cache) fn count(&self, unreported: &mut u64, len: u64) {
-        *unreported += 1;
-        if *unreported >= insertions_per_tick(len).min(LARGEST_LOT) {
-            self.report(std::mem::take(unreported), len);
+    /// Counts an insertion into a cache of `len` entries, in a shard's lot.
+    #[inline]
+    pub(in crate::cache) fn count(&self, lot: &mut Lot, len: impl Fn() -> u64) {
+        lot.len += 1;
+        if lot.len >= lot.limit {
+            self.report(lot, len());
         }
     }
 
     #[inline(never)]
-    pub(in crate::cache) fn report(&self, insertions: u64, len: u64) {
+    fn report(&self, lot: &mut Lot, len: u64) {
+        let limit = insertions_per_tick(len).min(LARGEST_LOT);
+        let insertions = std::mem::replace(lot, Lot { len: 0, limit }).len;
         let per_tick = insertions_per_tick(len);
         let before = self
             .progress
@@ -135,11 +144,11 @@ mod tests {
     #[test]
     fn the_clock_ticks_32_times_a_turnover_however_insertions_are_reported() {
         for (len, per_tick) in [(0, 1), (63, 1), (320, 10), (3200, 100), (32_000, 1000)] {
-            let (ticks, mut unreported) = (Ticks::default(), [0; 3]);
+            let (ticks, mut unreported) = (Ticks::default(), [Lot::default(); 3]);
             for inserted in 1..=5000 {
-                ticks.count(&mut unreported[inserted as usize % 3], len);
-                assert!(unreported.iter().all(|&lot| lot < per_tick.min(64)), "{len}");
-                let reported = inserted - unreported.iter().sum::<u64>();
+                ticks.count(&mut unreported[inserted as usize % 3], || len);
+                assert!(unreported.iter().all(|lot| lot.len < per_tick.min(64)), "{len}");
+                let reported = inserted - unreported.iter().map(|lot| lot.len).sum::<u64>();
                 assert_eq!(ticks.now(), reported / per_tick, "{len}, after {inserted}");
             }
         }

@@ -1,16 +1,21 @@
 //! Choosing what leaves a full cache.
+#![allow(unsafe_code)]
 
 use super::edit::Edit;
-use super::feature;
+use crate::cache::entry::word::{END_OF_LIFE, IDLE_AT};
 use crate::cache::entry::{EntryHeader, Queue, value_of};
-use crate::cache::expiry::NEVER;
+use crate::cache::expiry::{Deadlines, NEVER, earliest_in};
 use crate::cache::policy::RemovalCause;
-use crate::cache::recency::{NO_TICK, Stamp};
-use crate::sync::{AcqRel, MODEL, Relaxed, fence_after_update, scatter};
-use crate::table::Number;
+use crate::cache::recency::{NO_TICK, Oldest, Stamp};
+use crate::cpu::cold_path;
+use crate::sync::{MODEL, Relaxed, fence_after_update, scatter};
+use crate::table::{Location, Number, Range, UsageChange};
 
 /// An eviction refiles no more entries than this, and then takes a large sample instead.
 const MOST_LOOKS: usize = if MODEL { 3 } else { 1024 };
+const MOST_EARLY_LOOKS: usize = if MODEL { 2 } else { 32 };
+/// It takes no more steps than this in the schedule, to find an entry that has expired.
+const MOST_EXPIRY_STEPS: usize = 16;
 /// A thread evicts from its own shard unless another is older by more ticks than this.
 const TOLERANCE: u64 = if MODEL { 0 } else { 2 };
 /// Or than this, if that other shard is owned.
@@ -22,259 +27,289 @@ const ACTIVE_TOLERANCE: u64 = 4 * TOLERANCE;
 const SAMPLE: usize = if MODEL { 2 } else { 6 };
 const LARGE_SAMPLE: usize = 16 * SAMPLE;
 
-/// Where the oldest entry of a queue is.
-enum Oldest {
-    /// In the shard that the edit now has.
-    Listed,
-    /// In a shard that a stalled thread owns. The shard that the edit had begins at this tick.
-    Stranded(u64),
-    Unknown,
+/// The oldest node of a queue in the edit's shard, which is to leave, and where the table has it.
+pub(super) type Victim<'s> = (Oldest<'s>, Location<'s>);
+
+/// How to find a victim in the table, where the lists do not lead to it.
+#[derive(Clone, Copy)]
+enum Sample {
+    /// It is the oldest of this many.
+    Of(usize),
+    /// It is any that was last used before this tick, in a shard whose lists cannot be used.
+    Before(u64),
 }
 
-impl<K, V> Edit<'_, K, V> {
+impl<'s, K, V> Edit<'s, K, V> {
+    /// The entry that a new one of this weight will push out, if the edit's shard has it at hand.
+    ///
+    /// An insertion asks this first. A load cannot pass an atomic update, so the victim's would
+    /// otherwise come one after another, behind all the insertion's own.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) fn victim_of(&mut self, weight: u64) -> Option<Victim<'s>> {
+        let store = self.store;
+        if !store.is_over(&UsageChange::of(1, weight)) || store.schedule.is_due(self.now) {
+            return None;
+        }
+        let queue = self.queue_to_evict_from(false);
+        let mut oldest = self.shard.oldest(queue).filter(|oldest| oldest.is_trusted)?;
+        if oldest.stamp().uses() > 0 {
+            let queue = self.refile_used()?;
+            oldest = self.shard.oldest(queue)?;
+        }
+        Some((oldest, store.entries.locate(oldest.hash())))
+    }
+
     /// Evicts until the cache fits, sparing the `newcomer`, which comes with its weight.
     ///
     /// Whoever raises a count looks at the total afterwards. So the last of several racing calls
     /// sees all of them, and leaves the cache within its capacity.
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn make_room(&mut self, newcomer: Option<(Number, u64)>) {
+        let store = self.store;
         loop {
             fence_after_update();
             // The capacity may have been lowered since its weight was checked.
-            let fits = |&(_, weight): &(Number, u64)| weight.max(1) <= self.store.capacity() as u64;
-            let newcomer = newcomer.filter(fits).map(|(number, _)| number);
-            if self.store.is_over(&self.change)
-                && self.evict(newcomer)
-                && self.store.is_over(&self.change)
-            {
-                // Others get a chance at the shard, and must not evict the same excess again.
-                self.let_go_early();
-                self.report();
-            } else if !self.report() {
+            let spared =
+                newcomer.filter(|new| new.1.max(1) <= store.capacity() as u64).map(|new| new.0);
+            let has_evicted = store.is_over(&self.change)
+                && (store.schedule.is_due(self.now) && self.expire_any(self.now)
+                    || self.remove_oldest(spared, RemovalCause::Evicted));
+            // Others must not evict the same excess again.
+            if (!has_evicted || self.change.len < 0) && !self.report() && !has_evicted {
                 return;
             }
         }
     }
 
-    /// Removes one entry, an expired one if there is one. Returns false if it finds none at all.
-    #[inline(always)]
-    fn evict(&mut self, newcomer: Option<Number>) -> bool {
-        self.now.is_some_and(|now| now >= self.store.next_due.load(Relaxed))
-            && self.expire(1, usize::MAX).0 > 0
-            || self.remove_oldest(newcomer, RemovalCause::Evicted)
+    #[cold]
+    fn expire_any(&mut self, now: u64) -> bool {
+        let (schedule, len) = (&self.store.schedule, self.change.len);
+        (0..MOST_EXPIRY_STEPS).take_while(|_| schedule.is_due(now)).any(|_| {
+            self.expire(now);
+            self.change.len < len
+        })
     }
 
-    /// Removes the entry that the policy values least.
-    #[inline(always)]
+    /// Takes one step in the schedule, which removes the expired entries among at most 64.
+    #[inline(never)]
+    pub(super) fn expire(&mut self, now: u64) {
+        self.store.schedule.step(now, |range| self.expire_range(range, now));
+    }
+
+    /// Returns the earliest deadline of the entries that stay.
+    fn expire_range(&mut self, range: Range, now: u64) -> u64 {
+        let (store, mut earliest) = (self.store, NEVER);
+        for (number, header, words) in store.entries.hold(range).nodes([END_OF_LIFE, IDLE_AT]) {
+            let deadline = earliest_in(words);
+            if deadline > now {
+                earliest = earliest.min(deadline);
+            // A free node keeps its last entry's times, and has no links.
+            } else if header.links.load(Relaxed) != 0
+                && let Some(entry) = store.entries.find_number(header.hash.load(Relaxed), number)
+                && value_of(entry.node()).is_some()
+            {
+                if store.expiry.is_live(entry.node(), now, false) {
+                    earliest = earliest.min(Deadlines::of(entry.node()).earliest().max(now + 1));
+                } else {
+                    self.remove(entry.node(), RemovalCause::Expired);
+                }
+            }
+        }
+        earliest
+    }
+
+    /// Removes the entry that the policy values least, or finds that another call just has. Returns
+    /// false if there is none at all.
     pub(super) fn remove_oldest(&mut self, spared: Option<Number>, cause: RemovalCause) -> bool {
-        let (store, now) = (self.store, self.store.ticks.now());
-        let home = self.shard.as_ref().map_or_else(|| store.home(), |shard| shard.index());
-        let (mut looks, mut sample) = (0, SAMPLE);
-        loop {
-            let (oldest, queue) = match store.probation {
-                None => (self.find_oldest(home, Queue::Main), Queue::Main),
-                Some(_) => self.find_oldest_of_either(home),
+        let mut sample = Sample::Of(LARGE_SAMPLE);
+        // After that, a long run of used entries must not cost one of them its place.
+        for _ in 0..MOST_LOOKS {
+            let queue = self.queue_to_evict_from(spared.is_some());
+            let oldest = match self.shard.oldest(queue).filter(|oldest| oldest.is_trusted) {
+                None => self.find_oldest(queue).map(|queue| self.shard.oldest(queue)),
+                oldest => Ok(oldest),
             };
-            let tail = match oldest {
-                Oldest::Listed => self.shard.as_mut().and_then(|shard| shard.tail(queue)),
-                Oldest::Stranded(tick) if self.remove_stranded(home, tick.min(now), cause) => {
+            match oldest.map(|oldest| oldest.filter(|oldest| Some(oldest.number) != spared)) {
+                // SAFETY: it has just been read from the shard.
+                Ok(Some(oldest)) if unsafe { self.refile_if_used(oldest) } => continue,
+                Ok(Some(oldest)) => {
+                    // SAFETY: it has just been read from the shard, and was not refiled.
+                    unsafe {
+                        self.evict((oldest, self.store.entries.locate(oldest.hash())), cause)
+                    };
                     return true;
                 }
-                Oldest::Stranded(_) => self.own(home).and_then(|shard| shard.tail(queue)),
-                Oldest::Unknown => None,
-            };
-            let Some(tail) = tail.filter(|tail| Some(tail.number()) != spared) else { break };
-            let (stamp, tick) = (tail.stamp(), tail.stamp().tick(now));
-            looks += 1;
-            if stamp.uses() > 0 && looks < MOST_LOOKS {
-                let keeps_credit = store.probation.is_some() && queue == Queue::Main;
-                tail.refile(tick, if keeps_credit { stamp.uses() - 1 } else { 0 });
-            } else if stamp.uses() > 0 {
-                // A long run of used entries must not cost one of them its place.
-                sample = LARGE_SAMPLE;
-                break;
-            } else if let Some(removed) = tail.remove() {
-                if let Some(probation) = &store.probation {
-                    probation.remember(removed.node().hash(), queue, tick, store.len() as u64);
-                }
-                self.dismiss(removed, cause, false);
-                return true;
+                Ok(None) => sample = Sample::Of(SAMPLE),
+                Err(stranded) => sample = stranded,
             }
+            break;
         }
         self.remove_sampled(sample, spared, cause)
     }
 
+    /// # Safety
+    /// This edit found the victim, and has changed no list since.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) unsafe fn evict(&mut self, (oldest, location): Victim<'s>, cause: RemovalCause) {
+        // SAFETY: both come from this edit's shard, and the caller has left it as it was.
+        if let Some(removed) = unsafe { self.shard.remove(oldest, location) } {
+            self.remember(oldest.hash(), oldest.queue, oldest.stamp());
+            self.dismiss(removed, cause, false);
+        }
+    }
+
+    /// Refiles a few entries, and gives the queue that then has a victim at its old end.
     #[inline(never)]
-    fn find_oldest_of_either(&mut self, home: u8) -> (Oldest, Queue) {
-        let store = self.store;
-        // The newcomer is on its list already, and is not to count.
-        let (unreported, len) = (self.unreported_probation() - 1, store.len() as u64);
-        let is_full =
-            store.probation.as_ref().is_some_and(|probation| probation.is_full(unreported, len));
-        let queues =
-            if is_full { [Queue::Probation, Queue::Main] } else { [Queue::Main, Queue::Probation] };
-        match self.find_oldest(home, queues[0]) {
-            // A queue whose shards are only busy is no reason to take from the other.
-            Oldest::Unknown
-                if store.shards.iter().all(|shard| shard.oldest_tick(queues[0]) == NO_TICK) =>
-            {
-                (self.find_oldest(home, queues[1]), queues[1])
+    fn refile_used(&mut self) -> Option<Queue> {
+        for _ in 0..MOST_EARLY_LOOKS {
+            let queue = self.queue_to_evict_from(false);
+            let oldest = self.shard.oldest(queue).filter(|oldest| oldest.is_trusted)?;
+            // SAFETY: it has just been read from the shard.
+            if !unsafe { self.refile_if_used(oldest) } {
+                return Some(queue);
             }
-            oldest => (oldest, queues[0]),
         }
+        None
     }
 
-    /// About the oldest entry in this queue of any shard.
+    /// # Safety
+    /// It comes from the edit's shard, which has changed no list since.
     #[inline(always)]
-    fn find_oldest(&mut self, home: u8, queue: Queue) -> Oldest {
-        if let Some(shard) = &mut self.shard
-            && shard.oldest_tick(queue) < shard.state.trusted_before[queue as usize]
-        {
-            return Oldest::Listed;
-        }
-        self.compare_shards(home, queue)
+    unsafe fn refile_if_used(&mut self, oldest: Oldest<'s>) -> bool {
+        let Some(credit) = oldest.stamp().uses().checked_sub(1) else { return false };
+        let keeps_credit = self.store.probation.is_some() && oldest.queue == Queue::Main;
+        let tick = oldest.stamp().tick(self.store.ticks.now());
+        // SAFETY: the caller has just read it from the shard.
+        unsafe { self.shard.refile(oldest, tick, if keeps_credit { credit } else { 0 }) };
+        true
     }
 
+    #[inline(always)]
+    fn queue_to_evict_from(&mut self, has_newcomer: bool) -> Queue {
+        let Some(probation) = &self.store.probation else { return Queue::Main };
+        cold_path(); // A newcomer that is on its list already is not to count.
+        let unreported = self.shard.state().unreported_probation - i64::from(has_newcomer);
+        let is_full = probation.is_full(unreported, self.store.len() as u64);
+        if is_full { Queue::Probation } else { Queue::Main }
+    }
+
+    /// Takes the shard that has about the oldest entry of this queue, or else of the other queue.
     #[inline(never)]
-    fn compare_shards(&mut self, home: u8, queue: Queue) -> Oldest {
-        let store = self.store;
+    fn find_oldest(&mut self, queue: Queue) -> Result<Queue, Sample> {
+        self.compare_shards(queue)?;
+        if self.shard.oldest_tick(queue) != NO_TICK || self.store.probation.is_none() {
+            return Ok(queue);
+        }
+        let other = if queue == Queue::Main { Queue::Probation } else { Queue::Main };
+        self.compare_shards(other).map(|()| other)
+    }
+
+    fn compare_shards(&mut self, queue: Queue) -> Result<(), Sample> {
+        let (store, own, own_tick) =
+            (self.store, self.shard.index(), self.shard.oldest_tick(queue));
+        let (now, is_exact) = (store.ticks.now(), store.is_exact());
         // Under an exact policy the other shards hold only what overlapping calls put there, and
         // lose a tie.
-        let lead = if store.has(feature::EXACT) { 0 } else { TOLERANCE + 1 };
-        let is_home_owned = self.shard.as_ref().is_some_and(|shard| shard.index() == home);
-        let own_tick = match &mut self.shard {
-            Some(shard) if is_home_owned => shard.oldest_tick(queue),
-            _ => {
-                self.let_go_early();
-                store.shards[usize::from(home)].oldest_tick(queue)
-            }
-        };
-        let (now, is_exact) = (store.ticks.now(), store.has(feature::EXACT));
+        let lead = if is_exact { 0 } else { TOLERANCE + 1 };
         let is_behind = |tick: u64, lead: u64| tick != NO_TICK && tick + lead <= own_tick;
         let (mut rival_tick, mut rival, mut busy_tick, mut is_idle) =
-            (NO_TICK, home, NO_TICK, false);
-        for (index, shard) in store.each_shard().filter(|&(index, _)| index != home) {
-            let mut tick = shard.oldest_tick(queue);
+            (NO_TICK, own, NO_TICK, false);
+        for shard in store.entries.pools().filter(|shard| shard.index() != own) {
+            let mut tick = shard.shared.oldest_tick(queue);
             // Taking from a shard that another thread is filling slows both of them.
-            let is_active = !is_exact && shard.active_tick() + ACTIVE_TICKS > now;
+            let is_active = !is_exact && shard.shared.active_tick() + ACTIVE_TICKS > now;
             tick = tick.saturating_add(if is_active { ACTIVE_TOLERANCE } else { 0 });
             if tick >= rival_tick {
             } else if is_behind(tick, lead) && shard.is_owned() {
                 busy_tick = busy_tick.min(tick);
             } else {
-                (rival_tick, rival, is_idle) = (tick, index, !is_active);
+                (rival_tick, rival, is_idle) = (tick, shard.index(), !is_active);
             }
         }
-        if is_behind(rival_tick, lead)
-            && self.own(rival).is_some_and(|shard| shard.oldest_tick(queue) != NO_TICK)
+        // A main queue behind probation lasts longer than its lists tell ticks apart, so another shard
+        // only seems older. Its entries are compared with this shard's victim one by one.
+        if queue == Queue::Main
+            && store.probation.is_some()
+            && is_behind(rival_tick.min(busy_tick), lead)
+            && let Some(oldest) = self.shard.oldest(queue)
         {
+            return if oldest.stamp().uses() > 0 {
+                Ok(())
+            } else {
+                Err(Sample::Before(oldest.stamp().tick(now)))
+            };
+        }
+        if is_behind(rival_tick, lead) && self.switch_to(rival) {
             // Inserting where it evicts lets this thread own one shard a call, not two.
             if is_idle && !is_exact && store.probation.is_none() {
-                store.home_cell().store(rival.into(), Relaxed);
+                store.home_cell().store(rival, Relaxed);
             }
-            return Oldest::Listed;
+            return Ok(());
         }
         // The table would offer its oldest entries, which probation is there to protect.
         if queue == Queue::Main && own_tick != NO_TICK && is_behind(busy_tick, BUSY_TOLERANCE + 1) {
-            return Oldest::Stranded(own_tick);
+            return Err(Sample::Before(own_tick.min(now)));
         }
-        let Some(shard) = self.own(home) else { return Oldest::Unknown };
         // Other shards only get younger, and an empty one starts at the present. An owned one is
         // left alone for this tick.
         let bound = rival_tick.min(now) + lead;
-        shard.state.trusted_before[queue as usize] = match busy_tick {
+        self.shard.state().trusted_before[queue as usize] = match busy_tick {
             NO_TICK => bound,
             _ => bound.min(if is_exact { 0 } else { own_tick.saturating_add(1) }),
         };
-        if shard.oldest_tick(queue) == NO_TICK { Oldest::Unknown } else { Oldest::Listed }
+        Ok(())
     }
 
-    /// Removes an entry that was last used before `tick`, if there are many. If there are not, the
-    /// home shard is trusted until the next tick.
+    /// Needs no other shard, so stalled owners cannot keep the cache over its capacity.
     #[cold]
-    #[inline(never)]
-    fn remove_stranded(&mut self, home: u8, tick: u64, cause: RemovalCause) -> bool {
+    fn remove_sampled(
+        &mut self,
+        sample: Sample,
+        spared: Option<Number>,
+        cause: RemovalCause,
+    ) -> bool {
         let (store, now) = (self.store, self.store.ticks.now());
-        let is_older = |header: &EntryHeader| {
-            header.place().has_value() && Stamp::load(&header.stamp).tick(now) < tick
+        let (size, good_enough) = match sample {
+            Sample::Of(size) => (size, 0),
+            Sample::Before(tick) if store.probation.is_some() => (LARGE_SAMPLE / 2, tick),
+            Sample::Before(tick) => (2 * SAMPLE, tick),
         };
-        // Any one will do, so the sample ends with the first.
-        let mut looks = 0;
-        let rank = |_, header: &EntryHeader| {
-            looks += 1;
-            (is_older(header) || looks > 2 * SAMPLE).then_some(0)
+        // Behind probation, each use that an entry has to its credit is worth one more pass.
+        let pass = if store.probation.is_some() && good_enough > 0 {
+            now.saturating_sub(good_enough)
+        } else {
+            0
         };
-        let victim = store
-            .entries
-            .sample(scatter(), 1, rank)
-            .filter(|entry| is_older(entry.node().header()));
-        let is_removed = victim.is_some_and(|entry| self.remove(entry.node(), cause));
-        if !is_removed && let Some(shard) = self.own(home) {
-            shard.state.trusted_before[Queue::Main as usize] = tick + 1;
-        }
-        is_removed
-    }
-
-    /// Needs no shard, so stalled owners cannot keep the cache over its capacity.
-    #[cold]
-    #[inline(never)]
-    fn remove_sampled(&mut self, size: usize, spared: Option<Number>, cause: RemovalCause) -> bool {
-        let (store, now) = (self.store, self.store.ticks.now());
         let rank = |number, header: &EntryHeader| {
-            let tick = Stamp::load(&header.stamp).tick(now);
-            (header.place().has_value() && Some(number) != spared).then_some(tick)
+            let stamp = Stamp::load(&header.stamp);
+            let is_eligible = header.place().has_value() && Some(number) != spared;
+            is_eligible.then(|| stamp.tick(now) + u64::from(stamp.uses()) * pass)
         };
-        while let Some(entry) = store.entries.sample(scatter(), size, rank) {
-            if value_of(entry.node()).is_some() && self.remove(entry.node(), cause) {
-                return true;
+        let Some(entry) = store.entries.sample(scatter(), (size, good_enough), rank) else {
+            return false;
+        };
+        let (entry, header) = (entry.node(), entry.node().header());
+        match (rank(entry.number(), header), sample) {
+            // Few are that old, so the edit's own shard is trusted until its next tick.
+            (Some(rank), Sample::Before(tick)) if rank >= tick => {
+                let own_tick = self.shard.oldest_tick(Queue::Main);
+                self.shard.state().trusted_before[Queue::Main as usize] =
+                    own_tick.saturating_add(1);
             }
+            (Some(_), _) if self.remove(entry, cause) => {
+                self.remember(entry.hash(), header.place().queue(), Stamp::load(&header.stamp));
+            }
+            _ => {}
         }
-        false
+        true
     }
 
-    /// Removes up to `most` expired entries. Returns how many, and how many came up in all: a hit
-    /// may have put an entry's deadline off.
-    #[inline(never)]
-    pub(super) fn expire(&mut self, most: usize, most_looks: usize) -> (usize, usize) {
-        const LOOKS_PER_VISIT: usize = 64;
-        let (store, mut removed, mut looks) = (self.store, 0, 0);
-        let Some(now) = self.now else { return (0, 0) };
-        self.let_go_early();
-        for (index, _) in store.each_shard().filter(|(_, shard)| shard.due() <= now) {
-            while removed < most && looks < most_looks {
-                let Some(due) =
-                    self.own(index).and_then(|shard| shard.next_due(&store.expiry, now))
-                else {
-                    break;
-                };
-                if let Some(entry) = due.and_then(|due| due.remove()) {
-                    self.dismiss(entry, RemovalCause::Expired, false);
-                    removed += 1;
-                }
-                looks += 1;
-                if looks % LOOKS_PER_VISIT == 0 {
-                    self.let_go_early();
-                }
-            }
-        }
-        self.let_go_early();
-        store.update_next_due();
-        (removed, looks)
-    }
-}
-
-impl<K, V> super::CacheStore<K, V> {
-    /// It never puts the time off beyond what it saw, so a call that stalls here stops no expiry
-    /// that was scheduled before.
-    pub(super) fn update_next_due(&self) {
-        let soonest = || self.shards.iter().map(|shard| shard.due()).min().unwrap_or(NEVER);
-        let (old, new) = (self.next_due.load(Relaxed), soonest());
-        // An owner may have published a closer time, and found no need to lower the old one.
-        if old != new
-            && self.next_due.compare_exchange(old, new, AcqRel, Relaxed).is_ok()
-            && soonest() < new
-        {
-            self.next_due.fetch_min(soonest(), AcqRel);
+    #[inline(always)]
+    fn remember(&self, hash: u32, queue: Queue, stamp: Stamp) {
+        if let Some(probation) = &self.store.probation {
+            cold_path();
+            let used = stamp.tick(self.store.ticks.now());
+            probation.remember(hash, queue, used, self.store.len() as u64);
         }
     }
 }

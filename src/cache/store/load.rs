@@ -1,29 +1,27 @@
 //! Deciding who loads a key, and storing what they bring.
 //!
-//! A loader first inserts its entry as `Loading`, without a value. Lookups pass over it, and other
+//! A loader first inserts its entry as loading, without a value. Lookups pass over it, and other
 //! loaders wait on it. A removal or an insertion cancels it, and then the loader cannot fill it.
-//!
-//! A reload leaves the old entry in the table, and claims it by putting off its refresh time. The
-//! new value takes the place of exactly that entry, so a removal or a newer value beats it.
+//! Only the loader retires such an entry (E), so it needs no hazard and no counted reference.
 #![allow(unsafe_code)]
 
-use equivalent::Equivalent;
+use std::cell::Cell;
+use std::ptr;
 
 use super::CacheStore;
 use super::edit::Edit;
 use super::notices::Notices;
-use super::waiters::{self, LoadResult, Waiter};
-use super::write::Lifetime;
-use crate::cache::entry::{self, EntryGuard, EntryRef, OwnedEntry, value_of};
-use crate::cache::expiry::NEVER;
+use super::reload::{Due, Reload};
+use super::waiters::{LoadResult, Waiter, Waiters};
+use super::write::{Lifetime, Measures};
+use crate::cache::entry::{self, Place, PublishedEntry, value_of};
+use crate::cache::expiry::NO_TIME;
 use crate::cache::policy::RemovalCause;
-use crate::cache::recency::Stamp;
-use crate::reclaim::each_despite_panics;
-use crate::sync::maintenance_is_due;
+use crate::sync::per_thread;
 use crate::table::Number;
 
 /// What a loading call is to do about one key.
-pub(in crate::cache) enum Role<'s, K: Eq, V: Send> {
+pub(in crate::cache) enum Role<'s, K: Eq, V: Send + Sync> {
     Hit(V),
     Load(Load<'s, K, V>),
     /// The key comes back, in case this caller has to take over.
@@ -31,104 +29,95 @@ pub(in crate::cache) enum Role<'s, K: Eq, V: Send> {
 }
 
 /// The duty to load one key. Dropping it gives that up.
-pub(in crate::cache) struct Load<'s, K: Eq, V: Send> {
+pub(in crate::cache) struct Load<'s, K: Eq, V: Send + Sync> {
     store: &'s CacheStore<K, V>,
-    /// `None` once it has ended, or if the caller is inside the key's own loader.
-    entry: Option<OwnedEntry<K, V>>,
-    /// For a reload, the key of the new entry.
-    new_key: Option<K>,
-    hash: u32,
+    /// The loading entry, until the load ends. A reload has none, and nor has a call that is inside
+    /// its key's own loader.
+    entry: Option<PublishedEntry<'s, K, V>>,
+    /// For a reload: the claim, the key of the new entry, and the old value.
+    reload: Option<Box<(Reload<'s, K, V>, K, V)>>,
 }
 
-impl<K: Eq, V: Clone + Send> CacheStore<K, V> {
-    /// A copy of the key's value, as an error if that is due to be reloaded.
-    #[inline(always)]
-    pub(in crate::cache) fn get_or_due<Q: Equivalent<K> + ?Sized>(
-        &self,
-        key: &Q,
-        hash: u32,
-    ) -> Option<Result<V, Reload<K, V>>> {
-        if self.expiry.refreshes() {
-            return self.get_or_due_slowly(key, hash);
-        }
-        self.read(key, hash, true, |_, value| value.clone()).map(Ok)
-    }
-
-    #[inline(never)]
-    fn get_or_due_slowly<Q: Equivalent<K> + ?Sized>(
-        &self,
-        key: &Q,
-        hash: u32,
-    ) -> Option<Result<V, Reload<K, V>>> {
-        if maintenance_is_due() {
-            self.maintain(true);
-        }
-        let (entry, now) = self.look_up(key, hash, true)?;
-        let value = value_of(entry.node())?.clone();
-        match entry.node().words(false).zip(now) {
-            Some((words, now)) if self.expiry.is_refresh_due(words, now) => {
-                Some(Err(Reload { value, entry: self.to_owned(entry.node()), now, hash }))
-            }
-            _ => Some(Ok(value)),
-        }
-    }
-
-    /// Takes on a reload that was found due, unless another call has. The old value comes back.
-    pub(in crate::cache) fn begin_reload(
-        &self,
-        due: Reload<K, V>,
-        key: K,
-    ) -> (V, Option<Load<'_, K, V>>) {
-        let Reload { value, entry, now, hash } = due;
-        let is_ours = entry
-            .node()
-            .words(false)
-            .is_some_and(|words| self.expiry.claim_refresh(words, now, NEVER));
-        if let Some(counters) = self.counters.as_ref().filter(|_| is_ours) {
-            counters.count_refresh();
-        }
-        (value, is_ours.then(|| Load { store: self, entry: Some(entry), new_key: Some(key), hash }))
-    }
-
-    /// For a key that was just missed. The caller may have other loads to finish, so listeners and
-    /// destructors are left to `notices`.
+impl<K: Eq, V: Clone + Send + Sync> CacheStore<K, V> {
+    /// For a key that was just missed, or found `due`. A caller that has other loads to finish gives
+    /// `notices`, and then no listener runs meanwhile.
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(in crate::cache) fn take_role<'s>(
+        &'s self,
+        (key, hash): (K, u32),
+        due: Option<Box<Due<K, V>>>,
+        notices: Option<&mut Notices<'s, K, V>>,
+    ) -> Role<'s, K, V> {
+        match due {
+            Some(due) => self.role_in_reload(key, due),
+            None => self
+                .try_load(key, hash)
+                .map_or_else(|key| self.role_among_others(key, hash, notices), Role::Load),
+        }
+    }
+
+    /// Inserts a loading entry. The key comes back if it has an entry.
+    #[inline(always)]
+    fn try_load(&self, key: K, hash: u32) -> Result<Load<'_, K, V>, K> {
+        let new = entry::allocate(&mut self.own_shard().0, hash, key, None);
+        match self.entries.publish(new, |new, other| new.key == other.key) {
+            Ok(entry) => Ok(Load { store: self, entry: Some(entry), reload: None }),
+            Err(new) => Err(new.into_owned().0),
+        }
+    }
+
+    #[cold]
+    fn role_in_reload(&self, key: K, due: Box<Due<K, V>>) -> Role<'_, K, V> {
+        match self.begin_reload(*due) {
+            (old, Some(reload)) => Role::Load(Load {
+                store: self,
+                entry: None,
+                reload: Some(Box::new((reload, key, old))),
+            }),
+            (old, None) => {
+                // Rust leaks a result that is being returned when a destructor panics.
+                drop(key);
+                Role::Hit(old)
+            }
+        }
+    }
+
+    /// For a key that had an entry a moment ago.
+    #[cold]
+    #[inline(never)]
+    fn role_among_others<'s>(
         &'s self,
         mut key: K,
         hash: u32,
-        notices: &mut Notices<'s, K, V>,
+        mut notices: Option<&mut Notices<'s, K, V>>,
     ) -> Role<'s, K, V> {
-        let load = |entry| Role::Load(Load { store: self, entry, new_key: None, hash });
         loop {
-            let present = match self.entries.find(hash, |entry| entry.key == key) {
-                Some(present) => present,
-                None => {
-                    let new = entry::allocate(&mut self.entries.writer(), hash, key, None);
-                    waiters::open(new.node());
-                    match self.entries.publish_by_key(new, |new, other| new.key == other.key) {
-                        Ok(entry) => return load(Some(self.to_owned(entry.node()))),
-                        Err((new, present)) => {
-                            key = new.into_owned().0;
-                            present
-                        }
-                    }
+            let Some(present) = self.entries.find(hash, |entry| entry.key == key) else {
+                match self.try_load(key, hash) {
+                    Ok(load) => return Role::Load(load),
+                    Err(back) => key = back,
                 }
+                continue;
             };
             let entry = present.node();
             match value_of(entry) {
-                Some(value) if self.is_live(entry, self.now(), true) => {
+                Some(value) if self.expiry.is_live(entry, self.now(), true) => {
                     self.note_use(entry);
+                    // Rust leaks a result that is being returned when a destructor panics.
+                    drop(key);
                     return Role::Hit(value.clone());
                 }
-                Some(_) => self.remove_quietly(present, RemovalCause::Expired, notices),
-                None if entry.header().place() == entry::Place::CANCELLED => {
-                    self.remove_quietly(present, RemovalCause::Removed, notices);
+                Some(_) => {
+                    let mut edit = Edit::new(self, NO_TIME);
+                    edit.remove(entry, RemovalCause::Expired);
+                    edit.end(notices.as_deref_mut());
                 }
-                None if waiters::is_loading_here(self.address(), entry.number()) => {
-                    return load(None);
+                None if entry.header().place() == Place::CANCELLED => _ = self.cancel_load(entry),
+                None if is_loading_here(self.address(), entry.number()) => {
+                    return Role::Load(Load { store: self, entry: None, reload: None });
                 }
                 None => {
-                    if let Some(waiter) = waiters::join(entry) {
+                    if let Some(waiter) = self.flights.join(entry.header()) {
                         return Role::Wait(waiter, key);
                     }
                 }
@@ -137,165 +126,223 @@ impl<K: Eq, V: Clone + Send> CacheStore<K, V> {
     }
 }
 
-/// An entry that was due for a refresh at this time, and a copy of its value.
-pub(in crate::cache) struct Reload<K, V> {
-    value: V,
-    entry: OwnedEntry<K, V>,
-    now: u64,
-    hash: u32,
+impl<K, V> CacheStore<K, V> {
+    /// Tells this store's loads from another's.
+    #[inline]
+    pub(in crate::cache) fn address(&self) -> usize {
+        ptr::from_ref(self).addr()
+    }
 }
 
-impl<K, V> CacheStore<K, V> {
-    /// Keeps other calls from a reload for a while, so that a task can begin it. If that task never
-    /// runs, the entry just comes due again. Returns the old value, and the reload if it is ours.
-    #[cfg(feature = "tokio")]
-    pub(in crate::cache) fn reserve_reload(&self, due: Reload<K, V>) -> (V, Option<Reload<K, V>>)
+impl<'s, K: Eq, V: Send + Sync> Load<'s, K, V> {
+    /// The entry that other callers wait on, if there is one.
+    #[inline]
+    pub(in crate::cache) fn number(&self) -> Option<Number> {
+        self.entry.as_ref().map(PublishedEntry::number)
+    }
+
+    /// Stores the result, which came at `now` if that is known, and tells the waiters. It gives the
+    /// caller's answer: the result, or for a failed reload the old value unless that has expired.
+    ///
+    /// Listeners and destructors may wait for those waiters, so they run last, or are left to `notices`.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(in crate::cache) fn finish(
+        mut self,
+        result: LoadResult<V>,
+        now: u64,
+        notices: Option<&mut Notices<'s, K, V>>,
+    ) -> LoadResult<V>
     where
         V: Clone,
     {
-        let (until, words) = (self.expiry.retry_time(due.now), due.entry.node().words(false));
-        if !words.is_some_and(|words| self.expiry.claim_refresh(words, due.now, until)) {
-            return (due.value, None);
+        let (store, Some(entry), LoadResult::Value(value)) = (self.store, &self.entry, &result)
+        else {
+            return self.finish_without_filling(result, now, notices);
+        };
+        // SAFETY: by E only this loader retires the entry.
+        let (number, node) = (entry.number(), unsafe { entry.node() });
+        // All the user code comes first. If it panics, dropping `self` ends the load.
+        let (copy, measures) = while_loading(
+            store.address(),
+            &move |it| it == number,
+            #[inline(always)]
+            || (value.clone(), store.measure((&node.key, value), Lifetime::Usual, now)),
+        );
+        if let Some(cause) = store.refusal(&measures) {
+            let refused = (store.to_owned(node), copy, cause);
+            return self.give_up(result, Some(refused), notices);
         }
-        (due.value.clone(), Some(Reload { now: until, ..due }))
+        let (mut edit, tick) = (Edit::new(store, measures.now), store.ticks.now());
+        let (queue, victim) = edit.plan(node.hash(), &measures);
+        edit.write_measures(node, &measures, tick);
+        // SAFETY: this is its loader, which has the shard, and gives the entry up if this succeeds.
+        let filled = unsafe { entry::fill(entry, copy, Place::listed(edit.shard.index(), queue)) };
+        let is_awaited = match filled {
+            Ok(is_awaited) => is_awaited,
+            Err(copy) => {
+                drop(edit);
+                let result = self.give_up(result, None, notices);
+                drop(copy);
+                return result;
+            }
+        };
+        let entry = self.entry.take().expect("it has just been filled");
+        // SAFETY: the edit has had the entry's shard since it got its place, so S3 keeps the header.
+        let waiters = is_awaited.then(|| store.flights.close(unsafe { entry.header() }));
+        // SAFETY: `fill` gave it this queue of the edit's shard, and no list has changed.
+        unsafe { edit.admit(&entry, &measures, (queue, tick), victim) };
+        match waiters {
+            Some(waiters) => tell(waiters, &result, edit, notices),
+            None => edit.end(notices),
+        }
+        result
     }
 
-    /// Tells this store's loads from another's.
-    pub(in crate::cache) fn address(&self) -> usize {
-        std::ptr::from_ref(self).addr()
-    }
-
-    fn remove_quietly<'s>(
-        &'s self,
-        entry: EntryGuard<'_, K, V>,
-        cause: RemovalCause,
-        notices: &mut Notices<'s, K, V>,
-    ) {
-        let mut edit = Edit::new(self, None);
-        edit.remove(entry.node(), cause);
-        edit.defer_to(notices);
-    }
-}
-
-impl<'s, K: Eq, V: Send> Load<'s, K, V> {
-    /// The entry that other callers wait on, if there is one.
-    pub(in crate::cache) fn number(&self) -> Option<Number> {
-        self.entry.as_ref().filter(|_| self.new_key.is_none()).map(|entry| entry.node().number())
-    }
-
-    /// Whether this is a reload, and the old value has not expired.
-    pub(in crate::cache) fn has_old_value(&self) -> bool {
-        let is_live =
-            |entry: &OwnedEntry<K, V>| self.store.is_live(entry.node(), self.store.now(), false);
-        self.new_key.is_some() && self.entry.as_ref().is_some_and(is_live)
-    }
-
-    /// Stores the result and tells the waiters. Listeners and destructors are left to `notices`,
-    /// since they may wait for those waiters.
-    pub(in crate::cache) fn finish(
+    #[inline(never)]
+    fn finish_without_filling(
         mut self,
-        result: &LoadResult<V>,
-        notices: &mut Notices<'s, K, V>,
-    ) where
+        result: LoadResult<V>,
+        now: u64,
+        notices: Option<&mut Notices<'s, K, V>>,
+    ) -> LoadResult<V>
+    where
         V: Clone,
     {
-        let Some(entry) = &self.entry else { return };
-        let store = self.store;
-        // All the user code comes first. If it panics, dropping `self` ends the load.
-        let value = match result {
+        let (store, Some(reload)) = (self.store, self.reload.take()) else {
+            return self.give_up(result, None, notices);
+        };
+        let ((reload, key, old), mut own) = (*reload, store.notices());
+        // Rust leaks a result that is being returned when a destructor panics, so all go first.
+        let answer = match &result {
             LoadResult::Value(value) => {
-                Some((value.clone(), store.measure(&entry.key, value, Lifetime::Usual)))
+                let measures: Measures = store.measure((&key, value), Lifetime::Usual, now);
+                reload.finish(Some(((key, value.clone()), measures)), notices.unwrap_or(&mut own));
+                drop(old);
+                result
             }
-            LoadResult::Absent => None,
-            _ if self.new_key.is_some() => return,
-            _ => None,
+            LoadResult::Absent => {
+                reload.finish(None, notices.unwrap_or(&mut own));
+                drop((key, old));
+                result
+            }
+            _ => {
+                let has_failed = matches!(result, LoadResult::Error(_));
+                let old = Some(old).filter(|_| has_failed && store.is_live(reload.entry()));
+                drop((reload, key));
+                let Some(old) = old else { return result };
+                drop(result);
+                LoadResult::Value(old)
+            }
         };
-        let Some(entry) = self.entry.take() else { return };
-        let (value, refused) = match value {
-            Some((value, measures)) => match measures.refusal {
-                Some(cause) => (None, Some((value, cause))),
-                None => (Some((value, measures)), None),
-            },
-            None => (None, None),
+        drop(own);
+        answer
+    }
+
+    /// Ends a load that stores nothing. The listener hears of a value that was `refused`.
+    #[cold]
+    fn give_up(
+        mut self,
+        result: LoadResult<V>,
+        refused: Option<(entry::OwnedEntry<K, V>, V, RemovalCause)>,
+        notices: Option<&mut Notices<'s, K, V>>,
+    ) -> LoadResult<V>
+    where
+        V: Clone,
+    {
+        let mut own = self.store.notices();
+        let notices = notices.unwrap_or(&mut own);
+        notices.refused.extend(refused);
+        if let Some((waiters, edit)) = self.retire_entry() {
+            tell(waiters, &result, edit, Some(notices));
+        }
+        drop(own);
+        result
+    }
+
+    fn retire_entry(&mut self) -> Option<(Waiters<V>, Edit<'s, K, V>)> {
+        let (store, entry) = (self.store, self.entry.take()?);
+        // SAFETY: by E only this loader retires the entry. Once it is cancelled and this has tried to
+        // take it out, it has left the table.
+        let (waiters, removed) = unsafe {
+            store.cancel_load(entry.node());
+            (store.flights.close(entry.header()), store.entries.assume_removed(entry.number()))
         };
-        let mut edit = Edit::new(store, value.as_ref().and_then(|(_, measures)| measures.now));
-        if let Some(key) = self.new_key.take() {
-            let late = match value {
-                Some((value, measures)) => {
-                    edit.put(key, value, self.hash, &measures, Some(entry.node())).err()
-                }
-                None => {
-                    let cause = if refused.is_some() {
-                        RemovalCause::Replaced
-                    } else {
-                        RemovalCause::Removed
-                    };
-                    edit.remove(entry.node(), cause);
-                    None
-                }
-            };
-            edit.defer_to(notices);
-            drop(late);
-        } else {
-            let filled = value.map(|(value, measures)| {
-                store.write_measures(entry.node(), &measures);
-                Stamp::new(store.ticks.now(), 0).store(&entry.node().header().stamp);
-                // SAFETY: this is its loader, which has just given up `self.entry`.
-                unsafe { entry::fill(entry.node(), value) }
-            });
-            // SAFETY: as above.
-            let mut waiters = unsafe { end(entry.node(), &mut edit) };
-            edit.defer_to(notices);
-            waiters.tell(|| result.clone());
-            drop(filled);
-        }
-        if let Some((value, cause)) = refused {
-            notices.refused.push((entry, value, cause));
-        }
+        let mut edit = Edit::new(store, NO_TIME);
+        edit.shard.0.retire(removed, 0, false);
+        Some((waiters, edit))
     }
 }
 
-/// Admits the entry if it was filled, and removes it if not.
-///
-/// # Safety
-/// The caller is its loader, and calls this once.
-unsafe fn end<K, V: Send>(
-    entry: EntryRef<'_, K, V>,
-    edit: &mut Edit<'_, K, V>,
-) -> waiters::Waiters<V> {
-    // First, so that a caller that finds the stack closed does not find the entry loading again.
-    let is_filled = value_of(entry).is_some() || !entry.header().cancel();
-    // SAFETY: the contract.
-    let waiters = unsafe { waiters::close(entry) };
-    if is_filled {
-        edit.admit_unlisted(entry);
-    } else {
-        edit.remove(entry, RemovalCause::Removed);
-    }
-    waiters
+/// Lets go of the edit, tells the waiters, and only then runs or leaves the edit's user code.
+#[cold]
+fn tell<'s, K, V: Clone + Send + Sync>(
+    waiters: Waiters<V>,
+    result: &LoadResult<V>,
+    edit: Edit<'s, K, V>,
+    notices: Option<&mut Notices<'s, K, V>>,
+) {
+    let mut own = edit.store.notices();
+    // If a copy panics, the waiters are dropped, and so woken, before the notices are.
+    let mut waiters = waiters;
+    edit.defer_to(notices.unwrap_or(&mut own));
+    waiters.tell(|| result.clone());
 }
 
-/// The loader panicked or was cancelled, or it was a reload and has failed.
-impl<K: Eq, V: Send> Drop for Load<'_, K, V> {
+/// The loader panicked or was cancelled.
+impl<K: Eq, V: Send + Sync> Drop for Load<'_, K, V> {
+    #[inline(always)]
     fn drop(&mut self) {
-        let (store, Some(entry)) = (self.store, self.entry.take()) else { return };
-        if self.new_key.is_some() {
-            // The thread may be unwinding, and the clock is the user's. The claim is released once,
-            // as a time that has passed would let another call claim it at once.
-            let mut now = 0;
-            each_despite_panics([true, false], |reads_clock| {
-                if reads_clock {
-                    now = store.expiry.now();
-                } else if let Some(words) = entry.node().words(false) {
-                    store.expiry.release_refresh(words, now);
-                }
-            });
-        } else {
-            let (mut notices, mut edit) = (store.notices(), Edit::new(store, None));
-            // SAFETY: `finish` takes the entry before it ends the load.
-            let waiters = unsafe { end(entry.node(), &mut edit) };
-            edit.defer_to(&mut notices);
-            drop((waiters, entry));
+        #[cold]
+        fn abandon<K: Eq, V: Send + Sync>(mut load: Load<'_, K, V>) {
+            let mut notices = load.store.notices();
+            if let Some((_waiters, edit)) = load.retire_entry() {
+                edit.defer_to(&mut notices);
+            }
+        }
+
+        if self.entry.is_some() {
+            abandon(Self { store: self.store, entry: self.entry.take(), reload: None });
         }
     }
+}
+
+/// The loads that one call on this thread's stack is running.
+struct Running<'a> {
+    store: usize,
+    is_own: &'a dyn Fn(Number) -> bool,
+    outer: *const Running<'a>,
+}
+
+per_thread!(static INNERMOST: Cell<*const Running<'static>> = const { Cell::new(ptr::null()) });
+
+/// Runs user code, which must not wait for its own entries in the store at this address.
+#[inline(always)]
+pub(in crate::cache) fn while_loading<R>(
+    store: usize,
+    is_own: &dyn Fn(Number) -> bool,
+    run: impl FnOnce() -> R,
+) -> R {
+    struct OuterLoads(*const Running<'static>);
+
+    impl Drop for OuterLoads {
+        #[inline]
+        fn drop(&mut self) {
+            INNERMOST.with(|innermost| innermost.set(self.0));
+        }
+    }
+
+    let outer = INNERMOST.with(Cell::get);
+    let running = Running { store, is_own, outer };
+    let _restore = OuterLoads(outer);
+    INNERMOST.with(|innermost| innermost.set(ptr::from_ref(&running).cast()));
+    run()
+}
+
+/// Whether the caller is inside this entry's own loader, and would wait for itself.
+fn is_loading_here(store: usize, number: Number) -> bool {
+    // SAFETY: `while_loading` keeps each in the chain only while its frame is on this stack.
+    let follow = |running: *const Running<'static>| unsafe { running.as_ref() };
+    let mut chain =
+        std::iter::successors(follow(INNERMOST.with(Cell::get)), |running| follow(running.outer));
+    chain.any(|running| running.store == store && (running.is_own)(number))
 }

@@ -1,58 +1,95 @@
-//! Telling the listener what has left, once the call has let go of everything.
+//! Telling the listener what has left, once the call has let go of its shard.
+//!
+//! Invariant **Y**: a [`Departure`] names a node of this store that its call took out of the table,
+//! and has not retired. Only the call's `Notices` does that.
+#![allow(unsafe_code)]
 
 use super::CacheStore;
 use crate::cache::entry::{OwnedEntry, RemovedEntry, value_of};
 use crate::cache::policy::RemovalCause;
+use crate::cache::recency::Departure;
 use crate::reclaim::each_despite_panics;
 
-pub(super) struct Departure<'s, K, V> {
-    pub(super) entry: RemovedEntry<'s, K, V>,
-    pub(super) cause: RemovalCause,
-    pub(super) weight: u64,
-    pub(super) becomes_tombstone: bool,
-}
+/// A shard keeps room for this many departures.
+const MOST_ROOM: usize = 128;
 
 /// The user code that edits have left to run. Dropping this runs it.
 pub(in crate::cache) struct Notices<'s, K, V> {
     store: &'s CacheStore<K, V>,
-    pub(super) departures: Vec<Departure<'s, K, V>>,
+    departures: Vec<Departure>,
     /// Loaded values that could not be stored, with the entries that have their keys.
     pub(super) refused: Vec<(OwnedEntry<K, V>, V, RemovalCause)>,
-    pub(super) has_garbage: bool,
+    has_garbage: bool,
+    pub(super) drops_at_once: bool,
+}
+
+impl<'s, K, V> Notices<'s, K, V> {
+    /// # Safety
+    /// Y holds for them, and they are nowhere else.
+    #[inline]
+    pub(super) unsafe fn add(&mut self, departures: &mut Vec<Departure>) {
+        if self.departures.capacity() == 0 {
+            std::mem::swap(&mut self.departures, departures);
+        } else {
+            self.departures.append(departures);
+        }
+        self.has_garbage = true;
+    }
+
+    /// They are not to be retired.
+    pub(super) fn entries(&self) -> impl Iterator<Item = (RemovedEntry<'_, K, V>, RemovalCause)> {
+        // SAFETY: by Y it is this call's until `Retire` runs, which the borrow rules out.
+        let removed = |it: &Departure| unsafe { self.store.entries.assume_removed(it.number) };
+        self.departures.iter().map(move |departure| (removed(departure), departure.cause))
+    }
 }
 
 impl<K, V> Drop for Notices<'_, K, V> {
     #[inline(never)]
     fn drop(&mut self) {
         /// Retires the entries even if the listener panics.
-        struct Retire<'s, K, V>(&'s CacheStore<K, V>, Vec<Departure<'s, K, V>>);
+        struct Retire<'n, 's, K, V>(&'n mut Notices<'s, K, V>);
 
-        impl<K, V> Drop for Retire<'_, K, V> {
+        impl<K, V> Drop for Retire<'_, '_, K, V> {
             fn drop(&mut self) {
-                let mut writer = self.0.entries.writer();
-                for Departure { entry, weight, becomes_tombstone, .. } in self.1.drain(..) {
-                    writer.retire(entry, weight, becomes_tombstone);
+                let Notices { store, departures, drops_at_once, .. } = self.0;
+                let mut shard = store.own_shard();
+                for Departure { number, becomes_tombstone, .. } in departures.drain(..) {
+                    // SAFETY: by Y this is the one place that retires it.
+                    let entry = unsafe { store.entries.assume_removed(number) };
+                    let weight = store.weight_of(&entry);
+                    shard.0.retire(entry, weight, becomes_tombstone);
                 }
-                self.0.reclaim(writer);
+                if (1..=MOST_ROOM).contains(&departures.capacity()) {
+                    std::mem::swap(&mut shard.state().departures, departures);
+                }
+                if *drops_at_once {
+                    shard.0.drop_at_once();
+                }
+                store.summarize(&mut shard);
+                store.reclaim(shard);
             }
         }
 
         if self.has_garbage {
-            let left = Retire(self.store, std::mem::take(&mut self.departures));
-            let stored = left.1.iter().map(|departure| (departure.entry.node(), departure.cause));
-            let stored = stored.filter_map(|(entry, cause)| Some((entry, value_of(entry)?, cause)));
-            let refused =
-                self.refused.iter().map(|(entry, value, cause)| (entry.node(), value, *cause));
-            each_despite_panics(stored.chain(refused), |(entry, value, cause)| {
-                self.store.tell_listener(&entry.key, value, cause);
+            let Retire(notices) = &Retire(self);
+            let stored = notices.entries().map(Ok);
+            each_despite_panics(stored.chain(notices.refused.iter().map(Err)), |notice| {
+                let (entry, value, cause) = match &notice {
+                    Ok((entry, cause)) => (entry.node(), value_of(entry.node()), cause),
+                    Err((entry, value, cause)) => (entry.node(), Some(value), cause),
+                };
+                value.inspect(|value| notices.store.tell_listener(&entry.key, value, *cause));
             });
         }
     }
 }
 
 impl<K, V> CacheStore<K, V> {
+    #[inline]
     pub(in crate::cache) fn notices(&self) -> Notices<'_, K, V> {
-        Notices { store: self, departures: Vec::new(), refused: Vec::new(), has_garbage: false }
+        let (departures, refused) = (Vec::new(), Vec::new());
+        Notices { store: self, departures, refused, has_garbage: false, drops_at_once: false }
     }
 
     pub(super) fn tell_listener(&self, key: &K, value: &V, cause: RemovalCause) {

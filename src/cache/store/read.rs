@@ -2,200 +2,127 @@
 
 use equivalent::Equivalent;
 
-use super::edit::Edit;
-use super::{CacheStore, feature};
-use crate::cache::entry::{EntryGuard, EntryRef, OwnedEntry, Place, Queue, value_of};
-use crate::cache::expiry::{Deadlines, NEVER};
+use super::CacheStore;
+use crate::cache::entry::{EntryGuard, EntryRef, OwnedEntry, ValueGuard};
+use crate::cache::expiry::{Deadlines, NEVER, NO_TIME};
 use crate::cache::policy::RemovalCause;
 use crate::cache::recency::Stamp;
-use crate::sync::{Relaxed, maintenance_is_due};
-use crate::table::Lookup;
+use crate::sync::maintenance_is_due;
+
+/// What a key has in the table.
+pub(super) enum Found<'s, K, V> {
+    /// An entry whose value was live at this time.
+    Value(ValueGuard<'s, K, V>, u64),
+    Loading(EntryGuard<'s, K, V>),
+    Nothing,
+}
 
 impl<K, V> CacheStore<K, V> {
-    /// What `read` makes of the key's entry and value. `is_use` says whether this counts as a use,
-    /// and in the statistics.
-    #[inline(always)]
-    pub(in crate::cache) fn read<Q: Equivalent<K> + ?Sized, R>(
+    /// The key's entry if it has a live value, and the time by which it does. `is_use` says whether
+    /// this counts as a use, and in the statistics.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(in crate::cache) fn look_up<Q: Equivalent<K> + ?Sized>(
         &self,
         key: &Q,
         hash: u32,
         is_use: bool,
-        read: impl FnOnce(EntryRef<'_, K, V>, &V) -> R,
-    ) -> Option<R> {
+    ) -> Option<(ValueGuard<'_, K, V>, u64)> {
         if maintenance_is_due() {
             self.maintain(is_use);
         }
-        // An entry that gets the cache's first deadline after this was live during the call.
-        if self.features.load(Relaxed) != 0 {
-            return self.read_with_features(key, hash, is_use, read);
-        }
-        match self.entries.find_fast(hash, |entry| key.equivalent(&entry.key)) {
-            Lookup::Found(entry) => self.read_plain(entry, is_use, read),
-            Lookup::Absent => None,
-            Lookup::Unknown => self.read_general(key, hash, is_use, read),
-        }
-    }
-
-    #[inline(always)]
-    fn read_plain<R>(
-        &self,
-        entry: EntryGuard<'_, K, V>,
-        is_use: bool,
-        read: impl FnOnce(EntryRef<'_, K, V>, &V) -> R,
-    ) -> Option<R> {
-        let value = value_of(entry.node())?;
+        let count = |is_hit| {
+            if let Some(counters) = self.counters.as_ref().filter(|_| is_use) {
+                counters.count_lookup(is_hit);
+            }
+        };
+        let Found::Value(entry, now) = self.find(key, hash, NO_TIME, is_use) else {
+            count(false);
+            return None;
+        };
+        count(true);
         if is_use {
-            Stamp::touch(&entry.node().header().stamp, self.ticks.now());
+            self.note_use(entry.node());
         }
-        Some(read(entry.node(), value))
+        Some((entry, now))
     }
 
-    /// `read` for a counted reference, which is made after the paths have met. If a slow path
-    /// returned one, the fast path's would be copied through memory too, and stall.
-    #[inline(always)]
-    pub(in crate::cache) fn get_owned<Q: Equivalent<K> + ?Sized>(
-        &self,
-        key: &Q,
-        hash: u32,
-    ) -> Option<OwnedEntry<K, V>> {
-        if maintenance_is_due() {
-            self.maintain(true);
-        }
-        if self.features.load(Relaxed) != 0 {
-            let entry = self.look_up_outlined(key, hash)?;
-            return Some(self.to_owned(entry.node()));
-        }
-        let entry = self.entries.find(hash, |entry| key.equivalent(&entry.key))?;
-        self.read_plain(
-            entry,
-            true,
-            #[inline(always)]
-            |entry, _| self.to_owned(entry),
-        )
-    }
-
-    #[inline(never)]
-    fn look_up_outlined<Q: Equivalent<K> + ?Sized>(
-        &self,
-        key: &Q,
-        hash: u32,
-    ) -> Option<EntryGuard<'_, K, V>> {
-        self.look_up(key, hash, true).map(|(entry, _)| entry)
-    }
-
-    #[inline(never)]
-    fn read_general<Q: Equivalent<K> + ?Sized, R>(
-        &self,
-        key: &Q,
-        hash: u32,
-        is_use: bool,
-        read: impl FnOnce(EntryRef<'_, K, V>, &V) -> R,
-    ) -> Option<R> {
-        self.read_plain(
-            self.entries.find_general(hash, |entry| key.equivalent(&entry.key))?,
-            is_use,
-            read,
-        )
-    }
-
-    #[inline(never)]
-    fn read_with_features<Q: Equivalent<K> + ?Sized, R>(
-        &self,
-        key: &Q,
-        hash: u32,
-        is_use: bool,
-        read: impl FnOnce(EntryRef<'_, K, V>, &V) -> R,
-    ) -> Option<R> {
-        let (entry, _) = self.look_up(key, hash, is_use)?;
-        value_of(entry.node()).map(|value| read(entry.node(), value))
-    }
-
-    /// The key's entry if it has a live value, and the time by which it does.
-    #[inline(always)]
-    pub(super) fn look_up<Q: Equivalent<K> + ?Sized>(
-        &self,
-        key: &Q,
-        hash: u32,
-        is_use: bool,
-    ) -> Option<(EntryGuard<'_, K, V>, Option<u64>)> {
-        let now = self.now();
-        self.expire_some(now);
-        let found = self.find(key, hash, now, is_use).filter(|(_, has_value)| *has_value);
-        if let Some(counters) = self.counters.as_ref().filter(|_| is_use) {
-            counters.count_lookup(found.is_some());
-        }
-        found.map(|(entry, _)| (entry, now))
-    }
-
-    /// The key's entry, and whether it had a value, which is then live. It removes an expired one.
-    #[inline(always)]
+    /// It reads the clock if it needs the time, and the caller does not know that. A use restarts the
+    /// time to idle.
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn find<Q: Equivalent<K> + ?Sized>(
         &self,
         key: &Q,
         hash: u32,
-        now: Option<u64>,
+        now: u64,
         is_use: bool,
-    ) -> Option<(EntryGuard<'_, K, V>, bool)> {
+    ) -> Found<'_, K, V> {
+        let Some(entry) = self.entries.find(hash, |entry| key.equivalent(&entry.key)) else {
+            return Found::Nothing;
+        };
+        let entry = match ValueGuard::new(entry) {
+            Ok(entry) => entry,
+            Err(loading) => return Found::Loading(loading),
+        };
+        // This comes after the entry, which may be the first that has a deadline.
+        if !self.expiry.is_timed() {
+            return Found::Value(entry, now);
+        }
+        let now = self.expiry.now_unless_known(now);
+        if self.expiry.is_live(entry.node(), now, is_use) {
+            self.expire_in_passing(now);
+            return Found::Value(entry, now);
+        }
+        drop(entry);
+        let live = self.entries.out_of_line(move || self.find_after_expiry(key, hash, now, is_use));
+        live.and_then(|entry| ValueGuard::new(entry).ok())
+            .map_or(Found::Nothing, |entry| Found::Value(entry, now))
+    }
+
+    /// Removes the key's expired entry, or gives one that replaced it before its time was up. A load
+    /// that it finds began during the call, which may then count as earlier.
+    #[cold]
+    fn find_after_expiry<Q: Equivalent<K> + ?Sized>(
+        &self,
+        key: &Q,
+        hash: u32,
+        now: u64,
+        is_use: bool,
+    ) -> Option<EntryGuard<'_, K, V>> {
         loop {
             let entry = self.entries.find(hash, |entry| key.equivalent(&entry.key))?;
-            if !entry.node().header().place().has_value() {
-                return Some((entry, false));
-            } else if self.is_live(entry.node(), now, is_use) {
-                if is_use {
-                    self.note_use(entry.node());
-                }
-                return Some((entry, true));
+            let entry = ValueGuard::new(entry).ok()?;
+            if self.expiry.is_live(entry.node(), now, is_use) {
+                return Some(entry.into_guard());
             }
-            // It may have been replaced meanwhile, so look again.
             self.remove_entry(entry, RemovalCause::Expired);
         }
     }
 
     #[inline(always)]
     pub(super) fn note_use(&self, entry: EntryRef<'_, K, V>) {
-        if !(self.has(feature::EXACT) && self.move_to_front(entry)) {
+        if !(self.is_exact() && self.move_to_front(entry)) {
             Stamp::touch(&entry.header().stamp, self.ticks.now());
         }
     }
 
-    /// Returns false if a shard that it needs is owned.
-    #[inline(always)]
+    /// Returns false if a shard that it needs is owned. An entry that overlapping calls left in
+    /// another shard than the first gets its exact place here too.
+    #[inline(never)]
     fn move_to_front(&self, entry: EntryRef<'_, K, V>) -> bool {
-        if entry.header().place().shard() != Some(0) {
-            return self.move_to_first_shard(entry);
+        let Some(mut first) = self.try_own(0) else { return false };
+        match entry.header().place().shard() {
+            0 => first.move_to_front(entry, None, self.ticks.now()),
+            index => {
+                let Some(mut other) = self.try_own(index) else { return false };
+                first.move_to_front(entry, Some(&mut other), self.ticks.now());
+                self.summarize(&mut other);
+            }
         }
-        let Some(mut shard) = self.try_own(0) else { return false };
-        shard.refile(entry, self.ticks.now());
-        self.let_go(shard);
+        self.summarize(&mut first);
         true
     }
 
-    /// An entry that overlapping calls left elsewhere gets its exact place with its next use.
-    #[cold]
-    #[inline(never)]
-    fn move_to_first_shard(&self, entry: EntryRef<'_, K, V>) -> bool {
-        let (mut edit, tick, place) =
-            (Edit::new(self, None), self.ticks.now(), entry.header().place());
-        let is_moved = match (edit.own(0), place.shard().and_then(|index| self.try_own(index))) {
-            (Some(first), Some(mut other)) => {
-                first.take_from(&mut other, entry, tick);
-                first.refile(entry, tick);
-                first.reschedule(&self.expiry, entry);
-                self.let_go(other);
-                true
-            }
-            (Some(_), None) if place == Place::UNLISTED => {
-                Stamp::new(tick, 0).store(&entry.header().stamp);
-                edit.adopt(entry, Queue::Main);
-                true
-            }
-            _ => false,
-        };
-        edit.finish();
-        is_moved
-    }
-
-    #[inline(always)]
+    #[inline]
     pub(in crate::cache) fn to_owned(&self, entry: EntryRef<'_, K, V>) -> OwnedEntry<K, V> {
         self.entries.to_owned(entry)
     }
@@ -207,11 +134,7 @@ impl<K, V> CacheStore<K, V> {
         hash: u32,
     ) -> Option<Option<u64>> {
         let (entry, now) = self.look_up(key, hash, false)?;
-        let deadline = self.deadlines_of(entry.node()).earliest();
-        Some(now.filter(|_| deadline != NEVER).map(|now| deadline.saturating_sub(now)))
-    }
-
-    pub(in crate::cache) fn deadlines_of(&self, entry: EntryRef<'_, K, V>) -> Deadlines {
-        entry.words(false).map_or(Deadlines::NONE, |words| self.expiry.read(words))
+        let deadline = Some(Deadlines::of(entry.node()).earliest()).filter(|&time| time != NEVER);
+        Some(deadline.map(|time| time.saturating_sub(self.expiry.now_unless_known(now))))
     }
 }

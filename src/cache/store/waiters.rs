@@ -1,26 +1,37 @@
 //! The callers who wait for an entry that is being loaded.
 //!
-//! A loading entry is on no list, so it lends its links to a stack of waiters. The word is then
-//! `OPEN`, which no list sets, plus a quarter of the first waiter's address.
+//! A loading entry is on no list, so it lends its links to its waiters. They own a [`Flight`]
+//! together, and the entry has only a weak reference to it, in a box. So when the last waiter gives
+//! up, all of it is freed.
 //!
-//! Invariant **W**: while the stack is open it owns one reference to each waiter in it. Waiters
-//! are only pushed, and the loader takes them all when it closes the stack, before the entry is
-//! listed. All of one entry's have its value's type.
+//! ```text
+//! links:   | 0 | NEW_LINKS | a quarter of the box's address, or zero |
+//! ```
+//!
+//! Rules:
+//! - **W1** A waiter marks the entry as awaited before it touches the links. A loader that finds
+//!   that mark, or a cancelled entry, *closes* the links before the entry is listed or retired.
+//! - **W2** The links own their box. Whoever's CAS takes it out retires it.
+//! - **W3** A waiter takes a mailbox, fences, and checks that the links are as they were. The loader
+//!   closes them, fences, and visits every mailbox that is taken. So a waiter is told, or sees that
+//!   it is too late.
 #![allow(unsafe_code)]
 
-use std::any::Any;
-use std::cell::Cell;
-use std::marker::PhantomData;
 use std::pin::Pin;
-use std::ptr;
-use std::sync::Arc;
+use std::ptr::{self, NonNull};
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
 
-use crate::cache::entry::EntryRef;
-use crate::sync::{AcqRel, Acquire, AtomicBox, AtomicU64, Relaxed, Release, per_thread};
-use crate::table::Number;
+use crate::cache::entry::{EntryHeader, NEW_LINKS};
+use crate::reclaim::{BoxReclaimer, ProtectedBox};
+use crate::sync::{
+    AcqRel, Acquire, AtomicBox, AtomicU64, AtomicUsize, MODEL, OnceBox, Relaxed, Release, SeqCst,
+    fence,
+};
 
-const OPEN: u64 = 1 << 62;
+/// It is not zero, which would say that the entry has left its list.
+const CLOSED: u64 = 1;
+const GROUP_LEN: usize = if MODEL { 1 } else { 64 };
 
 /// What a loader tells its waiters.
 #[derive(Clone)]
@@ -28,128 +39,200 @@ pub(in crate::cache) enum LoadResult<V> {
     Value(V),
     /// The source has none.
     Absent,
-    Error(Arc<dyn Any + Send + Sync>),
+    Error(Arc<dyn std::any::Any + Send + Sync>),
     /// It panicked or was cancelled, so one of them takes over.
     Abandoned,
 }
 
-#[repr(align(4))]
-struct WaiterState<V> {
-    next: AtomicU64,
-    /// Each side fills one of these and then empties the other, so one of them sees both.
-    result: AtomicBox<LoadResult<V>>,
-    waker: AtomicBox<Waker>,
+/// Each side swaps its own message in, so the later of them gets the other's.
+enum Message<V> {
+    Waker(Waker),
+    Result(LoadResult<V>),
 }
 
-/// Call this before the entry is published.
-pub(super) fn open<K, V>(entry: EntryRef<'_, K, V>) {
-    entry.header().links.store(OPEN, Relaxed);
+struct Group<V> {
+    /// One bit for each mailbox.
+    taken: AtomicU64,
+    mailboxes: [AtomicBox<Message<V>>; GROUP_LEN],
 }
 
-/// Returns `None` if the loader has finished.
-pub(super) fn join<K, V: Send>(entry: EntryRef<'_, K, V>) -> Option<Waiter<V>> {
-    let state = WaiterState {
-        next: AtomicU64::new(0),
-        result: AtomicBox::default(),
-        waker: AtomicBox::default(),
-    };
-    let state = Arc::new(state);
-    let raw = Arc::into_raw(Arc::clone(&state));
-    let push = |first: u64| {
-        state.next.store(first, Relaxed);
-        (first & OPEN != 0).then(|| OPEN | (raw.expose_provenance() as u64 >> 2))
-    };
-    // Pairs with the swap in `close`, and with the list's later stores: a caller that comes too
-    // late then sees that the entry is no longer loading.
-    // Unmodelled (failure): without it, a late caller could retry for ever on a stale place. The
-    // models bound stale loads.
-    if entry.header().links.fetch_update(Release, Acquire, push).is_ok() {
-        return Some(Waiter(state));
+/// A block of mailboxes for one load's waiters, and the next block, which is twice as long.
+struct Flight<V> {
+    groups: Box<[Group<V>]>,
+    claims: AtomicUsize,
+    next: OnceBox<Self>,
+}
+
+impl<V: Send + Sync> Flight<V> {
+    fn new(groups: usize) -> Self {
+        let group = |_| Group {
+            taken: AtomicU64::new(0),
+            mailboxes: std::array::from_fn(|_| AtomicBox::default()),
+        };
+        let groups = (0..groups).map(group).collect();
+        Self { groups, claims: AtomicUsize::new(0), next: OnceBox::default() }
     }
-    // SAFETY: the stack never took this reference.
-    drop(unsafe { Arc::from_raw(raw) });
-    None
+
+    fn blocks(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |block| block.next.get())
+    }
+
+    /// Takes a free mailbox, and returns its block's position and its own in that.
+    fn take_mailbox(&self) -> (usize, usize) {
+        let (mut block, mut depth) = (self, 0);
+        loop {
+            let (claims, len) = (block.claims.fetch_add(1, Relaxed), block.groups.len());
+            let take =
+                |bits: u64| (bits.trailing_ones() < GROUP_LEN as u32).then(|| bits | bits + 1);
+            // Blocks mostly fill in order, so the count says where to start.
+            let first = claims / GROUP_LEN;
+            for group in (first..first + len).filter(|_| first < len).map(|group| group % len) {
+                // Pairs with the release in `Waiter::drop`.
+                if let Ok(bits) = block.groups[group].taken.fetch_update(Acquire, Relaxed, take) {
+                    return (depth, group * GROUP_LEN + bits.trailing_ones() as usize);
+                }
+            }
+            block.claims.fetch_sub(1, Relaxed);
+            (block, depth) = (block.next.get_or_init(|| Self::new(2 * len)), depth + 1);
+        }
+    }
 }
 
-/// # Safety
-/// The caller is the entry's loader, and calls this once.
-pub(super) unsafe fn close<K, V: Send>(entry: EntryRef<'_, K, V>) -> Waiters<V> {
-    // Unmodelled (release): pairs with a late `join`.
-    Waiters(entry.header().links.swap(0, AcqRel), PhantomData)
+/// Frees the boxes of a cache's loads.
+pub(super) struct Flights<V>(BoxReclaimer<Weak<Flight<V>>>);
+
+impl<V> Default for Flights<V> {
+    fn default() -> Self {
+        Self(BoxReclaimer::default())
+    }
 }
 
-/// The waiters of a finished load. Those that are not told anything are told to take over.
-pub(super) struct Waiters<V: Send>(u64, PhantomData<V>);
+impl<V: Send + Sync> Flights<V> {
+    /// The links, with their box and its flight if they have those.
+    #[expect(clippy::type_complexity, reason = "a name would only hide the three")]
+    fn load(
+        &self,
+        links: &AtomicU64,
+    ) -> (u64, Option<ProtectedBox<'_, Weak<Flight<V>>>>, Option<Arc<Flight<V>>>) {
+        let (bits, boxed) = self.0.load(links, |bits| {
+            let address = if bits & NEW_LINKS == 0 { 0 } else { (bits << 2) as usize };
+            NonNull::new(ptr::with_exposed_provenance_mut(address))
+        });
+        // SAFETY: by W2 the box came from `join`, and the hazard keeps it.
+        let flight = boxed.as_ref().and_then(|it| unsafe { it.pointer.as_ref() }.upgrade());
+        (bits, boxed, flight)
+    }
 
-impl<V: Send> Waiters<V> {
-    pub(super) fn tell(&mut self, result: impl Fn() -> LoadResult<V>) {
-        while self.0 != OPEN {
-            // Cloning a value can panic, so the waiter stays in the stack until that is done.
-            let result = Box::new(result());
-            let first = ptr::with_exposed_provenance::<WaiterState<V>>((self.0 << 2) as usize);
-            // SAFETY: W; `close` passed the stack's references to `self`.
-            let state = unsafe { Arc::from_raw(first) };
-            self.0 = state.next.load(Relaxed);
-            state.result.replace(Some(result));
-            if let Some(waker) = state.waker.replace(None) {
-                waker.wake();
+    /// Changes the links if they are as `load` found them.
+    fn replace(
+        &self,
+        links: &AtomicU64,
+        (bits, boxed): (u64, Option<ProtectedBox<'_, Weak<Flight<V>>>>),
+        new: u64,
+    ) -> bool {
+        let is_done = links.compare_exchange(bits, new, AcqRel, Relaxed).is_ok();
+        if let Some(boxed) = boxed.filter(|_| is_done) {
+            // SAFETY: by W2 the CAS has just taken the box out, and only this reclaimer reads it.
+            unsafe { self.0.retire(boxed) };
+        }
+        is_done
+    }
+
+    /// Returns `None` if the loader has finished.
+    pub(super) fn join(&self, entry: &EntryHeader) -> Option<Waiter<V>> {
+        while entry.mark_awaited() {
+            let (bits, boxed, flight) = self.load(&entry.links);
+            let (flight, bits) = match flight {
+                _ if bits & NEW_LINKS == 0 => break,
+                Some(flight) => (flight, bits),
+                None => {
+                    let flight = Arc::new(Flight::new(1));
+                    let weak = Box::into_raw(Box::new(Arc::downgrade(&flight)));
+                    let new = NEW_LINKS | weak.expose_provenance() as u64 >> 2;
+                    if !self.replace(&entry.links, (bits, boxed), new) {
+                        // SAFETY: the links never took it.
+                        drop(unsafe { Box::from_raw(weak) });
+                        continue;
+                    }
+                    (flight, new)
+                }
+            };
+            let waiter = Waiter { position: flight.take_mailbox(), flight };
+            fence(SeqCst);
+            return (entry.links.load(Acquire) == bits).then_some(waiter);
+        }
+        None
+    }
+
+    /// For the entry's loader, once the entry is no longer loading (W1).
+    #[cold]
+    pub(super) fn close(&self, entry: &EntryHeader) -> Waiters<V> {
+        loop {
+            let (bits, boxed, flight) = self.load(&entry.links);
+            if self.replace(&entry.links, (bits, boxed), CLOSED) {
+                return Waiters(flight);
             }
         }
     }
 }
 
-impl<V: Send> Drop for Waiters<V> {
+/// The waiters of a finished load. Unless they are told its result, they are told to take over.
+pub(super) struct Waiters<V: Send + Sync>(Option<Arc<Flight<V>>>);
+
+impl<V: Send + Sync> Waiters<V> {
+    pub(super) fn tell(&mut self, result: impl Fn() -> LoadResult<V>) {
+        let Some(flight) = &self.0 else { return };
+        fence(SeqCst);
+        for group in flight.blocks().flat_map(|block| &block.groups) {
+            let taken = group.taken.load(Relaxed);
+            for (_, mailbox) in (0..).zip(&group.mailboxes).filter(|(bit, _)| taken >> bit & 1 == 1)
+            {
+                let message = mailbox.replace(Some(Box::new(Message::Result(result()))));
+                if let Some(Message::Waker(waker)) = message.map(|message| *message) {
+                    waker.wake();
+                }
+            }
+        }
+        self.0 = None;
+    }
+}
+
+impl<V: Send + Sync> Drop for Waiters<V> {
     fn drop(&mut self) {
         self.tell(|| LoadResult::Abandoned);
     }
 }
 
-pub(in crate::cache) struct Waiter<V>(Arc<WaiterState<V>>);
+pub(in crate::cache) struct Waiter<V: Send + Sync> {
+    flight: Arc<Flight<V>>,
+    position: (usize, usize),
+}
 
-impl<V: Send> Future for Waiter<V> {
+impl<V: Send + Sync> Waiter<V> {
+    fn block(&self) -> (&Flight<V>, &Group<V>, usize) {
+        let (depth, index) = self.position;
+        let block = self.flight.blocks().nth(depth).expect("it has a mailbox there");
+        (block, &block.groups[index / GROUP_LEN], index % GROUP_LEN)
+    }
+}
+
+impl<V: Send + Sync> Future for Waiter<V> {
     type Output = LoadResult<V>;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<LoadResult<V>> {
-        self.0.waker.replace(Some(Box::new(context.waker().clone())));
-        self.0.result.replace(None).map_or(Poll::Pending, |result| Poll::Ready(*result))
-    }
-}
-
-/// The loads that one call on this thread's stack is running.
-struct Running<'a> {
-    store: usize,
-    is_own: &'a dyn Fn(Number) -> bool,
-    outer: *const Running<'a>,
-}
-
-per_thread!(static INNERMOST: Cell<*const Running<'static>> = const { Cell::new(ptr::null()) });
-
-/// Runs user code, which must not wait for its own entries in the store at this address.
-pub(in crate::cache) fn while_loading<R>(
-    store: usize,
-    is_own: &dyn Fn(Number) -> bool,
-    run: impl FnOnce() -> R,
-) -> R {
-    struct OuterLoads(*const Running<'static>);
-
-    impl Drop for OuterLoads {
-        fn drop(&mut self) {
-            INNERMOST.with(|innermost| innermost.set(self.0));
+        let ((_, group, bit), waker) = (self.block(), Message::Waker(context.waker().clone()));
+        match group.mailboxes[bit].replace(Some(Box::new(waker))).map(|message| *message) {
+            Some(Message::Result(result)) => Poll::Ready(result),
+            _ => Poll::Pending,
         }
     }
-
-    let outer = INNERMOST.with(Cell::get);
-    let running = Running { store, is_own, outer };
-    let _restore = OuterLoads(outer);
-    INNERMOST.with(|innermost| innermost.set(ptr::from_ref(&running).cast()));
-    run()
 }
 
-/// Whether the caller is inside this entry's own loader, and would wait for itself.
-pub(super) fn is_loading_here(store: usize, number: Number) -> bool {
-    // SAFETY: `while_loading` keeps each in the chain only while its frame is on this stack.
-    let follow = |running: *const Running<'static>| unsafe { running.as_ref() };
-    let mut chain =
-        std::iter::successors(follow(INNERMOST.with(Cell::get)), |running| follow(running.outer));
-    chain.any(|running| running.store == store && (running.is_own)(number))
+impl<V: Send + Sync> Drop for Waiter<V> {
+    fn drop(&mut self) {
+        let (block, group, bit) = self.block();
+        let _message = group.mailboxes[bit].replace(None);
+        group.taken.fetch_and(!(1 << bit), Release);
+        block.claims.fetch_sub(1, Relaxed);
+    }
 }

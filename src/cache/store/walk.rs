@@ -2,10 +2,13 @@
 
 use std::collections::HashMap;
 
-use super::{CacheStore, feature};
+use super::CacheStore;
+use super::edit::Edit;
 use crate::cache::entry::{EntryRef, value_of};
+use crate::cache::expiry::{Expiry, NO_TIME};
 use crate::cache::policy::RemovalCause;
 use crate::cache::recency::Stamp;
+use crate::sync::{SeqCst, fence_after_update};
 use crate::table::{DefaultHashBuilder, Number};
 
 impl<K: Eq, V> CacheStore<K, V> {
@@ -16,29 +19,33 @@ impl<K: Eq, V> CacheStore<K, V> {
     /// Visits each key at most once, and every key that has a live value throughout.
     pub(in crate::cache) fn for_each(&self, mut visit: impl FnMut(EntryRef<'_, K, V>, &V)) {
         self.for_each_entry(|entry| {
-            if let Some(value) = value_of(entry).filter(|_| self.is_live(entry, self.now(), false))
-            {
+            if let Some(value) = value_of(entry).filter(|_| self.is_live(entry)) {
                 visit(entry, value);
             }
         });
     }
 
-    /// Removes the entries that `keep` rejects, and cancels the loads, whose values it cannot see.
-    /// With `clears`, it also removes a value that has replaced a rejected one, which an update may
-    /// have made from that.
-    pub(in crate::cache) fn retain(&self, clears: bool, mut keep: impl FnMut(&K, &V) -> bool) {
+    /// Removes the entries that `keep` rejects, and keeps loads and reloads from being stored, as it
+    /// cannot see their values.
+    pub(in crate::cache) fn retain(&self, mut keep: impl FnMut(&K, &V) -> bool) {
+        // Unmodelled (SeqCst, acquire, release): see `fence_after_update`.
+        self.retains.fetch_add(1, SeqCst);
+        fence_after_update();
         self.for_each_entry(|entry| {
             let cause = match value_of(entry) {
-                None if entry.header().cancel() => RemovalCause::Removed,
-                _ if !self.is_live(entry, self.now(), false) => RemovalCause::Expired,
+                None if self.cancel_load(entry) => return,
+                _ if !self.is_live(entry) => RemovalCause::Expired,
+                _ if Expiry::is_being_replaced(entry) => RemovalCause::Removed,
                 _ if value_of(entry).is_some_and(|value| keep(&entry.key, value)) => return,
                 _ => RemovalCause::Removed,
             };
-            let mut edit = self.edit_for(entry);
+            let mut edit = Edit::new(self, NO_TIME);
             let is_removed = edit.remove(entry, cause);
             edit.finish();
-            if !is_removed && clears && value_of(entry).is_some() {
-                self.remove((&entry.key, entry.hash()), true, |_| Some(()));
+            // An update or a reload may have made the value that replaced it from older data.
+            if !is_removed {
+                let key = (&entry.key, entry.hash());
+                self.remove(key, true, |value| (!keep(&entry.key, value)).then_some(()));
             }
         });
         self.trim();
@@ -52,7 +59,7 @@ impl<K: Eq, V> CacheStore<K, V> {
         mut copy: impl FnMut(EntryRef<'_, K, V>, &V) -> R,
     ) -> Vec<R> {
         let mut copies = Vec::new();
-        if !sorts && !self.has(feature::EXACT) {
+        if !sorts && !self.is_exact() {
             self.for_each(|entry, value| copies.push(copy(entry, value)));
             return copies;
         }
@@ -76,9 +83,9 @@ impl<K, V> CacheStore<K, V> {
     /// The tick and position of each node in the lists of the shards that are free. Within a tick,
     /// the first shard's count as the newest.
     fn ranks(&self) -> HashMap<Number, (u64, usize), DefaultHashBuilder> {
-        self.finish_sweep();
         let mut ranks = HashMap::default();
-        for shard in (0..self.shards.len()).rev().filter_map(|index| self.try_own(index as u8)) {
+        for index in (0..self.entries.pools().count() as u16).rev() {
+            let Some(mut shard) = self.try_own(index) else { continue };
             shard
                 .numbers()
                 .for_each(|(number, tick)| _ = ranks.insert(number, (tick, ranks.len())));
@@ -89,15 +96,22 @@ impl<K, V> CacheStore<K, V> {
     #[cfg(any(millpond_loom, millpond_freeze))]
     pub(in crate::cache) fn settle(&self) {
         self.entries.settle();
+        #[cfg(millpond_loom)]
+        self.entries.stock_pools(
+            self.settings.weigher.as_ref().map_or(&[], |_| &[crate::cache::entry::word::WEIGHT]),
+        );
     }
 
-    /// How many nodes are listed or counted as unlisted, once the tombstones are freed.
+    #[cfg(any(millpond_loom, millpond_freeze))]
+    pub(in crate::cache) fn while_all_shards_are_owned<R>(&self, run: impl FnOnce() -> R) -> R {
+        let _owned = Vec::from_iter(self.entries.pools().map(|shard| self.try_own(shard.index())));
+        run()
+    }
+
+    /// How many nodes are listed, once the tombstones are freed.
     #[cfg(any(millpond_loom, millpond_freeze))]
     pub(in crate::cache) fn filed(&self) -> usize {
         self.trim();
-        let listed = self.each_shard().filter_map(|(index, _)| self.try_own(index));
-        let unlisted = self.usage.unlisted.load(crate::sync::Relaxed);
-        listed.map(|shard| shard.numbers().count()).sum::<usize>()
-            + usize::try_from(unlisted).unwrap()
+        self.ranks().len()
     }
 }

@@ -1,4 +1,5 @@
 //! Inserting, changing and removing entries. Each takes effect with one CAS in the table.
+#![allow(unsafe_code)]
 
 use std::time::Duration;
 
@@ -6,11 +7,16 @@ use equivalent::Equivalent;
 
 use super::CacheStore;
 use super::edit::Edit;
-use crate::cache::entry::{self, EntryGuard, EntryRef, NewEntry, value_of};
-use crate::cache::expiry::Deadlines;
+use super::evict::Victim;
+use super::read::Found;
+use crate::cache::entry::{self, EntryRef, PublishedEntry, Queue, ValueGuard, value_of, word};
+use crate::cache::expiry::{Deadlines, Expiry, NEVER, NO_TIME};
 use crate::cache::policy::RemovalCause;
+use crate::cache::recency::Stamp;
 use crate::clock::nanos;
-use crate::sync::{Relaxed, maintenance_is_due};
+use crate::cpu::cold_path;
+use crate::sync::{Relaxed, fence_after_update, maintenance_is_due};
+use crate::table::{Number, UsageChange};
 
 /// How long a new value may live.
 #[derive(Clone, Copy)]
@@ -27,17 +33,10 @@ pub(in crate::cache) enum Lifetime {
 /// What the user's functions say of a value that is about to be stored.
 #[derive(Clone, Copy)]
 pub(super) struct Measures {
-    pub(super) now: Option<u64>,
+    pub(super) now: u64,
     /// Zero if there is no weigher.
     weight: u64,
     deadlines: Deadlines,
-    /// Why it cannot be stored, if it is too heavy or has expired already.
-    pub(super) refusal: Option<RemovalCause>,
-}
-
-impl Measures {
-    pub(super) const NONE: Self =
-        Self { now: None, weight: 0, deadlines: Deadlines::NONE, refusal: None };
 }
 
 /// What [`CacheStore::compute`] is to do, and then return.
@@ -52,54 +51,59 @@ impl<K, V> CacheStore<K, V> {
     #[inline(always)]
     pub(in crate::cache) fn weigh(&self, key: &K, value: &V) -> u64 {
         // A weight of 0 would let the cache grow without bound.
-        self.settings.weigher.as_ref().map_or(0, |weigher| weigher(key, value).max(1) as u64)
+        self.settings.weigher.as_ref().map_or(0, |weigher| {
+            cold_path();
+            weigher(key, value).max(1) as u64
+        })
     }
 
-    /// Runs user code.
-    #[inline(always)]
-    pub(super) fn measure(&self, key: &K, value: &V, lifetime: Lifetime) -> Measures {
+    /// Runs user code. It reads the clock if entries have times, unless the caller knows the `now`.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) fn measure(&self, (key, value): (&K, &V), lifetime: Lifetime, now: u64) -> Measures {
         let weight = self.weigh(key, value);
-        let now = if matches!(lifetime, Lifetime::Usual) {
-            self.now()
-        } else {
-            Some(self.start_timing())
-        };
-        let deadlines =
-            now.map_or(Deadlines::NONE, |now| self.deadlines_for(key, value, lifetime, now));
-        let refusal = if now.is_some_and(|now| deadlines.earliest() <= now) {
-            Some(RemovalCause::Expired)
-        } else {
-            (weight.max(1) > self.capacity() as u64).then_some(RemovalCause::Evicted)
-        };
-        Measures { now, weight, deadlines, refusal }
-    }
-
-    #[inline(never)]
-    fn deadlines_for(&self, key: &K, value: &V, lifetime: Lifetime, now: u64) -> Deadlines {
-        let usual = || {
-            let longest = self.settings.time_per_entry.as_ref().and_then(|time| time(key, value));
-            self.expiry.deadlines(now, longest)
-        };
-        match lifetime {
-            Lifetime::Usual => usual(),
-            Lifetime::Own(time) => Deadlines {
-                life: now.saturating_add(nanos(time)),
-                ..self.expiry.deadlines(now, None)
-            },
-            #[cfg(feature = "serde")]
-            Lifetime::Restored(saved) => saved.or(usual()),
+        if !matches!(lifetime, Lifetime::Usual) {
+            self.expiry.start_timing();
+        } else if !self.expiry.is_timed() {
+            return Measures { now: NO_TIME, weight, deadlines: Deadlines::NONE };
         }
+        cold_path();
+        let now = self.expiry.now_unless_known(now);
+        let mut deadlines = self.expiry.deadlines(now);
+        if let Lifetime::Own(time) = lifetime {
+            deadlines.life = now.saturating_add(nanos(time));
+        } else if let Some(time) =
+            self.settings.time_per_entry.as_ref().and_then(|it| it(key, value))
+        {
+            deadlines.life = deadlines.life.min(now.saturating_add(nanos(time)));
+        }
+        // A restored entry keeps its end of life, and is idle or fresh for no longer than a new one.
+        #[cfg(feature = "serde")]
+        if let Lifetime::Restored(Deadlines { life, idle, refresh }) = lifetime {
+            let Deadlines { life: usual, .. } = deadlines;
+            deadlines.life = if life == NEVER { usual } else { life };
+            deadlines.idle = deadlines.idle.min(if deadlines.idle == NEVER { NEVER } else { idle });
+            deadlines.refresh = deadlines.refresh.min(refresh);
+        }
+        Measures { now, weight, deadlines }
     }
 
-    /// For an entry whose value no other thread can see yet.
+    /// Why the value cannot be stored, if it has expired already or is too heavy.
     #[inline(always)]
-    pub(super) fn write_measures(&self, entry: EntryRef<'_, K, V>, measures: &Measures) {
-        // The node's last entry may have had a deadline, even if the call began before any did.
-        if (self.weight_word.is_some() || self.has(super::feature::TIMED))
-            && let Some(words) = entry.words(self.weight_word.is_some() || measures.now.is_some())
-        {
-            self.expiry.write(words, measures.deadlines);
-            self.weight_word.inspect(|&word| words[word].store(measures.weight, Relaxed));
+    pub(super) fn refusal(&self, measures: &Measures) -> Option<RemovalCause> {
+        if measures.deadlines.earliest() <= measures.now {
+            return Some(RemovalCause::Expired);
+        }
+        (measures.weight.max(1) > self.capacity() as u64).then_some(RemovalCause::Evicted)
+    }
+
+    /// Notes the deadline of an entry that has just been given it with an atomic update.
+    #[inline(always)]
+    fn schedule(&self, number: Number, deadline: u64) {
+        if deadline != NEVER {
+            cold_path();
+            let range = self.entries.range_of(number);
+            fence_after_update();
+            self.schedule.add(range, || self.entries.ranges_in(range.page), deadline);
         }
     }
 
@@ -112,14 +116,15 @@ impl<K, V> CacheStore<K, V> {
         mut select: impl FnMut(&V) -> Option<R>,
     ) -> Option<R> {
         loop {
-            let (entry, has_value) = self.find(key, hash, self.now(), false)?;
-            if let Some(value) = value_of(entry.node()).filter(|_| has_value) {
-                let selected = select(value)?;
-                if self.remove_entry(entry, RemovalCause::Removed) {
-                    return Some(selected);
+            match self.find(key, hash, NO_TIME, false) {
+                Found::Value(entry, _) => {
+                    let selected = select(entry.value())?;
+                    if self.remove_entry(entry, RemovalCause::Removed) {
+                        return Some(selected);
+                    }
                 }
-            } else if !cancels || self.cancel_load(entry) {
-                return None;
+                Found::Loading(entry) if cancels && !self.cancel_load(entry.node()) => {}
+                _ => return None,
             }
         }
     }
@@ -129,13 +134,14 @@ impl<K, V> CacheStore<K, V> {
         while self.len() > 0 {
             let (mut notices, now) = (self.notices(), self.now());
             let mut edit = Edit::new(self, now);
-            edit.departures = Some(Vec::new());
-            edit.remove_oldest(None, RemovalCause::Removed);
+            (edit.keeps_departures, notices.drops_at_once) = (true, true);
+            let has_found = edit.remove_oldest(None, RemovalCause::Removed);
             edit.defer_to(&mut notices);
-            let departure = notices.departures.first()?;
-            if departure.cause == RemovalCause::Removed {
-                let entry = departure.entry.node();
-                let copy = value_of(entry).map(|value| read(&entry.key, value));
+            let removed = notices.entries().find(|(_, cause)| *cause == RemovalCause::Removed);
+            if !has_found {
+                break;
+            } else if let Some((entry, _)) = removed {
+                let copy = value_of(entry.node()).map(|value| read(&entry.node().key, value));
                 // Rust leaks a result that is being returned when a destructor panics.
                 drop(notices);
                 return copy;
@@ -151,15 +157,16 @@ impl<K, V> CacheStore<K, V> {
         hash: u32,
         time: Duration,
     ) -> bool {
-        let now = self.start_timing();
+        self.expiry.start_timing();
+        let now = self.expiry.now();
         let end = now.saturating_add(nanos(time));
-        while let Some((entry, true)) = self.find(key, hash, Some(now), false) {
-            let words = entry.node().words(true).expect("they were allocated");
-            let Some(old_end) = self.expiry.set_end_of_life(words, now, end) else { continue };
-            if end <= now {
+        while let Found::Value(entry, _) = self.find(key, hash, now, false) {
+            if !Expiry::set_end_of_life(entry.node(), now, end) {
+                continue;
+            } else if end <= now {
                 self.remove_entry(entry, RemovalCause::Expired);
-            } else if end < old_end {
-                self.reschedule(entry.node());
+            } else {
+                self.schedule(entry.node().number(), end);
             }
             return true;
         }
@@ -169,29 +176,53 @@ impl<K, V> CacheStore<K, V> {
 
 impl<K: Eq, V> CacheStore<K, V> {
     /// Returns whether the key had a value. Then that stays, unless `overwrites`.
-    #[inline(never)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(in crate::cache) fn insert(
         &self,
-        mut key: K,
-        mut value: V,
+        key: K,
+        value: V,
         hash: u32,
         lifetime: Lifetime,
         overwrites: bool,
     ) -> bool {
-        let measures = self.measure(&key, &value, lifetime);
+        let measures = self.measure((&key, &value), lifetime, NO_TIME);
+        self.try_insert((key, value), hash, &measures, overwrites)
+            .unwrap_or_else(|pair| self.insert_after_race(pair, hash, measures, overwrites))
+    }
+
+    /// The loop is kept apart, as the compiler would prepare for its later rounds in every call.
+    #[cold]
+    #[inline(never)]
+    fn insert_after_race(
+        &self,
+        mut pair: (K, V),
+        hash: u32,
+        measures: Measures,
+        overwrites: bool,
+    ) -> bool {
         loop {
-            let (old, had_value) = match self.find(&key, hash, measures.now, false) {
-                Some((_, true)) if !overwrites => return true,
-                Some((old, true)) => (Some(old), true),
-                Some((loading, false)) => {
-                    self.cancel_load(loading);
-                    continue;
-                }
-                None => (None, false),
-            };
-            match self.try_put(key, value, hash, &measures, old) {
-                Ok(()) => return had_value,
-                Err(back) => (key, value) = back,
+            match self.try_insert(pair, hash, &measures, overwrites) {
+                Ok(had_value) => return had_value,
+                Err(back) => pair = back,
+            }
+        }
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn try_insert(
+        &self,
+        pair: (K, V),
+        hash: u32,
+        measures: &Measures,
+        overwrites: bool,
+    ) -> Result<bool, (K, V)> {
+        match self.find(&pair.0, hash, measures.now, false) {
+            Found::Nothing => self.try_put(pair, hash, measures, None).map(|()| false),
+            Found::Value(..) if !overwrites => Ok(true),
+            Found::Value(old, _) => self.try_put(pair, hash, measures, Some(old)).map(|()| true),
+            Found::Loading(entry) => {
+                self.cancel_load(entry.node());
+                Err(pair)
             }
         }
     }
@@ -203,57 +234,57 @@ impl<K: Eq, V> CacheStore<K, V> {
         hash: u32,
         mut decide: impl FnMut(Option<&V>) -> Step<V, R>,
     ) -> R {
-        loop {
-            let (old, loading) = match self.find(&key, hash, self.now(), false) {
-                Some((entry, true)) => (Some(entry), None),
-                found => (None, found.map(|(entry, _)| entry)),
+        let result = loop {
+            let (old, loading) = match self.find(&key, hash, NO_TIME, false) {
+                Found::Value(entry, _) => (Some(entry), None),
+                Found::Loading(entry) => (None, Some(entry)),
+                Found::Nothing => (None, None),
             };
-            let (value, result) = match decide(old.as_ref().and_then(|old| value_of(old.node()))) {
-                Step::Keep(result) => return result,
+            let (value, result) = match decide(old.as_ref().map(ValueGuard::value)) {
+                Step::Keep(result) => break result,
                 Step::Put(value, result) => (Some(value), result),
                 Step::Remove(result) => (None, result),
             };
-            if loading.is_some_and(|entry| !self.cancel_load(entry)) {
+            if loading.is_some_and(|entry| !self.cancel_load(entry.node())) {
                 continue;
             }
             let Some(value) = value else {
                 if old.is_none_or(|old| self.remove_entry(old, RemovalCause::Removed)) {
-                    return result;
+                    break result;
                 }
                 continue;
             };
-            let measures = self.measure(&key, &value, Lifetime::Usual);
-            match self.try_put(key, value, hash, &measures, old) {
-                Ok(()) => return result,
+            let measures = self.measure((&key, &value), Lifetime::Usual, NO_TIME);
+            match self.try_put((key, value), hash, &measures, old) {
+                Ok(()) => {
+                    // Rust leaks a result that is being returned when a destructor panics.
+                    drop(decide);
+                    return result;
+                }
                 Err((back, _)) => key = back,
             }
-        }
+        };
+        drop((key, decide));
+        result
     }
 
     /// Stores the value if the key's entry is still `old`, which has a value, or it still has none.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn try_put(
         &self,
-        key: K,
-        value: V,
+        pair: (K, V),
         hash: u32,
         measures: &Measures,
-        old: Option<EntryGuard<'_, K, V>>,
+        old: Option<ValueGuard<'_, K, V>>,
     ) -> Result<(), (K, V)> {
-        if let Some(cause) = measures.refusal {
-            return self.refuse(key, value, cause, old);
+        if let Some(cause) = self.refusal(measures) {
+            return self.refuse(pair, cause, old);
         }
         let mut edit = Edit::new(self, measures.now);
-        let result = edit.put(key, value, hash, measures, old.as_ref().map(EntryGuard::node));
+        edit.put(pair, hash, measures, old.as_ref().map(ValueGuard::node))?;
         drop(old);
-        match result {
-            Ok(()) => edit.finish(),
-            Err((new, may_retry)) => {
-                edit.abandon();
-                self.put_by_comparing(new, may_retry, measures.now)?;
-            }
-        }
-        self.expire_some(measures.now);
+        edit.finish();
+        self.expire_in_passing(measures.now);
         if maintenance_is_due() {
             self.maintain(false);
         }
@@ -263,10 +294,9 @@ impl<K: Eq, V> CacheStore<K, V> {
     #[cold]
     fn refuse(
         &self,
-        key: K,
-        value: V,
+        (key, value): (K, V),
         cause: RemovalCause,
-        old: Option<EntryGuard<'_, K, V>>,
+        old: Option<ValueGuard<'_, K, V>>,
     ) -> Result<(), (K, V)> {
         if old.is_some_and(|old| !self.remove_entry(old, RemovalCause::Replaced)) {
             return Err((key, value));
@@ -274,68 +304,99 @@ impl<K: Eq, V> CacheStore<K, V> {
         self.tell_listener(&key, &value, cause);
         Ok(())
     }
-
-    /// Another entry has the same hash. Comparing keys is user code, so it is done with no shard.
-    #[cold]
-    #[inline(never)]
-    fn put_by_comparing<'s>(
-        &'s self,
-        mut new: NewEntry<'s, K, V>,
-        may_retry: bool,
-        now: Option<u64>,
-    ) -> Result<(), (K, V)> {
-        if may_retry {
-            match self.entries.publish_by_key(new, |new, other| new.key == other.key) {
-                Ok(entry) => {
-                    let mut edit = Edit::new(self, now);
-                    edit.admit_unlisted(entry.node());
-                    drop(entry);
-                    edit.finish();
-                    return Ok(());
-                }
-                Err((back, _)) => new = back,
-            }
-        }
-        Err(entry::take_back(new))
-    }
 }
 
-impl<'s, K, V> Edit<'s, K, V> {
-    /// Counts and lists an entry that came into the table unlisted, and makes room for it.
-    pub(super) fn admit_unlisted(&mut self, entry: EntryRef<'_, K, V>) {
-        let weight = self.store.weight_of(entry);
-        self.own_any();
-        self.change.unlisted += 1;
-        self.adopt(entry, self.queue_for(entry, weight));
-        self.count_insertion(weight);
-        self.make_room(Some((entry.number(), weight)));
-    }
-
-    /// Puts a value in the place of `old`, or adds it, and makes room. If that fails, the entry
-    /// comes back, with whether it may be only because another key has the same hash.
-    #[inline(always)]
+impl<'s, K: Eq, V> Edit<'s, K, V> {
+    /// Puts a value in the place of `old`, or adds it, and makes room. The key and value come back if
+    /// another call has changed the key first.
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn put(
         &mut self,
-        key: K,
-        value: V,
+        (key, value): (K, V),
         hash: u32,
         measures: &Measures,
         old: Option<EntryRef<'_, K, V>>,
-    ) -> Result<(), (NewEntry<'s, K, V>, bool)> {
-        let (entries, is_addition) = (&self.store.entries, old.is_none());
-        let new = entry::allocate(&mut self.writer, hash, key, Some(value));
-        let number = new.node().number();
-        self.store.write_measures(new.node(), measures);
-        let publish = |new| match old {
-            Some(old) => entries.exchange(old, new).map(Some),
-            None => entries.publish(new).map(|()| None),
+    ) -> Result<(), (K, V)> {
+        let (entries, tick) = (&self.store.entries, self.store.ticks.now());
+        old.inspect(|old| self.shard.prefetch_neighbours(old.header()));
+        let (queue, victim) =
+            if old.is_some() { (Queue::Main, None) } else { self.plan(hash, measures) };
+        let new = entry::allocate(&mut self.shard.0, hash, key, Some((value, queue)));
+        self.write_measures(new.node(), measures, tick);
+        let published = match old {
+            None => entries.publish(new, |new, other| new.key == other.key),
+            Some(old) => entries.exchange(old, new).map(|(published, replaced)| {
+                self.unlist(old, replaced, RemovalCause::Replaced);
+                published
+            }),
         };
-        if let Some(replaced) =
-            self.admit(new, !is_addition, publish).map_err(|new| (new, is_addition))?
-        {
-            self.unlist(replaced, RemovalCause::Replaced);
+        match published {
+            // SAFETY: it was allocated for this queue of the edit's shard. Only a replacement, which
+            // has no victim, has changed a list.
+            Ok(entry) => unsafe { self.admit(&entry, measures, (queue, tick), victim) },
+            Err(new) => {
+                let (key, value) = new.into_owned();
+                return Err((key, value.expect("it was given one")));
+            }
         }
-        self.make_room(Some((number, measures.weight)));
         Ok(())
+    }
+
+    /// The queue for a new key's entry, and what it will push out.
+    #[inline(always)]
+    pub(super) fn plan(&mut self, hash: u32, measures: &Measures) -> (Queue, Option<Victim<'s>>) {
+        (self.queue_for(hash, measures), self.victim_of(measures.weight))
+    }
+
+    #[inline(always)]
+    fn queue_for(&mut self, hash: u32, measures: &Measures) -> Queue {
+        let Some(probation) = &self.store.probation else { return Queue::Main };
+        cold_path();
+        let (store, len) = (self.store, self.store.len() as u64);
+        // While the cache fills, the main queue takes what probation has no room for.
+        let is_on_probation = !probation.recall(hash, store.ticks.now(), len)
+            && (store.is_over(&UsageChange::of(1, measures.weight))
+                || !probation.is_full(self.shard.state().unreported_probation, len));
+        if is_on_probation { Queue::Probation } else { Queue::Main }
+    }
+
+    /// For an entry whose value no other thread can see yet.
+    #[inline(always)]
+    pub(super) fn write_measures(&self, entry: EntryRef<'_, K, V>, measures: &Measures, tick: u64) {
+        Stamp::new(tick, 0).store(&entry.header().stamp);
+        self.store.expiry.write(entry, measures.deadlines);
+        if measures.weight > 0 {
+            cold_path();
+            entry.word(word::WEIGHT, true).inspect(|word| word.store(measures.weight, Relaxed));
+        }
+    }
+
+    /// Lists, schedules and counts an entry that has just got its value, and makes room for it.
+    ///
+    /// # Safety
+    /// This edit gave it a place in this queue of the shard that it still has, and calls this once. It
+    /// chose the victim, and has changed no list since.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) unsafe fn admit(
+        &mut self,
+        entry: &PublishedEntry<'s, K, V>,
+        measures: &Measures,
+        (queue, tick): (Queue, u64),
+        victim: Option<Victim<'s>>,
+    ) {
+        let (store, number) = (self.store, entry.number());
+        store.schedule(number, measures.deadlines.earliest());
+        if let Some(victim) = victim {
+            // SAFETY: the caller has left the lists as they were.
+            unsafe { self.evict(victim, RemovalCause::Evicted) };
+        }
+        // SAFETY: its place names the edit's shard, so by S3 nobody else frees it meanwhile.
+        unsafe { self.shard.admit((number, entry.header()), queue, tick) };
+        store.ticks.count(&mut self.shard.state().lot, || store.len() as u64);
+        self.change.add(1, measures.weight);
+        // A call that has removed just what it added leaves any excess to whoever caused it.
+        if !self.change.is_empty() {
+            self.make_room(Some((number, measures.weight)));
+        }
     }
 }

@@ -366,7 +366,7 @@ impl<K: Hash + Eq + Clone, S: BuildHasher> KeyTable<K, S> {
         settings: &Settings,
     ) -> bool {
         let most: usize = array.iter().map(Group::seal).sum();
-        if !self.segments.is_current(segment, array) {
+        if !array.is_current() {
             return false;
         }
         let keys_come_and_go = 8 * self.dead[segment].load(Relaxed) as usize > most;
@@ -383,9 +383,7 @@ impl<K: Hash + Eq + Clone, S: BuildHasher> KeyTable<K, S> {
         // These own the boxes that moved states need, until the array does.
         let (mut len, mut new_boxes) = (0_usize, Vec::new());
         for (index, group) in array.iter().enumerate() {
-            if index % GROUPS_PER_LOOK == GROUPS_PER_LOOK - 1
-                && !self.segments.is_current(segment, array)
-            {
+            if index % GROUPS_PER_LOOK == GROUPS_PER_LOOK - 1 && !array.is_current() {
                 return false;
             }
             for slot in group.slots() {
@@ -414,7 +412,7 @@ impl<K: Hash + Eq + Clone, S: BuildHasher> KeyTable<K, S> {
         len += usize::from(is_added);
         // Never zero, as a sweep skips such a segment and this store may be late.
         let used = u32::try_from(len).unwrap_or(u32::MAX).max(1);
-        let is_replaced = self.segments.replace(segment, array, groups);
+        let is_replaced = self.segments.replace(array, groups);
         if is_replaced {
             new_boxes.into_iter().for_each(std::mem::forget);
             self.used[segment].store(used, Relaxed);

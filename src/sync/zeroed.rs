@@ -1,0 +1,30 @@
+//! Long arrays of atomics that cost no time until they are used.
+#![allow(unsafe_code)]
+
+use std::alloc::{Layout, alloc_zeroed, handle_alloc_error};
+
+use super::{AtomicPtr, AtomicU64, MODEL};
+
+/// # Safety
+/// Outside the models, zero bytes are the type's default value.
+pub(crate) unsafe trait ZeroIsDefault: Default {}
+
+// SAFETY: it has the layout of its integer.
+unsafe impl ZeroIsDefault for AtomicU64 {}
+// SAFETY: it has the layout of its pointer, and null is zero.
+unsafe impl<T> ZeroIsDefault for AtomicPtr<T> {}
+
+/// `len` default values. The system hands out large zeroed blocks without touching them.
+pub(crate) fn zeroed<A: ZeroIsDefault>(len: usize) -> Box<[A]> {
+    if MODEL || len == 0 {
+        return (0..len).map(|_| A::default()).collect();
+    }
+    let layout = Layout::array::<A>(len).expect("a size that fits");
+    // SAFETY: the layout is not empty.
+    let first = unsafe { alloc_zeroed(layout) }.cast::<A>();
+    if first.is_null() {
+        handle_alloc_error(layout);
+    }
+    // SAFETY: the block has a box's layout, and by `ZeroIsDefault` it holds `len` values.
+    unsafe { Box::from_raw(std::ptr::slice_from_raw_parts_mut(first, len)) }
+}
