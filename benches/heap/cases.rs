@@ -11,7 +11,7 @@ use millpond::Algorithm::{
 use millpond::{Cache, Limiter, Quota};
 use peak_alloc::PeakAlloc;
 
-use crate::suite::caches::{Moka, OneLock, Ours, Quick, Scc, numbers};
+use crate::suite::caches::{Moka, OneLock, Ours, OursExpiring, Quick, Scc, numbers};
 use crate::suite::limiters::{Sip, governor_keyed, keyed, keyed_on_plan};
 use crate::suite::row::Contender;
 
@@ -69,6 +69,7 @@ pub fn all() -> Vec<Line> {
 fn cache_lines() -> Vec<Line> {
     let mut lines = vec![
         Line::per_entry("cache-bytes", numbers::<Ours<_>>, Some(|_| 52.0)),
+        Line::per_entry("cache-ttl-bytes", numbers::<OursExpiring<_>>, Some(|_| 68.0)),
         Line::per_entry("cache-bytes", numbers::<OneLock<_>>, None),
         Line::per_entry("cache-bytes", numbers::<Quick<_>>, None),
         Line::per_entry("cache-bytes", numbers::<Scc<_>>, None),
