@@ -11,8 +11,8 @@ use crate::rules::{Rule, RulesError};
 pub(crate) struct ActiveRule<B: Backend> {
     pub(super) rule: Rule,
     pub(super) counters: RuleCounters,
-    /// Whether it is a rate and no more: one call decides, and nothing is held.
-    is_simple: bool,
+    /// Whether a request takes a place in flight, or a charge that is settled later.
+    pub(super) holds: bool,
     // Each limiter stays while the rule has no use for it, in case that comes back.
     rate: Option<B::Rate>,
     counted: Option<B::Rate>,
@@ -28,7 +28,7 @@ impl<B: Backend> ActiveRule<B> {
         Ok(Self {
             rule: rule.clone(),
             counters: RuleCounters::new(),
-            is_simple: rule.in_flight.is_none() && !rule.is_settled_later() && !rule.shadow,
+            holds: rule.in_flight.is_some() || rule.is_settled_later(),
             rate: rule.quota().map(|quota| backend.rate(rule, quota)).transpose()?,
             counted: rule
                 .quota()
@@ -65,7 +65,9 @@ impl<B: Backend> ActiveRule<B> {
     #[inline]
     pub(super) fn simple(&self) -> Option<(&B::Rate, u64)> {
         match (&self.rate, self.rule.cost) {
-            (Some(rate), Cost::Fixed(cost)) if self.is_simple => Some((rate, cost)),
+            (Some(rate), Cost::Fixed(cost)) if !self.holds && !self.rule.shadow => {
+                Some((rate, cost))
+            }
             _ => None,
         }
     }

@@ -23,6 +23,20 @@ pub(crate) struct Answer {
     pub(super) is_in_flight: bool,
 }
 
+impl From<Match> for Answer {
+    #[inline]
+    fn from(found: Match) -> Self {
+        Self { found, decision: None, is_in_flight: false }
+    }
+}
+
+impl AsMut<Match> for Answer {
+    #[inline]
+    fn as_mut(&mut self) -> &mut Match {
+        &mut self.found
+    }
+}
+
 impl Answer {
     /// Of a rule's two limits, the one that denies speaks for it, or else its rate.
     pub(super) fn record(&mut self, decision: Decision, is_in_flight: bool) {

@@ -85,7 +85,13 @@ impl Backend for Memory {
         mode: Mode,
         acquired: &mut Acquired,
     ) -> Result<bool, CheckError> {
-        Ok(decide(limits, answers, mode, acquired))
+        let holds = |answer: &Answer| limits.rules[answer.found.rule].holds;
+        Ok(match mode {
+            Mode::Take if answers.iter().any(holds) => take_and_hold(limits, answers, acquired),
+            Mode::Take => ask_rates(limits, answers, Attempt::take(0), None),
+            Mode::Check => look(limits, answers, Attempt::take(0).dry_run()),
+            Mode::Peek => look(limits, answers, Attempt::peek(0)),
+        })
     }
 }
 
@@ -125,34 +131,32 @@ pub(super) fn at_once<T>(future: impl Future<Output = T>) -> T {
     }
 }
 
-#[inline]
-fn decide(
+/// Says whether every limit has room, and takes nothing.
+fn look(limits: &Limits<'_, Memory>, answers: &mut [Answer], kind: Attempt) -> bool {
+    let rates_pass = ask_rates(limits, answers, kind, None);
+    ask_caps(limits, answers, |cap, found| cap.available(&found.key) >= found.places())
+        && rates_pass
+}
+
+/// Takes from every limit or from none, and keeps the places and the receipts.
+fn take_and_hold(
     limits: &Limits<'_, Memory>,
     answers: &mut [Answer],
-    mode: Mode,
     acquired: &mut Acquired,
 ) -> bool {
     let (charges, mut permits) = (&mut Charges::for_rollback(), SmallVec::<[Permit; 2]>::new());
     let rule = |answer: &Answer| &*limits.rules[answer.found.rule];
     // Places are no part of the rates' composition, so both are checked before either is taken.
-    if mode != Mode::Take || answers.iter().any(|answer| rule(answer).cap().is_some()) {
-        let check = if mode == Mode::Peek { Attempt::peek(0) } else { Attempt::take(0).dry_run() };
-        let rates_pass = ask_rates(limits, answers, check, None);
-        let has_room = |cap: &KeyedCap, found: &Match| cap.available(&found.key) >= found.places();
-        let passes = ask_caps(limits, answers, has_room) && rates_pass;
-        if !passes || mode != Mode::Take {
-            return passes;
-        }
-        // Places go first, as dropping a permit undoes it exactly, and a rollback may not.
+    // Places go first, as dropping a permit undoes it exactly, and a rollback may not.
+    if answers.iter().any(|answer| rule(answer).cap().is_some()) {
         let take = |cap: &KeyedCap, found: &Match| {
             cap.try_acquire_n(&found.key, found.places()).map(|it| permits.push(it)).is_some()
         };
-        if !ask_caps(limits, answers, take) {
+        if !look(limits, answers, Attempt::take(0).dry_run()) || !ask_caps(limits, answers, take) {
             return false;
         }
     }
-    let keeps_charges = answers.iter().any(|answer| rule(answer).rule.is_settled_later());
-    if !ask_rates(limits, answers, Attempt::take(0), keeps_charges.then_some(&mut *charges)) {
+    if !ask_rates(limits, answers, Attempt::take(0), Some(charges)) {
         return false;
     }
     while let Some(permit) = permits.pop() {
@@ -170,7 +174,6 @@ fn decide(
 }
 
 /// Makes this kind of attempt on every rate or on none, and says whether all allowed it.
-#[inline]
 fn ask_rates(
     limits: &Limits<'_, Memory>,
     answers: &mut [Answer],

@@ -58,14 +58,10 @@ impl<B: Backend> Version<B> {
         answers: &mut Answers,
     ) -> Result<(), CheckError> {
         let list = &mut answers.list;
-        let found = |rule, key: &ClientKey, cost| {
-            let mut found = Match { rule, key: *key, cost };
-            B::store_as(&mut found.key);
-            list.push(Answer { found, decision: None, is_in_flight: false });
-        };
-        if let Err(rule) = self.matcher.find_keys(request, rules, found, &self.guessed(mode)) {
+        if let Err(rule) = self.matcher.find_keys(request, rules, list, &self.guessed(mode)) {
             return Err(CheckError::NoPeerAddress { rule: self.rule(rule).name.clone() });
         }
+        list.iter_mut().for_each(|answer| B::store_as(&mut answer.found.key));
         if request.has_quotas() {
             for rule in list.chunk_by(are_of_one_rule).map(|answers| answers[0].found.rule) {
                 answers

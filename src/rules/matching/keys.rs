@@ -35,6 +35,12 @@ pub(super) enum AddressUse {
     StandIn,
 }
 
+impl AddressUse {
+    fn of(part: &Key) -> Self {
+        if *part == Key::Ip { Self::Part } else { Self::StandIn }
+    }
+}
+
 impl KeyParts {
     pub(super) fn new(rule: &Rule, paths: &[Pattern]) -> Result<Self, RulesError> {
         if !(1..=MOST_PARTS).contains(&rule.key.len()) {
@@ -65,18 +71,17 @@ impl KeyParts {
     }
 
     /// Gives `found` every key that some server's reading of the request gives, or else none.
-    #[inline(never)]
     pub(super) fn find(
         &self,
         request: &impl RequestView,
         paths: &[Pattern],
-        address: &Option<ClientKey>,
+        address: impl Fn() -> Option<ClientKey>,
         mut found: impl FnMut(&ClientKey),
     ) -> Result<AddressUse, KeyFailure> {
         if let Some(part) = self.simple() {
             let (key, address_use) = match simple_value(part, request) {
                 Some(key) => (key, AddressUse::None),
-                None => (address.ok_or(KeyFailure::NoAddress)?, AddressUse::StandIn),
+                None => (address().ok_or(KeyFailure::NoAddress)?, AddressUse::of(part)),
             };
             found(&key);
             return Ok(address_use);
@@ -84,7 +89,7 @@ impl KeyParts {
         let mut address_use = AddressUse::None;
         let mut use_address = |how| {
             address_use = address_use.max(how);
-            address.ok_or(KeyFailure::NoAddress)
+            address().ok_or(KeyFailure::NoAddress)
         };
         let (mut columns, mut combinations) = (SmallVec::<[KeyValues; 3]>::new(), 1);
         for part in &self.0 {
@@ -106,8 +111,7 @@ impl KeyParts {
             // The address stands in for a part that says who asks, not for one that says what for.
             if !matches!(part, Key::Path(_) | Key::Query(_)) {
                 for value in values.iter_mut().filter(|value| value.is_none()) {
-                    let how = if *part == Key::Ip { AddressUse::Part } else { AddressUse::StandIn };
-                    *value = Some(use_address(how)?);
+                    *value = Some(use_address(AddressUse::of(part))?);
                 }
             }
             columns.push(values);

@@ -188,33 +188,29 @@ impl Matcher {
         } else if let Some(Peer::Address(peer)) = request.peer() {
             let origin = self.proxies.origin(peer, request);
             found.key.set_address(origin.address, self.ipv6_prefix);
-            report_address(found.rule, Some(origin), is_by_value, guessed);
+            report_address(found.rule, &Some(origin), is_by_value, guessed);
         } else {
             return false;
         }
         true
     }
 
-    /// Gives `found` each budget of the request under `rules`, in their order. An error gives the
+    /// Adds each budget of the request under `rules` to `list`, in their order. An error gives the
     /// rule that lacks an address.
     #[inline]
-    pub(crate) fn find_keys(
+    pub(crate) fn find_keys<T: From<Match> + AsMut<Match>>(
         &self,
         request: &impl RequestView,
         rules: &[usize],
-        mut found: impl FnMut(usize, &ClientKey, u64),
+        list: &mut Vec<T>,
         guessed: &impl Fn(usize, Guess),
     ) -> Result<(), usize> {
         if rules.is_empty() {
             return Ok(());
         }
-        let (origin, address) = match request.peer() {
-            Some(Peer::Address(peer)) => {
-                let origin = self.proxies.origin(peer, request);
-                (Some(origin), Some(ClientKey::address(origin.address, self.ipv6_prefix)))
-            }
-            Some(Peer::Name(name)) => (None, Some(ClientKey::peer_name(name))),
-            None => (None, None),
+        let origin = &match request.peer() {
+            Some(Peer::Address(peer)) => Some(self.proxies.origin(peer, request)),
+            _ => None,
         };
         if self.exempts(&self.exempt, request, origin) {
             return Ok(());
@@ -231,24 +227,47 @@ impl Matcher {
                     1
                 }),
             };
-            if let ([Key::Ip], Some(address)) = (&matcher.key.0[..], &address) {
-                found(rule, address, cost);
-                report_address(rule, origin, false, guessed);
+            let address_use = if let ([Key::Ip], Some(origin)) = (&matcher.key.0[..], origin) {
+                // The key is written in place, as in `fill_simple`.
+                list.push(Match { rule, key: ClientKey::Ipv4([0; 4]), cost }.into());
+                let found = list.last_mut().expect("one was just added").as_mut();
+                found.key.set_address(origin.address, self.ipv6_prefix);
+                AddressUse::Part
             } else {
-                let each = |key: &ClientKey| found(rule, key, cost);
-                match matcher.key.find(request, &matcher.paths, &address, each) {
-                    Ok(AddressUse::None) => {}
-                    Ok(usage) => {
-                        report_address(rule, origin, usage == AddressUse::StandIn, guessed)
-                    }
-                    Err(KeyFailure::NoAddress) => return Err(rule),
-                    Err(KeyFailure::TooManyKeys) => {
-                        found(rule, &address.unwrap_or(ClientKey::EVERYBODY), Match::REFUSED);
-                    }
-                }
+                self.add_keys(request, origin, (rule, cost), list).ok_or(rule)?
+            };
+            if address_use != AddressUse::None {
+                report_address(rule, origin, address_use == AddressUse::StandIn, guessed);
             }
         }
         Ok(())
+    }
+
+    /// Adds the budgets under one rule. `None` if that needs an address, and there is none.
+    #[inline(never)]
+    fn add_keys<T: From<Match>>(
+        &self,
+        request: &impl RequestView,
+        origin: &Option<Origin>,
+        (rule, cost): (usize, u64),
+        list: &mut Vec<T>,
+    ) -> Option<AddressUse> {
+        let address = || match (origin, request.peer()) {
+            (Some(origin), _) => Some(ClientKey::address(origin.address, self.ipv6_prefix)),
+            (_, Some(Peer::Name(name))) => Some(ClientKey::peer_name(name)),
+            _ => None,
+        };
+        let RuleMatcher { key, paths, .. } = &self.rules[rule];
+        match key.find(request, paths, address, |&key| list.push(Match { rule, key, cost }.into()))
+        {
+            Ok(address_use) => Some(address_use),
+            Err(KeyFailure::NoAddress) => None,
+            Err(KeyFailure::TooManyKeys) => {
+                let key = address().unwrap_or(ClientKey::EVERYBODY);
+                list.push(Match { rule, key, cost: Match::REFUSED }.into());
+                Some(AddressUse::None)
+            }
+        }
     }
 
     #[inline]
@@ -256,10 +275,10 @@ impl Matcher {
         &self,
         exempt: &Option<Box<Exempt>>,
         request: &impl RequestView,
-        origin: Option<Origin>,
+        origin: &Option<Origin>,
     ) -> bool {
         let tier = || Some(self.tier_of(request.tier()).0?.0);
-        exempt.as_ref().is_some_and(|exempt| exempt.covers(request, origin, tier))
+        exempt.as_ref().is_some_and(|exempt| exempt.covers(request, *origin, tier))
     }
 
     #[inline(never)]
@@ -267,7 +286,7 @@ impl Matcher {
         &self,
         rule: &RuleMatcher,
         request: &impl RequestView,
-        origin: Option<Origin>,
+        origin: &Option<Origin>,
     ) -> bool {
         !rule.except.is_empty() && rule.is_exception(request)
             || rule.conditions.as_ref().is_some_and(|conditions| !conditions.apply_to(request))
@@ -347,7 +366,7 @@ impl Matcher {
 #[inline]
 fn report_address(
     rule: usize,
-    origin: Option<Origin>,
+    origin: &Option<Origin>,
     stands_in: bool,
     guessed: &impl Fn(usize, Guess),
 ) {
