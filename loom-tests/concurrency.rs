@@ -79,6 +79,21 @@ fn a_lowered_limit_holds_against_a_caller_that_read_the_old_one() {
 }
 
 #[test]
+fn a_lowered_limit_holds_against_a_new_key_that_read_the_old_one() {
+    model(SHALLOW, || {
+        let (stale, in_flight) = race(
+            &keyed(1, 2),
+            |limiter| limiter.try_acquire(&1),
+            |limiter| {
+                limiter.set_limit(0);
+                limiter.in_flight(&1)
+            },
+        );
+        assert!(stale.is_none() || in_flight == 1);
+    });
+}
+
+#[test]
 fn a_waiter_that_joins_during_a_release_is_served() {
     model(USUAL, || {
         let limiter = ConcurrencyLimiter::new(1);

@@ -636,3 +636,18 @@ fn rules_decide_with_no_allocation() {
     });
     assert_eq!((allocations, allowed), (0, 50 * 150));
 }
+
+#[test]
+fn a_keyed_permit_allocates_nothing_however_many_are_in_flight() {
+    alone();
+    for in_flight in [1, 100, 1000] {
+        let limiter = millpond::KeyedConcurrencyLimiter::<usize>::new(2, 100_000);
+        let mut permits = Vec::from_iter((0..in_flight).map(|_| None));
+        let mut replace_one = |call| {
+            permits[call % in_flight] = [call, call].map(|key| limiter.try_acquire(&key)).into();
+            assert!(limiter.try_acquire(&call).is_none());
+        };
+        (0..4 * 5000).for_each(|call| replace_one(call % 5000));
+        assert_eq!(allocations_of(replace_one), 0, "{in_flight} in flight");
+    }
+}

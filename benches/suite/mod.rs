@@ -12,6 +12,7 @@ pub mod limiter_rows;
 pub mod limiters;
 pub mod loading;
 pub mod markdown;
+pub mod permits;
 pub mod references;
 pub mod row;
 #[cfg(feature = "rules")]
@@ -25,6 +26,7 @@ pub fn rows() -> Vec<row::Row> {
     let mut rows = Vec::new();
     if cfg!(feature = "limiters") {
         rows.extend(limiter_rows::all());
+        rows.extend(permits::rows());
     }
     if cfg!(feature = "caches") {
         rows.extend(cache_rows::all());

@@ -81,3 +81,16 @@ fn a_cache_writes_on_a_miss() {
     assert!(visits("mixed", Policy::Lru, 100_000, 1_000_000, 1.0).shared < 2.0);
     assert!(visits("churn", Policy::Lru, 10_000, 1_000_000, 0.7).shared < 4.0);
 }
+
+#[test]
+fn keyed_permits_share_no_count_and_a_refusal_writes_no_shared_line() {
+    let limiter = crate::KeyedConcurrencyLimiter::<u64>::new(1, 100_000);
+    let take = |random: &mut Rng| assert!(limiter.try_acquire(&random.u64(1..)).is_some());
+    let mut random = Rng::with_seed(9);
+    (0..MANY).for_each(|_| take(&mut random));
+    // The one shared line is the key's bucket in the index.
+    assert!(writes_per_call("keyed permits", 4 * FEW, take).shared < 1.1);
+    let _held = limiter.try_acquire(&0);
+    let refuse = |_: &mut Rng| assert!(limiter.try_acquire(&0).is_none());
+    assert!(writes_per_call("refused permits", FEW, refuse).shared < 0.05);
+}

@@ -55,6 +55,11 @@ impl Usage {
         self.len.load(Relaxed).max(0) as usize
     }
 
+    /// Replaces the number of items, for a user that counts them elsewhere and reports no changes.
+    pub(crate) fn set_len(&self, len: usize) {
+        self.len.store(len as i64, Relaxed);
+    }
+
     /// The number of items, once `change` is reported.
     #[inline(always)]
     pub(crate) fn len_after(&self, change: &UsageChange) -> i64 {

@@ -169,6 +169,39 @@ fn a_release_wakes_only_those_who_fit() {
 }
 
 #[test]
+fn a_new_limit_wakes_only_those_who_fit_or_never_will() {
+    let (all, each) = (ConcurrencyLimiter::new(2), KeyedConcurrencyLimiter::<u64>::new(2, 1000));
+    let _held =
+        (all.try_acquire_n(2), Vec::from_iter((0..100).map(|key| each.try_acquire_n(&key, 2))));
+    let cost = |index: u64| if index == 999 { 2 } else { 1 };
+    let plain = Vec::from_iter((0..1000).map(|it| Task::queued(all.acquire_n_async(cost(it)))));
+    let keyed = (0..1000).map(|it| Task::queued(each.acquire_n_async(&(it % 100), cost(it))));
+    let keyed = Vec::from_iter(keyed);
+    let woken = |tasks: &Vec<Task>| tasks.iter().map(|task| task.1.0.swap(0, SeqCst)).sum::<u64>();
+    for (limit, expected) in [(2, [0, 0]), (1, [1, 1]), (5, [3, 300])] {
+        all.set_limit(limit);
+        each.set_limit(limit);
+        assert_eq!([&plain, &keyed].map(woken), expected, "a limit of {limit}");
+    }
+}
+
+#[test]
+fn every_place_for_a_key_can_be_used_whichever_threads_freed_it() {
+    let limiter = KeyedConcurrencyLimiter::<u64>::new(1, 5000);
+    let fill = || Vec::from_iter((0..6000).filter_map(|key| limiter.try_acquire(&key)));
+    on_threads(|_| fill().len() as u64);
+    assert!(limiter.is_empty());
+    let mut permits = fill();
+    assert_eq!((permits.len(), limiter.len()), (5000, 5000));
+
+    limiter.set_max_keys(100);
+    permits.truncate(100);
+    assert!(limiter.try_acquire(&9999).is_none());
+    permits.clear();
+    assert_eq!(fill().len(), 100);
+}
+
+#[test]
 fn a_permit_and_tokens_are_taken_together_or_not_at_all() {
     let (rate, _) = single(TokenBucket, Quota::per_hour(5));
     let rates = Composite::<str>::new().limit("hour", rate.clone());

@@ -45,8 +45,10 @@ impl Permit {
 impl Drop for Permit {
     #[inline]
     fn drop(&mut self) {
-        if let Some(handle) = &self.handle {
-            handle.semaphore().release(self.cost);
+        match &mut self.handle {
+            Some(Handle::Single(single)) => single.semaphore().release(self.cost),
+            Some(Handle::Keyed(key)) => key.release(self.cost),
+            None => {}
         }
     }
 }

@@ -13,8 +13,8 @@
 //! - **M3** Waiters are called in order, each when there is room for it beside those in flight and
 //!   those called before. A called waiter takes its places itself. If they are gone it goes back
 //!   to its old position.
-//! - **M4** Whoever frees places or edits the queue then fences, and calls those who fit. A change
-//!   of the limit wakes every waiter, who does the same.
+//! - **M4** Whoever frees places or edits the queue then fences, and calls those who fit. So does
+//!   whoever changes the limit, who also wakes those whose cost is now above it.
 //!
 //! Races:
 //! - *A permit is dropped as a waiter joins.* By M4, one of the two sees the other and calls the
@@ -36,7 +36,7 @@ use crate::sync::{
 pub(super) struct SharedLimit {
     limit: AtomicU64,
     max_waiters: AtomicUsize,
-    /// Made by the first caller that has to wait.
+    /// The first caller that has to wait makes these.
     queues: OnceBox<WaitQueues>,
 }
 
@@ -52,11 +52,15 @@ impl SharedLimit {
         self.limit.load(SeqCst)
     }
 
-    pub(super) fn set_limit(&self, limit: u64) {
+    /// Returns true if there are waiters. The caller must then call those who fit on each count.
+    #[must_use]
+    pub(super) fn set_limit(&self, limit: u64) -> bool {
         self.limit.store(limit, Relaxed);
         fence(SeqCst);
         let queues = self.queues.get().map(WaitQueues::all).unwrap_or_default();
-        queues.iter().flat_map(|(_, queue)| queue.tickets()).for_each(|ticket| ticket.wake());
+        let tickets = queues.iter().flat_map(|(_, queue)| queue.tickets());
+        tickets.filter(|ticket| ticket.cost > limit).for_each(|ticket| ticket.wake());
+        !queues.is_empty()
     }
 
     pub(super) fn set_max_waiters(&self, max_waiters: usize) {
@@ -65,14 +69,18 @@ impl SharedLimit {
 }
 
 /// Its address names its queue, so it must not move while it has waiters.
-#[derive(Default)]
 pub(super) struct PermitCount {
     in_flight: AtomicU64,
-    /// No fewer than the tickets in the queue.
+    /// This is never less than the number of tickets in the queue.
     waiters: AtomicUsize,
 }
 
 impl PermitCount {
+    #[inline]
+    pub(super) fn new(in_flight: u64) -> Self {
+        Self { in_flight: AtomicU64::new(in_flight), waiters: AtomicUsize::new(0) }
+    }
+
     pub(super) fn in_flight(&self) -> u64 {
         self.in_flight.load(Relaxed)
     }
@@ -101,6 +109,12 @@ impl Semaphore<'_> {
         // Unmodelled (SeqCst): see `fence_after_update`. Releases the holder's work to `take`.
         self.usage.in_flight.fetch_sub(cost, SeqCst);
         fence_after_update();
+        self.call_any_waiters();
+    }
+
+    /// The caller has made room, and has then fenced (M4).
+    #[inline]
+    pub(super) fn call_any_waiters(self) {
         if self.has_waiters() {
             self.call_waiters();
         }
@@ -140,7 +154,7 @@ impl Semaphore<'_> {
         self.call_waiters();
     }
 
-    /// M1, leaving room for the cost that is `ahead`.
+    /// Takes the places if that leaves room for the cost that is `ahead` (M1).
     #[inline]
     fn take(self, cost: u64, ahead: u64) -> bool {
         let (in_flight, mut backoff) = (&self.usage.in_flight, Backoff::default());
@@ -164,7 +178,7 @@ impl Semaphore<'_> {
         is_within_limit
     }
 
-    /// M3.
+    /// Calls the first waiters, as long as there is room for them (M3).
     #[cold]
     fn call_waiters(self) {
         let call_first = |queue: &WaitQueue| {

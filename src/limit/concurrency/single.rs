@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use super::combine::{PermitError, permit_and_tokens};
 use super::future::AcquirePermit;
-use super::handle::{Handle, SingleRef, SingleUsage};
+use super::handle::{Handle, SingleUsage};
 use super::permit::Permit;
 use super::semaphore::{PermitCount, SharedLimit};
+use super::stripes::Stripes;
 use crate::limit::{Decision, RateLimit, WaitError};
-use crate::sync::{home, parallelism};
 
 /// A cap on the work in flight. It is lock-free. Clones share their state.
 ///
@@ -26,19 +26,17 @@ use crate::sync::{home, parallelism};
 #[derive(Clone)]
 pub struct ConcurrencyLimiter {
     state: Arc<SingleUsage>,
-    /// A power of two of them. Each thread's permits clone one.
-    stripes: Arc<[SingleRef]>,
+    stripes: Stripes<SingleUsage>,
 }
 
 impl ConcurrencyLimiter {
     /// A limiter with `limit` places. A limit of 0 refuses everything.
     pub fn new(limit: u64) -> Self {
         let state = Arc::new(SingleUsage {
-            usage: PermitCount::default().into(),
+            usage: PermitCount::new(0).into(),
             cap: SharedLimit::new(limit),
         });
-        let stripes = 0..(2 * parallelism()).clamp(8, 64);
-        Self { stripes: stripes.map(|_| Arc::new(Arc::clone(&state).into())).collect(), state }
+        Self { stripes: Stripes::new(Arc::clone(&state)), state }
     }
 
     /// Takes one place, if there is one that no waiter needs.
@@ -105,10 +103,12 @@ impl ConcurrencyLimiter {
         self.state.cap.limit()
     }
 
-    /// Changes the limit, and wakes the waiters. Permits stay valid, so after it is lowered nobody
+    /// Changes the limit, also for waiters. Permits stay valid, so after it is lowered nobody
     /// passes until enough of them have been dropped.
     pub fn set_limit(&self, limit: u64) {
-        self.state.cap.set_limit(limit);
+        if self.state.cap.set_limit(limit) {
+            self.state.semaphore().call_any_waiters();
+        }
     }
 
     /// Lets callers join the queue only while fewer than this many wait. The default is no bound.
@@ -118,7 +118,7 @@ impl ConcurrencyLimiter {
 
     #[inline]
     fn handle(&self) -> Handle {
-        Handle::Single(Arc::clone(&self.stripes[home() & (self.stripes.len() - 1)]))
+        Handle::Single(self.stripes.get())
     }
 }
 

@@ -1,7 +1,7 @@
 //! How many entries there are, without making threads that add keys contend.
 //!
 //! An entry needs one of the `max_keys` places. A stripe draws places from the total in batches,
-//! while there are plenty, and keeps those that its threads free. When the total runs out and a
+//! while there are plenty, and keeps a few that its threads free. When the total runs out and a
 //! sweep frees nothing, threads take from each other's stripes.
 
 use crossbeam_utils::CachePadded;
@@ -9,8 +9,10 @@ use crossbeam_utils::CachePadded;
 use crate::sync::{AtomicUsize, MODEL, Relaxed, home, parallelism};
 
 const BATCH: usize = 32;
+/// A stripe that has more spare places than this gives back all but one batch.
+const MOST_SPARE: usize = 2 * BATCH;
 
-pub(super) struct EntryCount {
+pub(in crate::limit) struct EntryCount {
     max_keys: AtomicUsize,
     /// The places that entries, running calls and stripes hold.
     drawn: CachePadded<AtomicUsize>,
@@ -18,29 +20,41 @@ pub(super) struct EntryCount {
 }
 
 /// This many places. They are given back unless this is forgotten.
-pub(super) struct HeldPlaces<'a> {
+pub(in crate::limit) struct HeldPlaces<'a> {
     count: &'a EntryCount,
-    pub(super) len: usize,
+    pub(in crate::limit) len: usize,
 }
 
 impl EntryCount {
-    pub(super) fn new(max_keys: usize) -> Self {
-        let stripes = if MODEL { 1 } else { (2 * parallelism()).min(64) };
+    pub(in crate::limit) fn new(max_keys: usize) -> Self {
+        let stripes = if MODEL { 1 } else { (2 * parallelism()).clamp(8, 64) };
         let spare = (0..stripes).map(|_| CachePadded::default()).collect();
         Self { max_keys: AtomicUsize::new(max_keys), drawn: CachePadded::default(), spare }
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(in crate::limit) fn len(&self) -> usize {
         let drawn = self.drawn.load(Relaxed);
         drawn.saturating_sub(self.spare.iter().map(|spare| spare.load(Relaxed)).sum())
     }
 
-    pub(super) fn max_keys(&self) -> usize {
+    /// An upper bound on `len` that reads only a count which seldom changes.
+    #[inline]
+    pub(in crate::limit) fn at_most(&self) -> usize {
+        self.drawn.load(Relaxed)
+    }
+
+    /// A lower bound on `len` that is as cheap.
+    #[inline]
+    pub(in crate::limit) fn at_least(&self) -> usize {
+        self.at_most().saturating_sub(MOST_SPARE * self.spare.len())
+    }
+
+    #[inline]
+    pub(in crate::limit) fn max_keys(&self) -> usize {
         self.max_keys.load(Relaxed)
     }
 
-    #[cfg(feature = "rules")]
-    pub(super) fn set_max_keys(&self, max_keys: usize) {
+    pub(in crate::limit) fn set_max_keys(&self, max_keys: usize) {
         self.max_keys.store(max_keys, Relaxed);
         self.spare
             .iter()
@@ -48,18 +62,19 @@ impl EntryCount {
     }
 
     #[inline]
-    pub(super) fn holding(&self, len: usize) -> HeldPlaces<'_> {
+    pub(in crate::limit) fn holding(&self, len: usize) -> HeldPlaces<'_> {
         HeldPlaces { count: self, len }
     }
 
     /// One place from this thread's stripe or from the total.
     #[inline]
-    pub(super) fn take(&self) -> Option<HeldPlaces<'_>> {
+    pub(in crate::limit) fn take(&self) -> Option<HeldPlaces<'_>> {
         (take_from(self.own_stripe()) || self.draw()).then(|| self.holding(1))
     }
 
     /// One place from anywhere, unless all are in use.
-    pub(super) fn take_any(&self) -> Option<HeldPlaces<'_>> {
+    #[inline]
+    pub(in crate::limit) fn take_any(&self) -> Option<HeldPlaces<'_>> {
         self.take().or_else(|| self.spare.iter().any(take_from).then(|| self.holding(1)))
     }
 
@@ -91,8 +106,9 @@ impl Drop for HeldPlaces<'_> {
         }
         if count.drawn.load(Relaxed) > count.max_keys() {
             count.drawn.fetch_sub(self.len, Relaxed);
-        } else {
-            count.own_stripe().fetch_add(self.len, Relaxed);
+        } else if count.own_stripe().fetch_add(self.len, Relaxed) + self.len > MOST_SPARE {
+            let spare = count.own_stripe().fetch_min(BATCH, Relaxed);
+            count.drawn.fetch_sub(spare.saturating_sub(BATCH), Relaxed);
         }
     }
 }

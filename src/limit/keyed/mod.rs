@@ -2,7 +2,7 @@
 
 mod budgets;
 mod changes;
-mod count;
+pub(super) mod count;
 mod entries;
 mod group;
 mod handle;

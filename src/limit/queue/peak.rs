@@ -13,9 +13,16 @@ const FALL: usize = 8;
 pub(crate) struct Peak(AtomicUsize);
 
 impl Peak {
-    /// Call this after each removal, with no guard held.
-    pub(crate) fn trim_if_fallen<T>(&self, table: &Table<T>) {
-        let (len, peak) = (table.len(), self.0.load(Relaxed));
+    /// Whether the table has been large, and has not been empty since.
+    #[inline]
+    pub(crate) fn is_set(&self) -> bool {
+        self.0.load(Relaxed) > 0
+    }
+
+    /// Call this after each removal, with the number of items left and with no guard held.
+    #[inline]
+    pub(crate) fn trim_if_fallen<T>(&self, len: usize, table: &Table<T>) {
+        let peak = self.0.load(Relaxed);
         if len > peak && len >= SMALL {
             self.0.store(len, Relaxed);
         } else if (len == 0 && peak > 0) || len < peak / FALL {

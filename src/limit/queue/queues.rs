@@ -97,7 +97,7 @@ impl WaitQueues {
             let new = edit(&old)?;
             if self.swap(entry.as_ref(), &key, &new, &is_key) {
                 drop(entry);
-                self.peak.trim_if_fallen(&self.table);
+                self.peak.trim_if_fallen(self.table.len(), &self.table);
                 return Some(QueueEdit { key, old, new });
             }
         }
