@@ -24,22 +24,25 @@ fn expiry_races_a_replacement() {
     });
 }
 
-/// The key 1 has expired, and its range is due.
+/// The key 1 has expired, and passing calls rest, as one has just removed the entry before it.
 fn with_one_expired(others: &[u8]) -> (Watching, ModelClock) {
-    let clock = ModelClock::default();
+    let (clock, moment) = (ModelClock::default(), SECOND / 1_000_000);
     let cache = holding(builder(8).clock(clock.clone()), others);
-    cache.insert_for(1, Watched::new(1), SECOND);
-    clock.advance(SECOND);
+    cache.insert_for(7, Watched::new(7), moment);
+    cache.insert_for(1, Watched::new(1), 2 * moment);
+    clock.advance(moment);
+    cache.run_pending();
+    clock.advance(moment);
     (cache, clock)
 }
 
 #[test]
 fn raising_a_bound_does_not_forget_a_new_deadline() {
-    // The key 2 is in the expired entry's range, in its neighbour, and in another page.
-    for others in [&[2][..], &[2, 3], &[2, 3, 4, 5]] {
+    // The key 2 is in the range beside the expired entry's, and in another page.
+    for others in [&[2][..], &[2, 3, 4]] {
         model(SHALLOW, move || {
             let (cache, clock) = with_one_expired(others);
-            race(&cache, |cache| cache.set_time_to_live(&2, SECOND), |cache| cache.maintain());
+            race(&cache, |cache| cache.set_time_to_live(&2, SECOND), Watching::run_pending);
             clock.advance(SECOND);
             cache.run_pending();
             assert_eq!(cache.len(), others.len() - 1);
@@ -65,7 +68,7 @@ fn a_range_that_is_looked_at_does_not_forget_a_loaded_entry() {
 fn a_chunk_outlives_a_look_at_its_range() {
     model(SHALLOW, || {
         let (cache, _) = with_one_expired(&[]);
-        race(&cache, |cache| cache.maintain(), |cache| cache.clear());
+        race(&cache, Watching::run_pending, Watching::clear);
         assert_whole(&cache);
     });
 }

@@ -135,3 +135,27 @@ fn an_insertion_that_expires_entries() {
         );
     }
 }
+
+#[test]
+fn eviction_goes_on_while_a_frozen_call_has_all_of_probation() {
+    const CAPACITY: usize = 300;
+    let build = || {
+        let cache = full(CAPACITY, |builder| builder.policy(Policy::ScanResistant));
+        settle_in(1);
+        (0..40).for_each(|key| _ = cache.insert(100 + key, key));
+        settle_in(0);
+        (NEW..NEW + 100).for_each(|key| _ = cache.insert(key, key));
+        (0..100).chain(140..CAPACITY).for_each(|key| _ = cache.get(&key));
+        cache
+    };
+    let empty = |cache: &Numbers| {
+        settle_in(1);
+        (0..CAPACITY / 2).for_each(|_| assert!(cache.pop_lru().is_some()));
+    };
+    at_every_step(
+        build,
+        |cache| cache.insert(2 * NEW, 0),
+        empty,
+        |cache, _, ()| assert_whole(cache),
+    );
+}

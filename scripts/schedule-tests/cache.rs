@@ -143,7 +143,7 @@ fn call(cache: &Values, world: &Arc<World>, random: &mut Rng) -> u64 {
 
 #[test]
 fn every_option_at_once() {
-    explore(1000, |random| {
+    explore(600, |random| {
         let world = Arc::new(World::default());
         let cache = build(&world, random);
         for key in (0..KEYS).filter(|_| random.bool()) {

@@ -27,61 +27,61 @@ use crate::sync::{
 };
 use crate::table;
 
-pub(super) type Entries<K, V> = table::Table<Entry<K, V>, EntryHeader>;
-pub(super) type EntryRef<'g, K, V> = table::NodeRef<'g, Entry<K, V>, EntryHeader>;
-pub(super) type EntryGuard<'t, K, V> = table::Guard<'t, Entry<K, V>, EntryHeader>;
-pub(super) type EntryWriter<'t, K, V> = table::Writer<'t, Entry<K, V>, EntryHeader>;
-pub(super) type NewEntry<'t, K, V> = table::NewNode<'t, Entry<K, V>, EntryHeader>;
-pub(super) type PublishedEntry<'t, K, V> = table::Published<'t, Entry<K, V>, EntryHeader>;
-pub(super) type RemovedEntry<'t, K, V> = table::Removed<'t, Entry<K, V>, EntryHeader>;
-pub(super) type OwnedEntry<K, V> = table::OwnedGuard<Entry<K, V>, EntryHeader>;
+pub(crate) type Entries<K, V> = table::Table<Entry<K, V>, EntryHeader>;
+pub(crate) type EntryRef<'g, K, V> = table::NodeRef<'g, Entry<K, V>, EntryHeader>;
+pub(crate) type EntryGuard<'t, K, V> = table::Guard<'t, Entry<K, V>, EntryHeader>;
+pub(crate) type EntryWriter<'t, K, V> = table::Writer<'t, Entry<K, V>, EntryHeader>;
+pub(crate) type NewEntry<'t, K, V> = table::NewNode<'t, Entry<K, V>, EntryHeader>;
+pub(crate) type PublishedEntry<'t, K, V> = table::Published<'t, Entry<K, V>, EntryHeader>;
+pub(crate) type RemovedEntry<'t, K, V> = table::Removed<'t, Entry<K, V>, EntryHeader>;
+pub(crate) type OwnedEntry<K, V> = table::OwnedGuard<Entry<K, V>, EntryHeader>;
 
 /// What each of a node's spare words holds. A cache allocates only those that it uses.
-pub(super) mod word {
-    pub(in crate::cache) const END_OF_LIFE: usize = 0;
-    pub(in crate::cache) const IDLE_AT: usize = 1;
-    pub(in crate::cache) const REFRESH_AT: usize = 2;
-    pub(in crate::cache) const WEIGHT: usize = 3;
+pub(crate) mod word {
+    pub(crate) const END_OF_LIFE: usize = 0;
+    pub(crate) const IDLE_AT: usize = 1;
+    pub(crate) const REFRESH_AT: usize = 2;
+    pub(crate) const WEIGHT: usize = 3;
 }
 
 /// The links of an entry that is on no list yet. No list sets this bit.
-pub(super) const NEW_LINKS: u64 = 1 << 62;
+pub(crate) const NEW_LINKS: u64 = 1 << 62;
 
 /// The lists of a shard. Only [`Policy::ScanResistant`](crate::Policy) uses probation.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
-pub(super) enum Queue {
+pub(crate) enum Queue {
     Main,
     Probation,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
-pub(super) struct Place(u16);
+pub(crate) struct Place(u16);
 
 impl Place {
-    pub(super) const LOADING: Self = Self(2 * table::MOST_POOLS as u16);
+    pub(crate) const LOADING: Self = Self(2 * table::MOST_POOLS as u16);
     /// It is loading, and other calls may be waiting for it.
     const AWAITED: Self = Self(Self::LOADING.0 + 1);
     /// It will never have a value, and any call may take it out of the table.
-    pub(super) const CANCELLED: Self = Self(Self::LOADING.0 + 2);
+    pub(crate) const CANCELLED: Self = Self(Self::LOADING.0 + 2);
 
     #[inline]
-    pub(super) fn listed(shard: u16, queue: Queue) -> Self {
+    pub(crate) fn listed(shard: u16, queue: Queue) -> Self {
         Self(2 * shard + queue as u16)
     }
 
     /// No shard has this index unless the entry has a value.
     #[inline]
-    pub(super) fn shard(self) -> u16 {
+    pub(crate) fn shard(self) -> u16 {
         self.0 / 2
     }
 
     #[inline]
-    pub(super) fn queue(self) -> Queue {
+    pub(crate) fn queue(self) -> Queue {
         if self.0 & 1 == 0 { Queue::Main } else { Queue::Probation }
     }
 
     #[inline]
-    pub(super) fn has_value(self) -> bool {
+    pub(crate) fn has_value(self) -> bool {
         self.0 < Self::LOADING.0
     }
 
@@ -91,26 +91,26 @@ impl Place {
 }
 
 #[derive(Default)]
-pub(super) struct EntryHeader {
+pub(crate) struct EntryHeader {
     /// Its neighbours on a list, or while it is loading its waiters. Zero once it has left its list.
-    pub(super) links: AtomicU64,
-    pub(super) hash: AtomicU32,
+    pub(crate) links: AtomicU64,
+    pub(crate) hash: AtomicU32,
     /// When it was last used.
-    pub(super) stamp: AtomicU16,
+    pub(crate) stamp: AtomicU16,
     place: AtomicU16,
 }
 
 impl EntryHeader {
     /// Pairs with the CAS in `fill`, and with the owner's stores that follow it.
     #[inline]
-    pub(super) fn place(&self) -> Place {
+    pub(crate) fn place(&self) -> Place {
         Place(self.place.load(Acquire))
     }
 
     /// # Safety
     /// The caller's shard lists the entry, and the new place is listed too (E).
     #[inline]
-    pub(super) unsafe fn set_place(&self, place: Place) {
+    pub(crate) unsafe fn set_place(&self, place: Place) {
         self.place.store(place.0, Release);
     }
 
@@ -123,20 +123,20 @@ impl EntryHeader {
     }
 
     /// Sees to it that a loading entry is never filled. Returns false if it has a value.
-    pub(super) fn cancel(&self) -> bool {
+    pub(crate) fn cancel(&self) -> bool {
         !self.stop_loading(Place::CANCELLED).is_err_and(Place::has_value)
     }
 
     /// Makes the loader look for waiters when it ends. Returns false if it has ended.
-    pub(super) fn mark_awaited(&self) -> bool {
+    pub(crate) fn mark_awaited(&self) -> bool {
         let found =
             self.place.compare_exchange(Place::LOADING.0, Place::AWAITED.0, AcqRel, Acquire);
         found.is_ok() || found == Err(Place::AWAITED.0)
     }
 }
 
-pub(super) struct Entry<K, V> {
-    pub(super) key: K,
+pub(crate) struct Entry<K, V> {
+    pub(crate) key: K,
     value: UnsafeCell<MaybeUninit<V>>,
 }
 
@@ -165,7 +165,7 @@ unsafe impl<K, V> table::Header<Entry<K, V>> for EntryHeader {
 
 /// An entry with a value for this queue of the writer's shard, or without one a loading entry.
 #[inline(always)]
-pub(super) fn allocate<'t, K, V>(
+pub(crate) fn allocate<'t, K, V>(
     writer: &mut EntryWriter<'t, K, V>,
     hash: u32,
     key: K,
@@ -185,35 +185,35 @@ pub(super) fn allocate<'t, K, V>(
 
 /// `None` while the value is being loaded, or if it never was.
 #[inline]
-pub(super) fn value_of<K, V>(entry: EntryRef<'_, K, V>) -> Option<&V> {
+pub(crate) fn value_of<K, V>(entry: EntryRef<'_, K, V>) -> Option<&V> {
     // SAFETY: this runs only for a listed place, and by E the value is then only read.
     let read = || entry.item().value.with(|value| unsafe { (*value).assume_init_ref() });
     entry.header().place().has_value().then(read)
 }
 
 /// A guarded entry that has a value, which by E it never loses.
-pub(super) struct ValueGuard<'t, K, V>(EntryGuard<'t, K, V>);
+pub(crate) struct ValueGuard<'t, K, V>(EntryGuard<'t, K, V>);
 
 impl<'t, K, V> ValueGuard<'t, K, V> {
     /// The guard comes back if its entry has no value.
     #[inline(always)]
-    pub(super) fn new(entry: EntryGuard<'t, K, V>) -> Result<Self, EntryGuard<'t, K, V>> {
+    pub(crate) fn new(entry: EntryGuard<'t, K, V>) -> Result<Self, EntryGuard<'t, K, V>> {
         if entry.node().header().place().has_value() { Ok(Self(entry)) } else { Err(entry) }
     }
 
     #[inline(always)]
-    pub(super) fn node(&self) -> EntryRef<'_, K, V> {
+    pub(crate) fn node(&self) -> EntryRef<'_, K, V> {
         self.0.node()
     }
 
     #[inline(always)]
-    pub(super) fn value(&self) -> &V {
+    pub(crate) fn value(&self) -> &V {
         // SAFETY: `new` saw a listed place, and by E the value is from then on only read.
         self.0.value.with(|value| unsafe { (*value).assume_init_ref() })
     }
 
     #[inline]
-    pub(super) fn into_guard(self) -> EntryGuard<'t, K, V> {
+    pub(crate) fn into_guard(self) -> EntryGuard<'t, K, V> {
         self.0
     }
 }
@@ -224,7 +224,7 @@ impl<'t, K, V> ValueGuard<'t, K, V> {
 /// # Safety
 /// The caller is the entry's loader, owns the place's shard, and calls this once.
 #[inline]
-pub(super) unsafe fn fill<K, V>(
+pub(crate) unsafe fn fill<K, V>(
     entry: &PublishedEntry<'_, K, V>,
     value: V,
     place: Place,

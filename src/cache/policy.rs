@@ -29,7 +29,7 @@ pub enum Policy {
 impl Policy {
     const LEAST_LAZY_CAPACITY: usize = if crate::sync::MODEL { 1 } else { 257 };
 
-    pub(super) fn is_exact(self, capacity: usize) -> bool {
+    pub(crate) fn is_exact(self, capacity: usize) -> bool {
         self == Self::ExactLru || (self == Self::Lru && capacity < Self::LEAST_LAZY_CAPACITY)
     }
 }

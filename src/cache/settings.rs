@@ -10,20 +10,20 @@ use crate::clock::Clock;
 type OfEntry<K, V, R> = Box<dyn Fn(&K, &V) -> R + Send + Sync>;
 type Listener<K, V> = Box<dyn Fn(&K, &V, RemovalCause) + Send + Sync>;
 
-pub(super) struct Settings<K, V> {
-    pub(super) policy: Policy,
-    pub(super) weigher: Option<OfEntry<K, V, usize>>,
+pub(crate) struct Settings<K, V> {
+    pub(crate) policy: Policy,
+    pub(crate) weigher: Option<OfEntry<K, V, usize>>,
     /// How long after it is stored an entry reaches each of its times.
-    pub(super) times: Deadlines,
-    pub(super) refresh_jitter: u64,
-    pub(super) clock: Option<Arc<dyn Clock>>,
-    pub(super) time_per_entry: Option<OfEntry<K, V, Option<Duration>>>,
-    pub(super) listener: Option<Listener<K, V>>,
-    pub(super) has_stats: bool,
+    pub(crate) times: Deadlines,
+    pub(crate) refresh_jitter: u64,
+    pub(crate) clock: Option<Arc<dyn Clock>>,
+    pub(crate) time_per_entry: Option<OfEntry<K, V, Option<Duration>>>,
+    pub(crate) listener: Option<Listener<K, V>>,
+    pub(crate) has_stats: bool,
 }
 
 impl<K, V> Settings<K, V> {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self {
             policy: Policy::default(),
             weigher: None,
@@ -37,7 +37,7 @@ impl<K, V> Settings<K, V> {
     }
 
     /// Whether entries get any times.
-    pub(super) fn is_timed(&self) -> bool {
+    pub(crate) fn is_timed(&self) -> bool {
         self.times != Deadlines::NONE || self.time_per_entry.is_some()
     }
 }

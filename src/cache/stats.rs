@@ -70,7 +70,7 @@ impl CacheStats {
     }
 }
 
-pub(super) struct Counters(Tally<8>);
+pub(crate) struct Counters(Tally<8>);
 
 enum Count {
     Hits,
@@ -91,12 +91,12 @@ impl Default for Counters {
 
 impl Counters {
     #[inline]
-    pub(super) fn count_lookup(&self, is_hit: bool) {
+    pub(crate) fn count_lookup(&self, is_hit: bool) {
         self.0.add_one(if is_hit { Count::Hits } else { Count::Misses } as usize);
     }
 
     #[inline]
-    pub(super) fn count_removal(&self, cause: RemovalCause) {
+    pub(crate) fn count_removal(&self, cause: RemovalCause) {
         match cause {
             RemovalCause::Evicted => self.0.add_one(Count::Evictions as usize),
             RemovalCause::Expired => self.0.add_one(Count::Expirations as usize),
@@ -105,7 +105,7 @@ impl Counters {
     }
 
     #[inline]
-    pub(super) fn count_load(&self, nanos: u64, has_failed: bool) {
+    pub(crate) fn count_load(&self, nanos: u64, has_failed: bool) {
         self.0.add_one(Count::Loads as usize);
         if has_failed {
             self.0.add_one(Count::FailedLoads as usize);
@@ -113,11 +113,11 @@ impl Counters {
         self.0.add(Count::LoadNanos as usize, nanos);
     }
 
-    pub(super) fn count_refresh(&self) {
+    pub(crate) fn count_refresh(&self) {
         self.0.add_one(Count::Refreshes as usize);
     }
 
-    pub(super) fn sum(&self) -> CacheStats {
+    pub(crate) fn sum(&self) -> CacheStats {
         let [hits, misses, evictions, expirations, loads, failed_loads, refreshes, load_nanos] =
             self.0.sums();
         CacheStats {

@@ -21,7 +21,7 @@ use std::cell::Cell;
 use crossbeam_utils::CachePadded;
 
 use crate::sync::{
-    Acquire, AtomicU64, AtomicUsize, LINE_BYTES, MODEL, OnceBox, Relaxed, Release, SeqCst, fence,
+    Acquire, AtomicU64, LINE_BYTES, MODEL, OnceBox, Relaxed, Release, SeqCst, fence,
     fence_after_update, note_collision, parallelism, preferred_line,
 };
 
@@ -81,9 +81,9 @@ pub(crate) struct Hazards {
 struct SpareSlots {
     slots: Box<[AtomicU64]>,
     /// How often one of them has been taken, counted between the taking and its fence.
-    claims: AtomicUsize,
+    claims: AtomicU64,
     /// That count before a scan found them all free. Scans skip the block while it stays so.
-    claims_when_free: AtomicUsize,
+    claims_when_free: AtomicU64,
     next: OnceBox<SpareSlots>,
 }
 
@@ -126,8 +126,8 @@ impl Hazards {
         loop {
             let block = next.get_or_init(|| SpareSlots {
                 slots: (0..len).map(|_| AtomicU64::default()).collect(),
-                claims: AtomicUsize::new(0),
-                claims_when_free: AtomicUsize::new(0),
+                claims: AtomicU64::new(0),
+                claims_when_free: AtomicU64::new(0),
                 next: OnceBox::default(),
             });
             if let Some(slot) = block.slots.iter().find(is_won) {

@@ -14,6 +14,7 @@ use crate::sync::{AtomicU32, AtomicU64, MODEL, Relaxed, SeqCst};
 pub(super) const LANES: usize = if MODEL { 2 } else { 6 };
 pub(super) const SEGMENT_BITS: u32 = if MODEL { 0 } else { 8 };
 
+const EACH_TAG: u64 = (u64::MAX / 0xFF) >> (64 - 8 * LANES);
 const FIRST_COUNT_BIT: u32 = 48;
 /// A count that has reached this stays there.
 const MOST_OVERFLOW: u64 = 0xF;
@@ -99,10 +100,12 @@ impl AtomicLane {
 pub(super) struct Summary(u64);
 
 impl Summary {
-    /// The lanes that have this hash's tag.
+    /// The lanes that have this hash's tag, and now and then one that does not. SSE2 does this in
+    /// fewer instructions, but its answer comes later.
     #[inline(always)]
     pub(super) fn matches(self, hash: u32) -> Matches {
-        Matches(u32::from(crate::cpu::equal_bytes(self.0, hash as u8)) % (1 << LANES))
+        let differences = self.0 ^ (EACH_TAG * u64::from(hash as u8));
+        Matches(differences.wrapping_sub(EACH_TAG) & !differences & (EACH_TAG << 7))
     }
 
     /// Whether a node with this hash may have passed this bucket for a later one.
@@ -138,14 +141,14 @@ impl Summary {
     }
 }
 
-pub(super) struct Matches(u32);
+pub(super) struct Matches(u64);
 
 impl Iterator for Matches {
     type Item = usize;
 
     #[inline(always)]
     fn next(&mut self) -> Option<usize> {
-        let lane = (self.0 != 0).then(|| self.0.trailing_zeros() as usize)?;
+        let lane = (self.0 != 0).then(|| self.0.trailing_zeros() as usize / 8)?;
         self.0 &= self.0 - 1;
         Some(lane)
     }
@@ -186,7 +189,7 @@ impl Bucket {
         let Some((index, before)) = self.try_reserve(hash) else { return false };
         // A tag outlasts its node, so a key that returns often meets its own.
         let is_no_rival = |lane: usize| self.lanes[lane].load() == Lane::EMPTY;
-        let mut others = Matches(before.matches(hash).0 & !(1 << index));
+        let mut others = Matches(before.matches(hash).0 & !(0x80 << (8 * index)));
         let is_alone = !before.has_overflow(hash) && (others.0 == 0 || others.all(is_no_rival));
         let is_done = is_alone && self.lanes[index].replace(Lane::RESERVED, Lane::of(new));
         if !is_done {

@@ -32,7 +32,7 @@
 //!   only after the node has been removed, and a later scan has found no hazard on it and no
 //!   counted reference. So it stays while there is a [`NodeRef`] to it.
 //! - **T3** A header is all atomics, and is valid for as long as its chunk, whatever the state.
-//! - **T4** No destructor runs while a pool is claimed, and no item is dropped by another table's call.
+//! - **T4** No removed item is dropped while a pool is claimed, and no item is dropped by another table's call.
 //!
 //! | what holds a node | what stays | rules |
 //! |--|--|--|

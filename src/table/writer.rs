@@ -289,6 +289,11 @@ impl<T, H: Header<T>> Table<T, H> {
         }
     }
 
+    /// Makes the next writer that finishes flush every pool.
+    fn ask_for_flush(&self) {
+        self.most_garbage.store(usize::MAX, Relaxed);
+    }
+
     /// The pools of idle threads must follow a table that shrinks, so this flushes them all.
     #[cold]
     fn limit_garbage(&self, most: usize, on_tombstone: impl FnMut(Tombstone)) {
@@ -429,6 +434,17 @@ impl<'t, T, H: Header<T>> Writer<'t, T, H> {
         }
     }
 
+    /// Lets go of the pool without dropping anything. What it may not keep is left to the next `finish`.
+    pub(crate) fn leave(self, most_weight: u64) {
+        let (table, len, weight) = (self.table, self.pool.len(), self.pool.weight);
+        drop(self);
+        if needs_drop::<H::Owned>()
+            && (len > table.most_garbage.load(Relaxed) || weight > most_weight)
+        {
+            table.ask_for_flush();
+        }
+    }
+
     /// Lets go of the pool, and drops what it may not keep: about one item for each that this call
     /// retired, or all of them if they weigh more than `most_weight`.
     #[inline(always)]
@@ -487,8 +503,10 @@ impl<'t, T, H: Header<T>> Writer<'t, T, H> {
                 let is_last = self.pool.due() == 0;
                 drop(self);
                 dispose(address, item);
-                // Whoever has the pool now goes on with what is due.
-                let Some(pool) = (!is_last).then(|| shared.try_own()).flatten() else { return };
+                if is_last {
+                    return;
+                }
+                let Some(pool) = shared.try_own() else { return table.ask_for_flush() };
                 self = Writer { table, pool };
             }
         }

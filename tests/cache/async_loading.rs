@@ -258,3 +258,22 @@ fn a_thousand_waiters_come_and_go_and_those_that_stay_are_woken() {
     assert_eq!(loader.poll(), Ready(7));
     assert!(waiters.len() > 500 && waiters.iter_mut().all(|waiter| waiter.resume() == Ready(7)));
 }
+
+#[test]
+fn wakers_that_panic_keep_no_other_waiter_asleep() {
+    struct Failing;
+
+    impl std::task::Wake for Failing {
+        fn wake(self: Arc<Self>) {
+            std::panic::resume_unwind(Box::new("the waker fails"));
+        }
+    }
+
+    let (cache, waker) = (Cache::new(10), Arc::new(Failing).into());
+    let loader = Task::start(cache.get_or_insert_with_async(1, pending()));
+    let mut early = [(); 2].map(|()| Box::pin(cache.get_or_insert_with_async(1, pending())));
+    let context = &mut std::task::Context::from_waker(&waker);
+    assert!(early.iter_mut().all(|call| call.as_mut().poll(context).is_pending()));
+    let late = waiter(&cache);
+    assert!(panics(|| drop(loader)) && late.is_woken());
+}

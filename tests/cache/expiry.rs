@@ -145,10 +145,20 @@ fn expired_entries_make_room_before_live_ones_whichever_thread_stored_them() {
 fn hits_misses_and_insertions_each_reclaim_expired_entries() {
     // A miss reads no clock, so only the one in 512 that does maintenance can.
     type Call = fn(&Cache<u64, u64>);
-    let calls: [(Call, usize); 3] = [
+    let calls: [(Call, usize); 5] = [
         (|cache| _ = cache.get(&1000), 10),
         (|cache| _ = cache.get(&1001), 3000),
         (|cache| fill(cache, [1000]), 10),
+        (|cache| _ = (cache.get_or_insert_with(1001, || 1), cache.invalidate(&1001)), 10),
+        (
+            |cache| {
+                _ = (
+                    cache.get_or_insert_many_with([1001], |_| [(1001, 1)]),
+                    cache.invalidate(&1001),
+                )
+            },
+            10,
+        ),
     ];
     for (call, times) in calls {
         for (cache, clock, _) in each_kind(10_000, 2 * SECOND).map(observed) {

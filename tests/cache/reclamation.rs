@@ -336,3 +336,21 @@ fn a_cache_that_64_threads_have_emptied_keeps_no_more_than_an_empty_one_may() {
         assert_eq!(Arc::strong_count(&value), 1, "way {index}");
     }
 }
+
+#[test]
+fn a_heavy_entry_that_evicts_from_several_shards_leaves_few_values_in_any() {
+    let value = Arc::new(());
+    let cache =
+        Cache::builder(20_000).weigher(|&key: &u64, _| if key == 0 { 12_000 } else { 1 }).build();
+    // Threads that are alive at once have different shards.
+    let (turn, end) = (std::sync::Mutex::new(1), Barrier::new(4));
+    on_threads(4, |_| {
+        let mut first = turn.lock().unwrap();
+        (*first..*first + 5000).for_each(|key| _ = cache.insert(key, Arc::clone(&value)));
+        *first += 5000;
+        drop(first);
+        end.wait();
+    });
+    cache.insert(0, Arc::clone(&value));
+    assert!(Arc::strong_count(&value) - 1 - cache.len() <= 4 * 32);
+}

@@ -9,9 +9,9 @@ mod time;
 
 use std::sync::Arc;
 
-pub(super) use schedule::Schedule;
+pub(crate) use schedule::Schedule;
 use time::Time;
-pub(super) use time::{NEVER, NO_TIME};
+pub(crate) use time::{NEVER, NO_TIME};
 
 use super::entry::EntryRef;
 use super::entry::word::{END_OF_LIFE, IDLE_AT, REFRESH_AT};
@@ -28,17 +28,17 @@ const LEAST_RETRY: u64 = 1_000_000;
 
 /// Three times in nanoseconds: an entry's own, or in the settings how long after it is stored.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Deadlines {
-    pub(super) life: u64,
-    pub(super) idle: u64,
-    pub(super) refresh: u64,
+pub(crate) struct Deadlines {
+    pub(crate) life: u64,
+    pub(crate) idle: u64,
+    pub(crate) refresh: u64,
 }
 
 impl Deadlines {
-    pub(super) const NONE: Self = Self { life: NEVER, idle: NEVER, refresh: NEVER };
+    pub(crate) const NONE: Self = Self { life: NEVER, idle: NEVER, refresh: NEVER };
 
     /// An entry's. One that is being reloaded has no time for its refresh.
-    pub(super) fn of<K, V>(entry: EntryRef<'_, K, V>) -> Self {
+    pub(crate) fn of<K, V>(entry: EntryRef<'_, K, V>) -> Self {
         let get = |index| entry.word(index, false).map_or(NEVER, |word| Time(word).get());
         let refresh = Some(get(REFRESH_AT)).filter(|&time| time <= LATEST).unwrap_or(NEVER);
         Self { life: get(END_OF_LIFE), idle: get(IDLE_AT), refresh }
@@ -46,14 +46,14 @@ impl Deadlines {
 
     /// The entry is expired from this time on.
     #[inline]
-    pub(super) fn earliest(self) -> u64 {
+    pub(crate) fn earliest(self) -> u64 {
         self.life.min(self.idle)
     }
 }
 
 /// The earliest of the times in these words.
 #[inline]
-pub(super) fn earliest_in(words: [Option<&AtomicU64>; 2]) -> u64 {
+pub(crate) fn earliest_in(words: [Option<&AtomicU64>; 2]) -> u64 {
     let [life, idle] = words.map(|word| word.map_or(NEVER, |word| Time(word).get()));
     life.min(idle)
 }
@@ -67,17 +67,17 @@ fn change_unless_passed(word: &AtomicU64, now: u64, change: impl Fn(u64) -> u64)
     old > now
 }
 
-pub(super) struct Expiry {
+pub(crate) struct Expiry {
     after: Deadlines,
     refresh_jitter: u64,
     /// Whether entries may have times. Once set, it stays.
-    is_timed: AtomicBool,
+    pub(crate) is_timed: AtomicBool,
     clock: Option<Arc<dyn Clock>>,
     timeline: OnceBox<Timeline>,
 }
 
 impl Expiry {
-    pub(super) fn new(
+    pub(crate) fn new(
         (after, refresh_jitter): (Deadlines, u64),
         clock: Option<Arc<dyn Clock>>,
         is_timed: bool,
@@ -87,24 +87,17 @@ impl Expiry {
     }
 
     /// Starts the clock, which the first time in a process calibrates it. Only a constructor may.
-    pub(super) fn start_clock(&self) {
+    pub(crate) fn start_clock(&self) {
         self.timeline.get_or_init(|| Timeline::start(self.clock.clone()));
     }
 
     #[inline]
-    pub(super) fn is_timed(&self) -> bool {
+    pub(crate) fn is_timed(&self) -> bool {
         self.is_timed.load(Relaxed)
     }
 
-    /// For a call that gives an entry a deadline.
-    pub(super) fn start_timing(&self) {
-        if !self.is_timed() {
-            self.is_timed.store(true, Relaxed);
-        }
-    }
-
     #[inline]
-    pub(super) fn timeline(&self) -> &Timeline {
+    pub(crate) fn timeline(&self) -> &Timeline {
         self.timeline.get().unwrap_or_else(|| self.start_late())
     }
 
@@ -115,19 +108,19 @@ impl Expiry {
 
     /// It may run a user's clock.
     #[inline(always)]
-    pub(super) fn now(&self) -> u64 {
+    pub(crate) fn now(&self) -> u64 {
         self.timeline().now().min(LATEST)
     }
 
     /// The time that the caller has read, or else the present.
     #[inline(always)]
-    pub(super) fn now_unless_known(&self, known: u64) -> u64 {
+    pub(crate) fn now_unless_known(&self, known: u64) -> u64 {
         if known == NO_TIME { self.now() } else { known }
     }
 
     /// For a value that is stored `now`.
     #[inline]
-    pub(super) fn deadlines(&self, now: u64) -> Deadlines {
+    pub(crate) fn deadlines(&self, now: u64) -> Deadlines {
         let jitter = || (u128::from(self.refresh_jitter) * u128::from(scatter())) >> u32::BITS;
         let refresh = match self.after.refresh {
             NEVER => NEVER,
@@ -143,7 +136,7 @@ impl Expiry {
     /// For an entry that has no value yet, as far as other threads can see. Its node's last entry
     /// may have had times, even if this call began before any did.
     #[inline(always)]
-    pub(super) fn write<K, V>(&self, entry: EntryRef<'_, K, V>, deadlines: Deadlines) {
+    pub(crate) fn write<K, V>(&self, entry: EntryRef<'_, K, V>, deadlines: Deadlines) {
         let write = |index, time| entry.word(index, time != NEVER).map(|it| Time(it).set(time));
         if self.is_timed() {
             cold_path();
@@ -159,7 +152,7 @@ impl Expiry {
 
     /// Whether an entry that has a value has not expired. If so, a use restarts its time to idle.
     #[inline(always)]
-    pub(super) fn is_live<K, V>(&self, entry: EntryRef<'_, K, V>, now: u64, is_use: bool) -> bool {
+    pub(crate) fn is_live<K, V>(&self, entry: EntryRef<'_, K, V>, now: u64, is_use: bool) -> bool {
         let holds = |word, least| change_unless_passed(word, now, |deadline| deadline.max(least));
         entry.word(END_OF_LIFE, false).is_none_or(|life| Time(life).is_after(now) || holds(life, 0))
             && (self.after.idle == NEVER || {
@@ -169,42 +162,42 @@ impl Expiry {
     }
 
     /// Returns false if its end of life has passed.
-    pub(super) fn set_end_of_life<K, V>(entry: EntryRef<'_, K, V>, now: u64, end: u64) -> bool {
+    pub(crate) fn set_end_of_life<K, V>(entry: EntryRef<'_, K, V>, now: u64, end: u64) -> bool {
         entry.word(END_OF_LIFE, true).is_some_and(|word| change_unless_passed(word, now, |_| end))
     }
 
     #[inline]
-    pub(super) fn refreshes(&self) -> bool {
+    pub(crate) fn refreshes(&self) -> bool {
         self.after.refresh != NEVER
     }
 
     #[inline]
-    pub(super) fn is_refresh_due<K, V>(&self, entry: EntryRef<'_, K, V>, now: u64) -> bool {
+    pub(crate) fn is_refresh_due<K, V>(&self, entry: EntryRef<'_, K, V>, now: u64) -> bool {
         self.refreshes() && entry.word(REFRESH_AT, false).is_some_and(|it| Time(it).get() <= now)
     }
 
     /// Puts a refresh that is due off `until` then. True for one caller.
-    pub(super) fn claim_refresh<K, V>(entry: EntryRef<'_, K, V>, now: u64, until: u64) -> bool {
+    pub(crate) fn claim_refresh<K, V>(entry: EntryRef<'_, K, V>, now: u64, until: u64) -> bool {
         let claim = |word| Time(word).update(|due| (due <= now).then_some(until)).is_ok();
         entry.word(REFRESH_AT, false).is_some_and(claim)
     }
 
     /// For the caller that claimed a refresh: it is due again at this time.
-    pub(super) fn release_refresh<K, V>(entry: EntryRef<'_, K, V>, time: u64) {
+    pub(crate) fn release_refresh<K, V>(entry: EntryRef<'_, K, V>, time: u64) {
         entry.word(REFRESH_AT, false).inspect(|word| _ = Time(word).update(|_| Some(time)));
     }
 
     /// For the caller that claimed a refresh, just before it stores the new value.
-    pub(super) fn mark_being_replaced<K, V>(entry: EntryRef<'_, K, V>) {
+    pub(crate) fn mark_being_replaced<K, V>(entry: EntryRef<'_, K, V>) {
         Self::release_refresh(entry, BEING_REPLACED);
     }
 
-    pub(super) fn is_being_replaced<K, V>(entry: EntryRef<'_, K, V>) -> bool {
+    pub(crate) fn is_being_replaced<K, V>(entry: EntryRef<'_, K, V>) -> bool {
         entry.word(REFRESH_AT, false).is_some_and(|word| Time(word).get() == BEING_REPLACED)
     }
 
     /// When a refresh that fails `now` is due again.
-    pub(super) fn retry_time(&self, now: u64) -> u64 {
+    pub(crate) fn retry_time(&self, now: u64) -> u64 {
         now.saturating_add((self.after.refresh / RETRY_SHARE).max(LEAST_RETRY)).min(LATEST)
     }
 }

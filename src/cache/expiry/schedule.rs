@@ -36,7 +36,7 @@ const CHILDREN: usize = if MODEL { 2 } else { 16 };
 const REST: u64 = 1_000_000;
 
 #[derive(Default)]
-pub(in crate::cache) struct Schedule {
+pub(crate) struct Schedule {
     /// The bound on all the pages, and the time until which passing calls rest.
     times: CachePadded<[AtomicU64; 2]>,
     trees: [OnceBox<Box<[AtomicU64]>>; PAGES],
@@ -50,19 +50,19 @@ impl Schedule {
 
     /// Whether an entry may have expired.
     #[inline]
-    pub(in crate::cache) fn is_due(&self, now: u64) -> bool {
+    pub(crate) fn is_due(&self, now: u64) -> bool {
         !self.soonest().is_after(now)
     }
 
     /// Whether a passing call is to look for expired entries.
     #[inline]
-    pub(in crate::cache) fn wants_work(&self, now: u64) -> bool {
+    pub(crate) fn wants_work(&self, now: u64) -> bool {
         self.is_due(now) && self.times[1].load(crate::sync::Relaxed) <= now
     }
 
     /// Notes a deadline in the range, whose page has `ranges`. The caller has just fenced (V1).
     #[inline]
-    pub(in crate::cache) fn add(&self, range: Range, ranges: impl Fn() -> usize, deadline: u64) {
+    pub(crate) fn add(&self, range: Range, ranges: impl Fn() -> usize, deadline: u64) {
         let leaf = self.trees[range.page].get().map(|tree| &tree[tree.len() - 1 - range.index]);
         if deadline < leaf.map_or(NEVER, |leaf| Time(leaf).get()) {
             self.add_earlier(range, ranges(), deadline);
@@ -87,7 +87,7 @@ impl Schedule {
 
     /// Takes one step towards a schedule with nothing due. If it finds a range that is, `expire`
     /// removes that range's expired entries, and gives the earliest deadline of the others.
-    pub(in crate::cache) fn step(&self, now: u64, expire: impl FnOnce(Range) -> u64) {
+    pub(crate) fn step(&self, now: u64, expire: impl FnOnce(Range) -> u64) {
         let roots = || self.trees.iter().filter_map(|tree| Some(Time(&tree.get()?[0])));
         let pages = self.trees.iter().enumerate().filter_map(|(page, it)| Some((page, it.get()?)));
         if let Some((page, tree)) = { pages }.find(|(_, tree)| Time(&tree[0]).get() <= now) {

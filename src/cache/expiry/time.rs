@@ -2,9 +2,9 @@
 
 use crate::sync::{AtomicU64, SeqCst};
 
-pub(in crate::cache) const NEVER: u64 = u64::MAX;
+pub(crate) const NEVER: u64 = u64::MAX;
 /// In place of the present, for a call that has not read the clock. Nothing expires by it.
-pub(in crate::cache) const NO_TIME: u64 = 0;
+pub(crate) const NO_TIME: u64 = 0;
 
 /// Nanoseconds since the cache's clock started. They are inverted, so that a zeroed word is never.
 ///

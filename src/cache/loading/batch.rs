@@ -18,6 +18,8 @@ use crate::table::{DefaultHashBuilder, Number};
 
 /// A value for each distinct key of a batch. A map would leak some if one's destructor panicked.
 type Values<V> = Vec<Option<V>>;
+/// The slots that have no value, or one that is due.
+type Missed<K, V> = Vec<(usize, Option<Box<Due<K, V>>>)>;
 /// The slots that other calls are loading.
 type Waits<V> = Vec<(usize, Waiter<V>)>;
 /// The entries that a batch is loading.
@@ -153,6 +155,9 @@ where
                 loads.finish(answer.map(|()| loaded), now, &mut found, &mut failure, &mut notices);
             }
             drop(notices);
+            // Its lookups missed, and so have not looked for expired entries.
+            let now = store.now();
+            distinct.iter().for_each(|_| store.expire_in_passing(now));
             if failure.is_some() {
                 break;
             }
@@ -187,7 +192,7 @@ where
     fn take_roles<'s>(
         &'s self,
         keys: &[&K],
-        wanted: &mut Vec<(usize, Option<Box<Due<K, V>>>)>,
+        wanted: &mut Missed<K, V>,
         found: &mut Values<V>,
         notices: &mut Notices<'s, K, V>,
     ) -> (Loads<'s, K, V>, Waits<V>) {

@@ -13,7 +13,7 @@ use crate::table::Number;
 const RINGS: u64 = if MODEL { 2 } else { 64 };
 
 /// The oldest tick of an empty list.
-pub(in crate::cache) const NO_TICK: u64 = u64::MAX;
+pub(crate) const NO_TICK: u64 = u64::MAX;
 
 /// Finds a member's header.
 pub(super) trait Members<'a>: Fn(Number) -> &'a EntryHeader + Copy {}

@@ -6,7 +6,7 @@ mod probation;
 mod shard;
 mod ticks;
 
-pub(super) use list::NO_TICK;
-pub(super) use probation::Probation;
-pub(super) use shard::{Departure, Oldest, ShardGuard, ShardState, ShardSummary};
-pub(super) use ticks::{Stamp, Ticks};
+pub(crate) use list::NO_TICK;
+pub(crate) use probation::Probation;
+pub(crate) use shard::{Departure, Oldest, ShardGuard, ShardState, ShardSummary};
+pub(crate) use ticks::{Stamp, Ticks};

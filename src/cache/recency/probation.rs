@@ -23,7 +23,7 @@ const MARGIN: u64 = 16;
 const PART_BITS: u32 = if MODEL { 0 } else { 8 };
 const PARTS: usize = 1 << PART_BITS;
 
-pub(in crate::cache) struct Probation {
+pub(crate) struct Probation {
     /// The entries on probation, as far as the shards have reported them.
     len: AtomicI64,
     /// The share of all entries that probation should hold.
@@ -73,7 +73,7 @@ impl Default for Probation {
 impl Probation {
     /// Whether probation holds its share of a cache of `entries`.
     #[inline]
-    pub(in crate::cache) fn is_full(&self, unreported: i64, entries: u64) -> bool {
+    pub(crate) fn is_full(&self, unreported: i64, entries: u64) -> bool {
         let len = (self.len.load(Relaxed) + unreported).max(0) as u128;
         len >= (entries / 4).clamp(2, LEAST_LEN).into()
             && len * u128::from(WHOLE) >= u128::from(self.share.load(Relaxed)) * u128::from(entries)
@@ -81,7 +81,7 @@ impl Probation {
 
     /// Takes in a shard's count, once it is large enough to matter.
     #[inline]
-    pub(in crate::cache) fn report(&self, unreported: &mut i64, entries: u64) {
+    pub(crate) fn report(&self, unreported: &mut i64, entries: u64) {
         if unreported.unsigned_abs() > (entries / 4096).min(32) {
             self.len.fetch_add(std::mem::take(unreported), Relaxed);
         }
@@ -89,7 +89,7 @@ impl Probation {
 
     /// Whether the key was evicted so lately that it belongs in the main queue.
     #[inline]
-    pub(in crate::cache) fn recall(&self, hash: u32, now: u64, entries: u64) -> bool {
+    pub(crate) fn recall(&self, hash: u32, now: u64, entries: u64) -> bool {
         let slot = &mut self.history.hazards().slot();
         let cell = self.history.load(part_of(hash), slot).0.at(hash << PART_BITS);
         let ghost = Ghost(cell.load(Relaxed));
@@ -116,7 +116,7 @@ impl Probation {
 
     /// Notes the eviction from `queue` of a key that was last `used` in that tick.
     #[inline]
-    pub(in crate::cache) fn remember(&self, hash: u32, queue: Queue, used: u64, entries: u64) {
+    pub(crate) fn remember(&self, hash: u32, queue: Queue, used: u64, entries: u64) {
         let horizon = &self.horizons[queue as usize];
         // What an idle thread left on probation says nothing of how long new entries last there.
         let last = horizon.load(Relaxed);
@@ -135,7 +135,7 @@ impl Probation {
 
     /// If the cache has become much smaller, starts `most` parts of the history again, from this
     /// hash's on.
-    pub(in crate::cache) fn shrink(&self, entries: u64, hash: u32, most: usize) {
+    pub(crate) fn shrink(&self, entries: u64, hash: u32, most: usize) {
         let parts = (0..PARTS).map(|step| (part_of(hash) + step) % PARTS).take(most);
         for part in parts.filter(|&part| self.history.len_of(part) > 2 * part_len(entries)) {
             self.restart(part, entries);

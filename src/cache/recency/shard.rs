@@ -23,28 +23,28 @@ use crate::table::{Location, Number, Tombstone};
 
 /// An entry that a call has removed, and will retire once the listener has seen it.
 #[derive(Clone, Copy)]
-pub(in crate::cache) struct Departure {
-    pub(in crate::cache) number: Number,
-    pub(in crate::cache) cause: RemovalCause,
-    pub(in crate::cache) becomes_tombstone: bool,
+pub(crate) struct Departure {
+    pub(crate) number: Number,
+    pub(crate) cause: RemovalCause,
+    pub(crate) becomes_tombstone: bool,
 }
 
 #[derive(Default)]
-pub(in crate::cache) struct ShardState {
+pub(crate) struct ShardState {
     /// They are allocated with the first entry.
     lists: Option<Box<[List; 2]>>,
     /// Tombstones that were taken from the inbox, and are not freed yet.
     backlog: Option<Number>,
     /// What the owner has removed. Keeping the room here spares each call an allocation.
-    pub(in crate::cache) departures: Vec<Departure>,
-    pub(in crate::cache) lot: Lot,
-    pub(in crate::cache) unreported_probation: i64,
+    pub(crate) departures: Vec<Departure>,
+    pub(crate) lot: Lot,
+    pub(crate) unreported_probation: i64,
     /// For each queue, the tick before which no other shard is known to be much older.
-    pub(in crate::cache) trusted_before: [u64; 2],
+    pub(crate) trusted_before: [u64; 2],
 }
 
 /// What other threads may touch without owning the shard.
-pub(in crate::cache) struct ShardSummary {
+pub(crate) struct ShardSummary {
     /// How many tombstones there are, above the number of the first. They are chained by their hashes.
     inbox: AtomicU64,
     has_backlog: AtomicBool,
@@ -70,11 +70,7 @@ impl ShardSummary {
     ///
     /// # Safety
     /// Its place names this shard, and this is its header.
-    pub(in crate::cache) unsafe fn post(
-        &self,
-        tombstone: Tombstone,
-        header: &EntryHeader,
-    ) -> usize {
+    pub(crate) unsafe fn post(&self, tombstone: Tombstone, header: &EntryHeader) -> usize {
         // Pairs with the swap in `free_tombstones`.
         let (Ok(before) | Err(before)) = self.inbox.fetch_update(Release, Relaxed, |bits| {
             header.hash.store(bits as u32, Relaxed);
@@ -84,42 +80,42 @@ impl ShardSummary {
     }
 
     #[inline]
-    pub(in crate::cache) fn has_tombstones(&self) -> bool {
+    pub(crate) fn has_tombstones(&self) -> bool {
         self.inbox.load(Relaxed) != 0 || self.has_backlog()
     }
 
     #[inline]
-    pub(in crate::cache) fn has_backlog(&self) -> bool {
+    pub(crate) fn has_backlog(&self) -> bool {
         self.has_backlog.load(Relaxed)
     }
 
     #[inline]
-    pub(in crate::cache) fn oldest_tick(&self, queue: Queue) -> u64 {
+    pub(crate) fn oldest_tick(&self, queue: Queue) -> u64 {
         self.oldest[queue as usize].load(Relaxed)
     }
 
     #[inline]
-    pub(in crate::cache) fn active_tick(&self) -> u64 {
+    pub(crate) fn active_tick(&self) -> u64 {
         self.active.load(Relaxed)
     }
 }
 
 /// Proof that this thread owns a shard.
-pub(in crate::cache) struct ShardGuard<'s, K, V>(pub(in crate::cache) EntryWriter<'s, K, V>);
+pub(crate) struct ShardGuard<'s, K, V>(pub(crate) EntryWriter<'s, K, V>);
 
 impl<'s, K, V> ShardGuard<'s, K, V> {
     #[inline]
-    pub(in crate::cache) fn index(&self) -> u16 {
+    pub(crate) fn index(&self) -> u16 {
         self.0.pool().index()
     }
 
     #[inline]
-    pub(in crate::cache) fn state(&mut self) -> &mut ShardState {
+    pub(crate) fn state(&mut self) -> &mut ShardState {
         self.0.local()
     }
 
     #[inline]
-    pub(in crate::cache) fn summary(&self) -> &'s ShardSummary {
+    pub(crate) fn summary(&self) -> &'s ShardSummary {
         &self.0.pool().shared
     }
 
@@ -163,7 +159,7 @@ impl<'s, K, V> ShardGuard<'s, K, V> {
 
     /// Starts to fetch what taking this entry off its list will need.
     #[inline]
-    pub(in crate::cache) fn prefetch_neighbours(&self, header: &EntryHeader) {
+    pub(crate) fn prefetch_neighbours(&self, header: &EntryHeader) {
         if header.place().shard() == self.index() {
             let fetch = |number| prefetch(self.members()(number));
             _ = List::neighbours(header).map(|neighbour| neighbour.map(fetch));
@@ -177,7 +173,7 @@ impl<'s, K, V> ShardGuard<'s, K, V> {
     /// This is the node's header. Its place has named this queue of this shard only while the caller
     /// has owned it, and it is not linked yet.
     #[inline(always)]
-    pub(in crate::cache) unsafe fn admit(
+    pub(crate) unsafe fn admit(
         &mut self,
         (number, header): (Number, &EntryHeader),
         queue: Queue,
@@ -189,7 +185,7 @@ impl<'s, K, V> ShardGuard<'s, K, V> {
 
     /// Makes an entry that this shard or the `other` lists the newest of this one's main queue.
     #[inline]
-    pub(in crate::cache) fn move_to_front(
+    pub(crate) fn move_to_front(
         &mut self,
         entry: EntryRef<'_, K, V>,
         other: Option<&mut Self>,
@@ -215,7 +211,7 @@ impl<'s, K, V> ShardGuard<'s, K, V> {
     /// Takes an entry off its list. Returns whether its place names this shard, so that the node
     /// need not become a tombstone (S3).
     #[inline(always)]
-    pub(in crate::cache) fn withdraw(&mut self, entry: EntryRef<'_, K, V>) -> bool {
+    pub(crate) fn withdraw(&mut self, entry: EntryRef<'_, K, V>) -> bool {
         self.withdraw_node(entry.header());
         entry.header().place().shard() == self.index()
     }
@@ -230,7 +226,7 @@ impl<'s, K, V> ShardGuard<'s, K, V> {
 
     /// The node at the old end of a queue.
     #[inline(always)]
-    pub(in crate::cache) fn oldest(&mut self, queue: Queue) -> Option<Oldest<'s>> {
+    pub(crate) fn oldest(&mut self, queue: Queue) -> Option<Oldest<'s>> {
         let list = &self.state().lists.as_ref()?[queue as usize];
         let (number, tick) = (list.oldest()?, list.oldest_tick());
         let is_trusted = tick < self.state().trusted_before[queue as usize];
@@ -242,7 +238,7 @@ impl<'s, K, V> ShardGuard<'s, K, V> {
     /// # Safety
     /// It comes from this guard, which has changed no list since.
     #[inline(always)]
-    pub(in crate::cache) unsafe fn refile(&mut self, oldest: Oldest<'s>, tick: u64, uses: u16) {
+    pub(crate) unsafe fn refile(&mut self, oldest: Oldest<'s>, tick: u64, uses: u16) {
         self.unlink_oldest(oldest);
         self.link_again(oldest.number, oldest.header, Stamp::new(tick, uses), tick);
     }
@@ -253,7 +249,7 @@ impl<'s, K, V> ShardGuard<'s, K, V> {
     /// # Safety
     /// It comes from this guard, which has changed no list since. The location is in its table.
     #[inline(always)]
-    pub(in crate::cache) unsafe fn remove(
+    pub(crate) unsafe fn remove(
         &mut self,
         oldest: Oldest<'s>,
         location: Location<'s>,
@@ -278,18 +274,18 @@ impl<'s, K, V> ShardGuard<'s, K, V> {
 
     /// The tick under which a queue's oldest entry is filed.
     #[inline(always)]
-    pub(in crate::cache) fn oldest_tick(&mut self, queue: Queue) -> u64 {
+    pub(crate) fn oldest_tick(&mut self, queue: Queue) -> u64 {
         self.state().lists.as_ref().map_or(NO_TICK, |lists| lists[queue as usize].oldest_tick())
     }
 
     #[inline(always)]
-    pub(in crate::cache) fn publish_oldest(&mut self, queue: Queue) {
+    pub(crate) fn publish_oldest(&mut self, queue: Queue) {
         store_if_new(&self.summary().oldest[queue as usize], self.oldest_tick(queue));
     }
 
     #[cold]
     #[inline(never)]
-    pub(in crate::cache) fn free_tombstones(&mut self, most: usize) {
+    pub(crate) fn free_tombstones(&mut self, most: usize) {
         let ShardSummary { inbox, has_backlog, .. } = self.summary();
         let from_inbox = || if inbox.load(Relaxed) == 0 { 0 } else { inbox.swap(0, Acquire) };
         for _ in 0..most {
@@ -308,7 +304,7 @@ impl<'s, K, V> ShardGuard<'s, K, V> {
     }
 
     /// The listed nodes with their ticks, oldest first.
-    pub(in crate::cache) fn numbers(&mut self) -> impl Iterator<Item = (Number, u64)> {
+    pub(crate) fn numbers(&mut self) -> impl Iterator<Item = (Number, u64)> {
         let members = self.members();
         let lists = self.state().lists.iter().flat_map(|lists| lists.iter().rev());
         lists.flat_map(move |list| list.iter(members))
@@ -317,22 +313,22 @@ impl<'s, K, V> ShardGuard<'s, K, V> {
 
 /// The node at the old end of a queue. If its entry has left the table, only its header is there.
 #[derive(Clone, Copy)]
-pub(in crate::cache) struct Oldest<'s> {
+pub(crate) struct Oldest<'s> {
     header: &'s EntryHeader,
-    pub(in crate::cache) queue: Queue,
-    pub(in crate::cache) number: Number,
+    pub(crate) queue: Queue,
+    pub(crate) number: Number,
     /// Whether no other shard is known to have a much older one.
-    pub(in crate::cache) is_trusted: bool,
+    pub(crate) is_trusted: bool,
 }
 
 impl Oldest<'_> {
     #[inline]
-    pub(in crate::cache) fn stamp(&self) -> Stamp {
+    pub(crate) fn stamp(&self) -> Stamp {
         Stamp::load(&self.header.stamp)
     }
 
     #[inline]
-    pub(in crate::cache) fn hash(&self) -> u32 {
+    pub(crate) fn hash(&self) -> u32 {
         self.header.hash.load(Relaxed)
     }
 }

@@ -18,14 +18,14 @@ const LARGEST_LOT: u64 = 64;
 const MOST_DOUBLINGS: u64 = 4;
 
 #[derive(Default)]
-pub(in crate::cache) struct Ticks {
+pub(crate) struct Ticks {
     tick: AtomicU64,
     progress: CachePadded<Progress>,
 }
 
 /// The insertions that a shard has not reported yet, and how many it may gather.
 #[derive(Default, Clone, Copy)]
-pub(in crate::cache) struct Lot {
+pub(crate) struct Lot {
     len: u64,
     limit: u64,
 }
@@ -41,13 +41,13 @@ struct Progress {
 
 impl Ticks {
     #[inline(always)]
-    pub(in crate::cache) fn now(&self) -> u64 {
+    pub(crate) fn now(&self) -> u64 {
         self.tick.load(Relaxed)
     }
 
     /// Counts an insertion into a cache of `len` entries, in a shard's lot.
     #[inline]
-    pub(in crate::cache) fn count(&self, lot: &mut Lot, len: impl Fn() -> u64) {
+    pub(crate) fn count(&self, lot: &mut Lot, len: impl Fn() -> u64) {
         lot.len += 1;
         if lot.len >= lot.limit {
             self.report(lot, len());
@@ -71,7 +71,7 @@ impl Ticks {
     }
 
     /// Counts lookups in a cache that holds `len` entries when it is full.
-    pub(in crate::cache) fn report_lookups(&self, lookups: u64, len: u64) {
+    pub(crate) fn report_lookups(&self, lookups: u64, len: u64) {
         let Progress { lookups: total, read_only_ticks, .. } = &*self.progress;
         let doublings = read_only_ticks.load(Relaxed).min(MOST_DOUBLINGS);
         if total.fetch_add(lookups, Relaxed) + lookups >= len << doublings {
@@ -90,36 +90,36 @@ fn insertions_per_tick(len: u64) -> u64 {
 /// The low bits of the tick of last use, above the number of ticks in which the entry was hit
 /// since it was filed. Races lose a use at worst, and wrapping misjudges an age at worst.
 #[derive(Clone, Copy)]
-pub(in crate::cache) struct Stamp(u16);
+pub(crate) struct Stamp(u16);
 
 impl Stamp {
     const USE_BITS: u32 = 2;
     const MOST_USES: u16 = (1 << Self::USE_BITS) - 1;
-    pub(in crate::cache) const TICK_BITS: u32 = u16::BITS - Self::USE_BITS;
+    pub(crate) const TICK_BITS: u32 = u16::BITS - Self::USE_BITS;
 
     #[inline(always)]
-    pub(in crate::cache) fn new(tick: u64, uses: u16) -> Self {
+    pub(crate) fn new(tick: u64, uses: u16) -> Self {
         Self(((tick as u16) << Self::USE_BITS) | uses)
     }
 
     #[inline(always)]
-    pub(in crate::cache) fn uses(self) -> u16 {
+    pub(crate) fn uses(self) -> u16 {
         self.0 & Self::MOST_USES
     }
 
     #[inline(always)]
-    pub(in crate::cache) fn load(cell: &AtomicU16) -> Self {
+    pub(crate) fn load(cell: &AtomicU16) -> Self {
         Self(cell.load(Relaxed))
     }
 
     #[inline(always)]
-    pub(in crate::cache) fn store(self, cell: &AtomicU16) {
+    pub(crate) fn store(self, cell: &AtomicU16) {
         cell.store(self.0, Relaxed);
     }
 
     /// Notes a use. It writes at most once a tick.
     #[inline(always)]
-    pub(in crate::cache) fn touch(cell: &AtomicU16, tick: u64) {
+    pub(crate) fn touch(cell: &AtomicU16, tick: u64) {
         let old = Self::load(cell);
         if old.0 ^ Self::new(tick, 0).0 > Self::MOST_USES {
             Self::new(tick, Self::MOST_USES.min(old.uses() + 1)).store(cell);
@@ -128,7 +128,7 @@ impl Stamp {
 
     /// The tick of last use. One that is a little ahead of a stale `now` counts as `now`.
     #[inline]
-    pub(in crate::cache) fn tick(self, now: u64) -> u64 {
+    pub(crate) fn tick(self, now: u64) -> u64 {
         const TICKS: u64 = 1 << Stamp::TICK_BITS;
         match now.wrapping_sub((self.0 >> Self::USE_BITS).into()) % TICKS {
             age if age > TICKS - TICKS_PER_TURNOVER => now,

@@ -37,7 +37,7 @@ impl<'s, K, V> Edit<'s, K, V> {
         let Some(mut other) = self.store.try_own(index) else { return false };
         other.free_tombstones(TOMBSTONES_PER_VISIT);
         std::mem::swap(&mut other.state().departures, &mut self.shard.state().departures);
-        self.store.summarize(&mut std::mem::replace(&mut self.shard, other));
+        self.store.leave(std::mem::replace(&mut self.shard, other));
         true
     }
 
@@ -114,9 +114,13 @@ impl<'s, K, V> Edit<'s, K, V> {
     #[inline]
     pub(super) fn defer_to(mut self, notices: &mut Notices<'s, K, V>) {
         self.report();
-        self.store.summarize(&mut self.shard);
         // SAFETY: `dismiss` put each there in place of retiring it, as Y asks.
         unsafe { notices.add(&mut self.shard.state().departures) };
+        if self.shard.index() == self.store.home() {
+            self.store.summarize(&mut self.shard);
+        } else {
+            self.store.leave(self.shard);
+        }
     }
 
     /// `defer_to` if the caller has notices, and otherwise `finish`.

@@ -74,8 +74,10 @@ impl<'s, K, V> Edit<'s, K, V> {
             let has_evicted = store.is_over(&self.change)
                 && (store.schedule.is_due(self.now) && self.expire_any(self.now)
                     || self.remove_oldest(spared, RemovalCause::Evicted));
-            // Others must not evict the same excess again.
-            if (!has_evicted || self.change.len < 0) && !self.report() && !has_evicted {
+            if has_evicted && self.change.len < 0 {
+                // Others must not evict the same excess again.
+                self.report();
+            } else if !has_evicted && !self.report() {
                 return;
             }
         }
@@ -103,7 +105,7 @@ impl<'s, K, V> Edit<'s, K, V> {
             let deadline = earliest_in(words);
             if deadline > now {
                 earliest = earliest.min(deadline);
-            // A free node keeps its last entry's times, and has no links.
+            // A free node keeps its last entry's times, but mostly has no links.
             } else if header.links.load(Relaxed) != 0
                 && let Some(entry) = store.entries.find_number(header.hash.load(Relaxed), number)
                 && value_of(entry.node()).is_some()
@@ -201,6 +203,9 @@ impl<'s, K, V> Edit<'s, K, V> {
             return Ok(queue);
         }
         let other = if queue == Queue::Main { Queue::Probation } else { Queue::Main };
+        if self.shard.oldest(other).is_some_and(|oldest| oldest.is_trusted) {
+            return Ok(other);
+        }
         self.compare_shards(other).map(|()| other)
     }
 

@@ -21,7 +21,7 @@ use crate::sync::per_thread;
 use crate::table::Number;
 
 /// What a loading call is to do about one key.
-pub(in crate::cache) enum Role<'s, K: Eq, V: Send + Sync> {
+pub(crate) enum Role<'s, K: Eq, V: Send + Sync> {
     Hit(V),
     Load(Load<'s, K, V>),
     /// The key comes back, in case this caller has to take over.
@@ -29,27 +29,29 @@ pub(in crate::cache) enum Role<'s, K: Eq, V: Send + Sync> {
 }
 
 /// The duty to load one key. Dropping it gives that up.
-pub(in crate::cache) struct Load<'s, K: Eq, V: Send + Sync> {
+pub(crate) struct Load<'s, K: Eq, V: Send + Sync> {
     store: &'s CacheStore<K, V>,
     /// The loading entry, until the load ends. A reload has none, and nor has a call that is inside
     /// its key's own loader.
     entry: Option<PublishedEntry<'s, K, V>>,
-    /// For a reload: the claim, the key of the new entry, and the old value.
-    reload: Option<Box<(Reload<'s, K, V>, K, V)>>,
+    reload: Option<Box<Replacement<'s, K, V>>>,
 }
+
+/// For a reload: the claim, the key of the new entry, and the old value.
+type Replacement<'s, K, V> = (Reload<'s, K, V>, K, V);
 
 impl<K: Eq, V: Clone + Send + Sync> CacheStore<K, V> {
     /// For a key that was just missed, or found `due`. A caller that has other loads to finish gives
     /// `notices`, and then no listener runs meanwhile.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(in crate::cache) fn take_role<'s>(
+    pub(crate) fn take_role<'s>(
         &'s self,
         (key, hash): (K, u32),
         due: Option<Box<Due<K, V>>>,
         notices: Option<&mut Notices<'s, K, V>>,
     ) -> Role<'s, K, V> {
         match due {
-            Some(due) => self.role_in_reload(key, due),
+            Some(due) => self.role_in_reload(key, *due),
             None => self
                 .try_load(key, hash)
                 .map_or_else(|key| self.role_among_others(key, hash, notices), Role::Load),
@@ -67,8 +69,8 @@ impl<K: Eq, V: Clone + Send + Sync> CacheStore<K, V> {
     }
 
     #[cold]
-    fn role_in_reload(&self, key: K, due: Box<Due<K, V>>) -> Role<'_, K, V> {
-        match self.begin_reload(*due) {
+    fn role_in_reload(&self, key: K, due: Due<K, V>) -> Role<'_, K, V> {
+        match self.begin_reload(due) {
             (old, Some(reload)) => Role::Load(Load {
                 store: self,
                 entry: None,
@@ -129,7 +131,7 @@ impl<K: Eq, V: Clone + Send + Sync> CacheStore<K, V> {
 impl<K, V> CacheStore<K, V> {
     /// Tells this store's loads from another's.
     #[inline]
-    pub(in crate::cache) fn address(&self) -> usize {
+    pub(crate) fn address(&self) -> usize {
         ptr::from_ref(self).addr()
     }
 }
@@ -137,7 +139,7 @@ impl<K, V> CacheStore<K, V> {
 impl<'s, K: Eq, V: Send + Sync> Load<'s, K, V> {
     /// The entry that other callers wait on, if there is one.
     #[inline]
-    pub(in crate::cache) fn number(&self) -> Option<Number> {
+    pub(crate) fn number(&self) -> Option<Number> {
         self.entry.as_ref().map(PublishedEntry::number)
     }
 
@@ -146,7 +148,7 @@ impl<'s, K: Eq, V: Send + Sync> Load<'s, K, V> {
     ///
     /// Listeners and destructors may wait for those waiters, so they run last, or are left to `notices`.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(in crate::cache) fn finish(
+    pub(crate) fn finish(
         mut self,
         result: LoadResult<V>,
         now: u64,
@@ -191,9 +193,13 @@ impl<'s, K: Eq, V: Send + Sync> Load<'s, K, V> {
         let waiters = is_awaited.then(|| store.flights.close(unsafe { entry.header() }));
         // SAFETY: `fill` gave it this queue of the edit's shard, and no list has changed.
         unsafe { edit.admit(&entry, &measures, (queue, tick), victim) };
+        let may_run_user_code = notices.is_none();
         match waiters {
             Some(waiters) => tell(waiters, &result, edit, notices),
             None => edit.end(notices),
+        }
+        if may_run_user_code {
+            store.expire_in_passing(measures.now);
         }
         result
     }
@@ -317,7 +323,7 @@ per_thread!(static INNERMOST: Cell<*const Running<'static>> = const { Cell::new(
 
 /// Runs user code, which must not wait for its own entries in the store at this address.
 #[inline(always)]
-pub(in crate::cache) fn while_loading<R>(
+pub(crate) fn while_loading<R>(
     store: usize,
     is_own: &dyn Fn(Number) -> bool,
     run: impl FnOnce() -> R,

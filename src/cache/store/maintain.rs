@@ -17,7 +17,7 @@ impl<K, V> CacheStore<K, V> {
     /// not forgotten. It is also the only reading of the clock that misses make.
     #[cold]
     #[inline(never)]
-    pub(in crate::cache) fn maintain(&self, is_use: bool) {
+    pub(crate) fn maintain(&self, is_use: bool) {
         if is_use {
             let (len, weight) = (self.len() as u128, self.weight().max(1) as u128);
             let when_full = (len * self.capacity() as u128 / weight).min(4 * len);
@@ -36,7 +36,7 @@ impl<K, V> CacheStore<K, V> {
     }
 
     #[inline(always)]
-    pub(super) fn expire_in_passing(&self, now: u64) {
+    pub(crate) fn expire_in_passing(&self, now: u64) {
         if self.schedule.wants_work(now) {
             self.expire(now);
         }
@@ -65,7 +65,7 @@ impl<K, V> CacheStore<K, V> {
         }
     }
 
-    pub(in crate::cache) fn run_pending(&self) {
+    pub(crate) fn run_pending(&self) {
         let now = self.now();
         while self.schedule.is_due(now) {
             self.expire(now);
@@ -78,7 +78,7 @@ impl<K, V> CacheStore<K, V> {
         self.weight().min(last).saturating_sub(step).max(capacity)
     }
 
-    pub(in crate::cache) fn set_capacity(&self, capacity: usize) {
+    pub(crate) fn set_capacity(&self, capacity: usize) {
         // First, so that a clock that panics changes nothing.
         let now = self.now();
         // In steps, so that no other call finds the cache far over its capacity and has to evict it all.
@@ -89,6 +89,7 @@ impl<K, V> CacheStore<K, V> {
             // Unmodelled (SeqCst, acquire, release): see `fence_after_update`.
             self.capacity.swap(next, SeqCst);
             self.is_exact.store(self.settings.policy.is_exact(next), Relaxed);
+            self.has_hit_options.fetch_or(self.is_exact(), Relaxed);
             let mut edit = Edit::new(self, now);
             edit.make_room(None);
             edit.finish();

@@ -26,12 +26,12 @@ mod waiters;
 mod walk;
 mod write;
 
-pub(super) use load::{Load, Role, while_loading};
-pub(super) use notices::Notices;
-pub(super) use reload::Due;
+pub(crate) use load::{Load, Role, while_loading};
+pub(crate) use notices::Notices;
+pub(crate) use reload::Due;
 use waiters::Flights;
-pub(super) use waiters::{LoadResult, Waiter};
-pub(super) use write::{Lifetime, Step};
+pub(crate) use waiters::{LoadResult, Waiter};
+pub(crate) use write::{Lifetime, Step};
 
 use super::entry::{Entries, EntryRef, RemovedEntry, word};
 use super::expiry::{Expiry, NO_TIME, Schedule};
@@ -45,13 +45,15 @@ use crate::table::UsageChange;
 
 const HOMES: usize = if MODEL { 2 } else { 256 };
 
-pub(super) struct CacheStore<K, V> {
+pub(crate) struct CacheStore<K, V> {
     entries: Entries<K, V>,
     /// For each thread's number, its shard.
     homes: [AtomicU16; HOMES],
     capacity: AtomicUsize,
     /// Whether every use moves its entry, and all entries go to the first shard.
     is_exact: AtomicBool,
+    /// Whether it has ever had times, statistics or an exact order. A hit tests these with one load.
+    has_hit_options: AtomicBool,
     ticks: Ticks,
     probation: Option<Box<Probation>>,
     pub(super) expiry: Expiry,
@@ -77,6 +79,9 @@ impl<K, V> CacheStore<K, V> {
             homes: std::array::from_fn(|index| AtomicU16::new((index % shards) as u16)),
             capacity: AtomicUsize::new(capacity),
             is_exact: AtomicBool::new(settings.policy.is_exact(capacity)),
+            has_hit_options: AtomicBool::new(
+                settings.is_timed() || settings.has_stats || settings.policy.is_exact(capacity),
+            ),
             ticks: Ticks::default(),
             probation: (settings.policy == Policy::ScanResistant).then(Box::default),
             expiry,
@@ -116,9 +121,18 @@ impl<K, V> CacheStore<K, V> {
         self.is_exact.load(Relaxed)
     }
 
+    /// For a call that gives an entry a deadline.
+    fn start_timing(&self) {
+        for flag in [&self.has_hit_options, &self.expiry.is_timed] {
+            if !flag.load(Relaxed) {
+                flag.store(true, Relaxed);
+            }
+        }
+    }
+
     /// The time, if entries may have deadlines. It may run a user's clock.
     #[inline(always)]
-    fn now(&self) -> u64 {
+    pub(crate) fn now(&self) -> u64 {
         if self.expiry.is_timed() { self.expiry.now() } else { NO_TIME }
     }
 

@@ -14,7 +14,7 @@ use crate::reclaim::each_despite_panics;
 const MOST_ROOM: usize = 128;
 
 /// The user code that edits have left to run. Dropping this runs it.
-pub(in crate::cache) struct Notices<'s, K, V> {
+pub(crate) struct Notices<'s, K, V> {
     store: &'s CacheStore<K, V>,
     departures: Vec<Departure>,
     /// Loaded values that could not be stored, with the entries that have their keys.
@@ -87,7 +87,7 @@ impl<K, V> Drop for Notices<'_, K, V> {
 
 impl<K, V> CacheStore<K, V> {
     #[inline]
-    pub(in crate::cache) fn notices(&self) -> Notices<'_, K, V> {
+    pub(crate) fn notices(&self) -> Notices<'_, K, V> {
         let (departures, refused) = (Vec::new(), Vec::new());
         Notices { store: self, departures, refused, has_garbage: false, drops_at_once: false }
     }

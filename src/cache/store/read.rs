@@ -7,7 +7,7 @@ use crate::cache::entry::{EntryGuard, EntryRef, OwnedEntry, ValueGuard};
 use crate::cache::expiry::{Deadlines, NEVER, NO_TIME};
 use crate::cache::policy::RemovalCause;
 use crate::cache::recency::Stamp;
-use crate::sync::maintenance_is_due;
+use crate::sync::{Relaxed, maintenance_is_due};
 
 /// What a key has in the table.
 pub(super) enum Found<'s, K, V> {
@@ -21,7 +21,7 @@ impl<K, V> CacheStore<K, V> {
     /// The key's entry if it has a live value, and the time by which it does. `is_use` says whether
     /// this counts as a use, and in the statistics.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(in crate::cache) fn look_up<Q: Equivalent<K> + ?Sized>(
+    pub(crate) fn look_up<Q: Equivalent<K> + ?Sized>(
         &self,
         key: &Q,
         hash: u32,
@@ -30,52 +30,56 @@ impl<K, V> CacheStore<K, V> {
         if maintenance_is_due() {
             self.maintain(is_use);
         }
-        let count = |is_hit| {
-            if let Some(counters) = self.counters.as_ref().filter(|_| is_use) {
-                counters.count_lookup(is_hit);
-            }
-        };
-        let Found::Value(entry, now) = self.find(key, hash, NO_TIME, is_use) else {
-            count(false);
-            return None;
-        };
-        count(true);
-        if is_use {
-            self.note_use(entry.node());
+        if let Found::Value(entry, now) = self.find(key, hash, NO_TIME, is_use) {
+            return Some((entry, now));
+        } else if let Some(counters) = self.counters.as_ref().filter(|_| is_use) {
+            counters.count_lookup(false);
         }
-        Some((entry, now))
+        None
     }
 
-    /// It reads the clock if it needs the time, and the caller does not know that. A use restarts the
-    /// time to idle.
+    /// It reads the clock if it needs the time, and the caller does not know that. A use counts as a
+    /// hit, and restarts the time to idle.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn find<Q: Equivalent<K> + ?Sized>(
         &self,
         key: &Q,
         hash: u32,
-        now: u64,
+        mut now: u64,
         is_use: bool,
     ) -> Found<'_, K, V> {
         let Some(entry) = self.entries.find(hash, |entry| key.equivalent(&entry.key)) else {
             return Found::Nothing;
         };
-        let entry = match ValueGuard::new(entry) {
+        let mut entry = match ValueGuard::new(entry) {
             Ok(entry) => entry,
             Err(loading) => return Found::Loading(loading),
         };
         // This comes after the entry, which may be the first that has a deadline.
-        if !self.expiry.is_timed() {
-            return Found::Value(entry, now);
+        if self.has_hit_options.load(Relaxed) {
+            if self.expiry.is_timed() {
+                now = self.expiry.now_unless_known(now);
+                if !self.expiry.is_live(entry.node(), now, is_use) {
+                    drop(entry);
+                    let find = move || self.find_after_expiry(key, hash, now, is_use);
+                    let Some(Ok(live)) = self.entries.out_of_line(find).map(ValueGuard::new) else {
+                        return Found::Nothing;
+                    };
+                    entry = live;
+                }
+                self.expire_in_passing(now);
+            }
+            if let Some(counters) = self.counters.as_ref().filter(|_| is_use) {
+                counters.count_lookup(true);
+            }
+            if is_use && self.is_exact() && self.move_to_front(entry.node()) {
+                return Found::Value(entry, now);
+            }
         }
-        let now = self.expiry.now_unless_known(now);
-        if self.expiry.is_live(entry.node(), now, is_use) {
-            self.expire_in_passing(now);
-            return Found::Value(entry, now);
+        if is_use {
+            Stamp::touch(&entry.node().header().stamp, self.ticks.now());
         }
-        drop(entry);
-        let live = self.entries.out_of_line(move || self.find_after_expiry(key, hash, now, is_use));
-        live.and_then(|entry| ValueGuard::new(entry).ok())
-            .map_or(Found::Nothing, |entry| Found::Value(entry, now))
+        Found::Value(entry, now)
     }
 
     /// Removes the key's expired entry, or gives one that replaced it before its time was up. A load
@@ -98,7 +102,7 @@ impl<K, V> CacheStore<K, V> {
         }
     }
 
-    #[inline(always)]
+    /// For a loading call that has counted as a miss, and then finds a value after all.
     pub(super) fn note_use(&self, entry: EntryRef<'_, K, V>) {
         if !(self.is_exact() && self.move_to_front(entry)) {
             Stamp::touch(&entry.header().stamp, self.ticks.now());
@@ -123,12 +127,12 @@ impl<K, V> CacheStore<K, V> {
     }
 
     #[inline]
-    pub(in crate::cache) fn to_owned(&self, entry: EntryRef<'_, K, V>) -> OwnedEntry<K, V> {
+    pub(crate) fn to_owned(&self, entry: EntryRef<'_, K, V>) -> OwnedEntry<K, V> {
         self.entries.to_owned(entry)
     }
 
     /// How long the key's value will last if it is not used again. `None` inside means for ever.
-    pub(in crate::cache) fn time_left<Q: Equivalent<K> + ?Sized>(
+    pub(crate) fn time_left<Q: Equivalent<K> + ?Sized>(
         &self,
         key: &Q,
         hash: u32,

@@ -20,7 +20,7 @@ use crate::reclaim::each_despite_panics;
 use crate::sync::{SeqCst, fence_after_update};
 
 /// An entry that was due for a refresh at this time, and a copy of its value.
-pub(in crate::cache) struct Due<K, V> {
+pub(crate) struct Due<K, V> {
     pub(super) value: V,
     entry: OwnedEntry<K, V>,
     now: u64,
@@ -38,7 +38,7 @@ pub(super) struct Reload<'s, K, V> {
 impl<K, V: Clone> CacheStore<K, V> {
     /// A copy of the key's value, unless it has none or that is due to be reloaded.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(in crate::cache) fn get_or_due<Q: Equivalent<K> + ?Sized>(
+    pub(crate) fn get_or_due<Q: Equivalent<K> + ?Sized>(
         &self,
         key: &Q,
         hash: u32,
@@ -59,10 +59,7 @@ impl<K, V: Clone> CacheStore<K, V> {
     /// Keeps other calls from a reload for a while, so that a task can begin it. If that task never
     /// runs, the entry just comes due again. Returns the old value, and the reload if it is ours.
     #[cfg(feature = "tokio")]
-    pub(in crate::cache) fn reserve_reload(
-        &self,
-        mut due: Box<Due<K, V>>,
-    ) -> (V, Option<Box<Due<K, V>>>) {
+    pub(crate) fn reserve_reload(&self, mut due: Box<Due<K, V>>) -> (V, Option<Box<Due<K, V>>>) {
         let until = self.expiry.retry_time(due.now);
         if !Expiry::claim_refresh(due.entry.node(), std::mem::replace(&mut due.now, until), until) {
             return (due.into_value(), None);

@@ -21,6 +21,11 @@ impl<K, V> CacheStore<K, V> {
         &self.homes[home() % HOMES]
     }
 
+    #[inline(always)]
+    pub(super) fn home(&self) -> u16 {
+        if self.is_exact() { 0 } else { self.home_cell().load(Relaxed) }
+    }
+
     #[inline]
     pub(super) fn try_own(&self, index: u16) -> Option<ShardGuard<'_, K, V>> {
         self.entries.try_writer(index).map(ShardGuard)
@@ -29,7 +34,7 @@ impl<K, V> CacheStore<K, V> {
     /// This thread's home shard, or any other that is free.
     #[inline(always)]
     pub(super) fn own_shard(&self) -> ShardGuard<'_, K, V> {
-        let home = if self.is_exact() { 0 } else { self.home_cell().load(Relaxed) };
+        let home = self.home();
         match self.try_own(home) {
             Some(shard) if !shard.summary().has_tombstones() => shard,
             shard => self.own_another_or_tidy(home, shard),
@@ -62,6 +67,12 @@ impl<K, V> CacheStore<K, V> {
             shard.publish_oldest(Queue::Probation);
             probation.report(&mut shard.state().unreported_probation, self.len() as u64);
         }
+    }
+
+    /// Lets go of a shard that this call will not come back to.
+    pub(super) fn leave(&self, mut shard: ShardGuard<'_, K, V>) {
+        self.summarize(&mut shard);
+        shard.0.leave((self.capacity() / GARBAGE_SHARE) as u64);
     }
 
     /// Lets go of the shard, and drops what its pool may not keep.

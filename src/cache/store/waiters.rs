@@ -23,7 +23,7 @@ use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
 
 use crate::cache::entry::{EntryHeader, NEW_LINKS};
-use crate::reclaim::{BoxReclaimer, ProtectedBox};
+use crate::reclaim::{BoxReclaimer, ProtectedBox, each_despite_panics};
 use crate::sync::{
     AcqRel, Acquire, AtomicBox, AtomicU64, AtomicUsize, MODEL, OnceBox, Relaxed, Release, SeqCst,
     fence,
@@ -35,7 +35,7 @@ const GROUP_LEN: usize = if MODEL { 1 } else { 64 };
 
 /// What a loader tells its waiters.
 #[derive(Clone)]
-pub(in crate::cache) enum LoadResult<V> {
+pub(crate) enum LoadResult<V> {
     Value(V),
     /// The source has none.
     Absent,
@@ -83,7 +83,7 @@ impl<V: Send + Sync> Flight<V> {
         loop {
             let (claims, len) = (block.claims.fetch_add(1, Relaxed), block.groups.len());
             let take =
-                |bits: u64| (bits.trailing_ones() < GROUP_LEN as u32).then(|| bits | bits + 1);
+                |bits: u64| (bits.trailing_ones() < GROUP_LEN as u32).then(|| bits | (bits + 1));
             // Blocks mostly fill in order, so the count says where to start.
             let first = claims / GROUP_LEN;
             for group in (first..first + len).filter(|_| first < len).map(|group| group % len) {
@@ -183,16 +183,16 @@ impl<V: Send + Sync> Waiters<V> {
     pub(super) fn tell(&mut self, result: impl Fn() -> LoadResult<V>) {
         let Some(flight) = &self.0 else { return };
         fence(SeqCst);
-        for group in flight.blocks().flat_map(|block| &block.groups) {
+        let taken = flight.blocks().flat_map(|block| &block.groups).flat_map(|group| {
             let taken = group.taken.load(Relaxed);
-            for (_, mailbox) in (0..).zip(&group.mailboxes).filter(|(bit, _)| taken >> bit & 1 == 1)
-            {
-                let message = mailbox.replace(Some(Box::new(Message::Result(result()))));
-                if let Some(Message::Waker(waker)) = message.map(|message| *message) {
-                    waker.wake();
-                }
+            (0..GROUP_LEN).filter(move |bit| taken >> bit & 1 == 1).map(|bit| &group.mailboxes[bit])
+        });
+        each_despite_panics(taken, |mailbox| {
+            let message = mailbox.replace(Some(Box::new(Message::Result(result()))));
+            if let Some(Message::Waker(waker)) = message.map(|message| *message) {
+                waker.wake();
             }
-        }
+        });
         self.0 = None;
     }
 }
@@ -203,7 +203,7 @@ impl<V: Send + Sync> Drop for Waiters<V> {
     }
 }
 
-pub(in crate::cache) struct Waiter<V: Send + Sync> {
+pub(crate) struct Waiter<V: Send + Sync> {
     flight: Arc<Flight<V>>,
     position: (usize, usize),
 }

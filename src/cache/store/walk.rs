@@ -17,7 +17,7 @@ impl<K: Eq, V> CacheStore<K, V> {
     }
 
     /// Visits each key at most once, and every key that has a live value throughout.
-    pub(in crate::cache) fn for_each(&self, mut visit: impl FnMut(EntryRef<'_, K, V>, &V)) {
+    pub(crate) fn for_each(&self, mut visit: impl FnMut(EntryRef<'_, K, V>, &V)) {
         self.for_each_entry(|entry| {
             if let Some(value) = value_of(entry).filter(|_| self.is_live(entry)) {
                 visit(entry, value);
@@ -27,7 +27,7 @@ impl<K: Eq, V> CacheStore<K, V> {
 
     /// Removes the entries that `keep` rejects, and keeps loads and reloads from being stored, as it
     /// cannot see their values.
-    pub(in crate::cache) fn retain(&self, mut keep: impl FnMut(&K, &V) -> bool) {
+    pub(crate) fn retain(&self, mut keep: impl FnMut(&K, &V) -> bool) {
         // Unmodelled (SeqCst, acquire, release): see `fence_after_update`.
         self.retains.fetch_add(1, SeqCst);
         fence_after_update();
@@ -53,7 +53,7 @@ impl<K: Eq, V> CacheStore<K, V> {
 
     /// What `copy` makes of each entry. They come most recent first if the policy is exact, or as
     /// far as it knows if `sorts`.
-    pub(in crate::cache) fn copies<R>(
+    pub(crate) fn copies<R>(
         &self,
         sorts: bool,
         mut copy: impl FnMut(EntryRef<'_, K, V>, &V) -> R,
@@ -94,7 +94,7 @@ impl<K, V> CacheStore<K, V> {
     }
 
     #[cfg(any(millpond_loom, millpond_freeze))]
-    pub(in crate::cache) fn settle(&self) {
+    pub(crate) fn settle(&self) {
         self.entries.settle();
         #[cfg(millpond_loom)]
         self.entries.stock_pools(
@@ -103,14 +103,14 @@ impl<K, V> CacheStore<K, V> {
     }
 
     #[cfg(any(millpond_loom, millpond_freeze))]
-    pub(in crate::cache) fn while_all_shards_are_owned<R>(&self, run: impl FnOnce() -> R) -> R {
+    pub(crate) fn while_all_shards_are_owned<R>(&self, run: impl FnOnce() -> R) -> R {
         let _owned = Vec::from_iter(self.entries.pools().map(|shard| self.try_own(shard.index())));
         run()
     }
 
     /// How many nodes are listed, once the tombstones are freed.
     #[cfg(any(millpond_loom, millpond_freeze))]
-    pub(in crate::cache) fn filed(&self) -> usize {
+    pub(crate) fn filed(&self) -> usize {
         self.trim();
         self.ranks().len()
     }

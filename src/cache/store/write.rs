@@ -20,7 +20,7 @@ use crate::table::{Number, UsageChange};
 
 /// How long a new value may live.
 #[derive(Clone, Copy)]
-pub(in crate::cache) enum Lifetime {
+pub(crate) enum Lifetime {
     /// As the cache's settings say.
     Usual,
     /// This, in place of any time to live in the settings.
@@ -40,7 +40,7 @@ pub(super) struct Measures {
 }
 
 /// What [`CacheStore::compute`] is to do, and then return.
-pub(in crate::cache) enum Step<V, R> {
+pub(crate) enum Step<V, R> {
     Keep(R),
     Put(V, R),
     Remove(R),
@@ -49,7 +49,7 @@ pub(in crate::cache) enum Step<V, R> {
 impl<K, V> CacheStore<K, V> {
     /// Zero if there is no weigher.
     #[inline(always)]
-    pub(in crate::cache) fn weigh(&self, key: &K, value: &V) -> u64 {
+    pub(crate) fn weigh(&self, key: &K, value: &V) -> u64 {
         // A weight of 0 would let the cache grow without bound.
         self.settings.weigher.as_ref().map_or(0, |weigher| {
             cold_path();
@@ -62,7 +62,7 @@ impl<K, V> CacheStore<K, V> {
     pub(super) fn measure(&self, (key, value): (&K, &V), lifetime: Lifetime, now: u64) -> Measures {
         let weight = self.weigh(key, value);
         if !matches!(lifetime, Lifetime::Usual) {
-            self.expiry.start_timing();
+            self.start_timing();
         } else if !self.expiry.is_timed() {
             return Measures { now: NO_TIME, weight, deadlines: Deadlines::NONE };
         }
@@ -109,7 +109,7 @@ impl<K, V> CacheStore<K, V> {
 
     /// Removes the key's entry if `select` makes something of its value. With `cancels`, a load in
     /// progress is not stored either.
-    pub(in crate::cache) fn remove<Q: Equivalent<K> + ?Sized, R>(
+    pub(crate) fn remove<Q: Equivalent<K> + ?Sized, R>(
         &self,
         (key, hash): (&Q, u32),
         cancels: bool,
@@ -130,7 +130,7 @@ impl<K, V> CacheStore<K, V> {
     }
 
     /// Removes the entry that would be evicted next, and reads it.
-    pub(in crate::cache) fn pop<R>(&self, read: impl FnOnce(&K, &V) -> R) -> Option<R> {
+    pub(crate) fn pop<R>(&self, read: impl FnOnce(&K, &V) -> R) -> Option<R> {
         while self.len() > 0 {
             let (mut notices, now) = (self.notices(), self.now());
             let mut edit = Edit::new(self, now);
@@ -151,13 +151,13 @@ impl<K, V> CacheStore<K, V> {
     }
 
     /// Returns false if the key has no value.
-    pub(in crate::cache) fn set_time_to_live<Q: Equivalent<K> + ?Sized>(
+    pub(crate) fn set_time_to_live<Q: Equivalent<K> + ?Sized>(
         &self,
         key: &Q,
         hash: u32,
         time: Duration,
     ) -> bool {
-        self.expiry.start_timing();
+        self.start_timing();
         let now = self.expiry.now();
         let end = now.saturating_add(nanos(time));
         while let Found::Value(entry, _) = self.find(key, hash, now, false) {
@@ -177,7 +177,7 @@ impl<K, V> CacheStore<K, V> {
 impl<K: Eq, V> CacheStore<K, V> {
     /// Returns whether the key had a value. Then that stays, unless `overwrites`.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(in crate::cache) fn insert(
+    pub(crate) fn insert(
         &self,
         key: K,
         value: V,
@@ -228,7 +228,7 @@ impl<K: Eq, V> CacheStore<K, V> {
     }
 
     /// Does what `decide` makes of the key's value. That runs again if another call is first.
-    pub(in crate::cache) fn compute<R>(
+    pub(crate) fn compute<R>(
         &self,
         mut key: K,
         hash: u32,
@@ -394,8 +394,8 @@ impl<'s, K: Eq, V> Edit<'s, K, V> {
         unsafe { self.shard.admit((number, entry.header()), queue, tick) };
         store.ticks.count(&mut self.shard.state().lot, || store.len() as u64);
         self.change.add(1, measures.weight);
-        // A call that has removed just what it added leaves any excess to whoever caused it.
-        if !self.change.is_empty() {
+        fence_after_update();
+        if !self.change.is_empty() || store.is_over(&self.change) {
             self.make_room(Some((number, measures.weight)));
         }
     }
