@@ -3,8 +3,12 @@
 //! Nothing here starts a thread or needs a clean-up call. Every type is `Send` and `Sync`, every
 //! method takes `&self`, and clones share their state.
 //!
+//! Most programs need the eight names in the next two sections. The [manual] covers the rest.
+//!
 //! # A cache
-//! [`Cache`] is a bounded map. [`CacheBuilder`] adds weights, expiry, a listener and statistics.
+//! - [`Cache`] is a bounded map.
+//! - [`CacheBuilder`] adds weights, expiry, a listener and statistics.
+//! - [`Policy`] chooses what is evicted.
 //!
 //! ```
 //! use millpond::Cache;
@@ -16,9 +20,11 @@
 //! ```
 //!
 //! # A rate limit
-//! [`Limiter::builder`] takes a [`Quota`] and an [`Algorithm`], and builds a [`Limiter`], a
-//! [`KeyedLimiter`] or a [`StripedLimiter`]. [`Composite`] stacks them, and [`RateLimit`] adds
-//! waiting and refunds.
+//! - [`Quota`] says how much may pass in what time.
+//! - [`Algorithm`] says how that is counted. The default is a token bucket.
+//! - [`Limiter`] holds one budget, and [`Limiter::builder`] starts every rate limiter.
+//! - [`KeyedLimiter`] holds a budget for each key, in bounded memory.
+//! - [`Decision`] says whether a request may pass and, if not, when to try again.
 //!
 //! ```
 //! use millpond::{Limiter, ManualClock, Quota};
@@ -34,6 +40,24 @@
 //! # Ok::<(), millpond::BuildError>(())
 //! ```
 //!
+//! # The other names, by job
+//! | to | use | read |
+//! |--|--|--|
+//! | borrow, change or list cached values | [`Ref`], [`Change`], [`Computed`], [`Iter`] | [the cache](manual::cache) |
+//! | set up a limiter | [`LimiterBuilder`], [`Overflow`] | [limiters](manual::limiters), [algorithms](manual::algorithms) |
+//! | apply several limits at once | [`Composite`], [`CompositeDecision`] | [limiters](manual::limiters) |
+//! | share one very busy limit among cores | [`StripedLimiter`] | [limiters](manual::limiters) |
+//! | refund a cost, or settle it afterwards | [`RateLimit`], [`Receipt`] | [limiters](manual::limiters) |
+//! | wait for a turn, or pace a stream | [`RateLimit`]; with `tokio`, `Acquire`, `AcquireOwned`, `PacedStream`, `PacedReader`, `PacedWriter` | [waiting](manual::waiting) |
+//! | cap the work in flight | [`ConcurrencyLimiter`], [`KeyedConcurrencyLimiter`], [`Permit`], [`AcquirePermit`] | [work in flight](manual::concurrency) |
+//! | limit a server from a file | the modules `rules` and `http` | [rules](manual::rules), [the layer](manual::http), [behind a proxy](manual::server) |
+//! | share a limit among servers | the module `redis` | [Redis](manual::redis) |
+//! | survive a restart | with `serde`, `CacheSnapshot`, `LimiterSnapshot`, `RestoreError` | [the cache](manual::cache), [limiters](manual::limiters) |
+//! | see what happens | [`CacheStats`], [`RemovalCause`], [`LimiterStats`], the module `metrics` | [metrics](manual::metrics) |
+//! | control time in tests | [`Clock`], [`ManualClock`]; with `tokio`, `TokioClock` | |
+//! | borrow and hash keys | [`AsKey`], [`Equivalent`], [`DefaultHashBuilder`], [`DefaultHasher`] | |
+//! | handle errors | [`BuildError`], [`ChangeError`], [`WaitError`], [`PermitError`], [`ParseQuotaError`], [`ParseAlgorithmError`] | |
+//!
 //! # Features
 //! None is on by default.
 //!
@@ -48,8 +72,7 @@
 //! | `redis` | the module `redis`: one limit across many servers |
 //! | `redis-tls` | `rediss://` URLs, with a private CA or a client certificate |
 //!
-//! The manual is in the package's `docs` folder. `docs/guarantees.md` says exactly what each
-//! operation promises.
+//! [Guarantees](manual::guarantees) says exactly what each operation promises.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
@@ -60,6 +83,8 @@ mod cpu;
 pub mod http;
 mod key;
 mod limit;
+#[cfg(any(doc, doctest))]
+pub mod manual;
 #[cfg(feature = "metrics")]
 pub mod metrics;
 mod reclaim;
@@ -105,37 +130,3 @@ pub use limit::{PacedReader, PacedStream, PacedWriter};
 #[cfg(feature = "serde")]
 pub use restore::RestoreError;
 pub use table::{DefaultHashBuilder, DefaultHasher};
-
-/// Runs the manual's examples.
-#[cfg(doctest)]
-mod manual {
-    #[doc = include_str!("../README.md")]
-    struct Readme;
-    #[doc = include_str!("../docs/algorithms.md")]
-    struct Algorithms;
-    #[cfg(feature = "serde")]
-    #[doc = include_str!("../docs/cache.md")]
-    struct Cache;
-    #[doc = include_str!("../docs/from-moka.md")]
-    struct FromMoka;
-    #[cfg(feature = "tokio")]
-    #[doc = include_str!("../docs/limiters.md")]
-    struct Limiters;
-    #[cfg(feature = "tokio")]
-    #[doc = include_str!("../docs/waiting.md")]
-    struct WaitingPage;
-    #[doc = include_str!("../docs/concurrency.md")]
-    struct ConcurrencyPage;
-    #[cfg(feature = "metrics")]
-    #[doc = include_str!("../docs/metrics.md")]
-    struct MetricsPage;
-    #[cfg(feature = "redis")]
-    #[doc = include_str!("../docs/redis.md")]
-    struct RedisPage;
-    #[cfg(feature = "rules")]
-    #[doc = include_str!("../docs/rules.md")]
-    struct RulesPage;
-    #[cfg(feature = "tower")]
-    #[doc = include_str!("../docs/http.md")]
-    struct HttpPage;
-}

@@ -54,6 +54,31 @@ use crate::table::{DefaultHashBuilder, hash_of, top_half};
 /// assert_eq!(cache.get("b"), None);
 /// ```
 ///
+/// # Methods by job
+/// - **Build:** [`new`](Self::new), [`builder`](Self::builder).
+/// - **Read:** [`get`](Self::get), [`get_ref`](Self::get_ref), [`read`](Self::read),
+///   [`peek`](Self::peek), [`contains_key`](Self::contains_key).
+/// - **Write:** [`insert`](Self::insert), [`insert_if_absent`](Self::insert_if_absent),
+///   [`update`](Self::update), [`compute`](Self::compute).
+/// - **Expire one value:** [`insert_for`](Self::insert_for),
+///   [`set_time_to_live`](Self::set_time_to_live), [`time_left`](Self::time_left).
+/// - **Load on a miss:** [`get_or_insert_with`](Self::get_or_insert_with),
+///   [`get_or_load`](Self::get_or_load),
+///   [`get_or_insert_many_with`](Self::get_or_insert_many_with). Each has a `try_` form, and both
+///   forms have an `_async` one. With the feature `tokio`, `try_get_or_load_spawning` refreshes in
+///   a task.
+/// - **Remove:** [`remove`](Self::remove), [`invalidate`](Self::invalidate),
+///   [`remove_if`](Self::remove_if), [`pop_lru`](Self::pop_lru), [`retain`](Self::retain),
+///   [`clear`](Self::clear), [`run_pending`](Self::run_pending).
+/// - **Visit:** [`for_each`](Self::for_each), [`iter`](Self::iter).
+/// - **Measure and resize:** [`len`](Self::len), [`is_empty`](Self::is_empty),
+///   [`weight`](Self::weight), [`capacity`](Self::capacity), [`set_capacity`](Self::set_capacity),
+///   [`stats`](Self::stats).
+/// - **Survive a restart:** `snapshot` and `restore`, with the feature `serde`.
+///
+/// [The manual](crate::manual::cache) has examples of each.
+///
+/// # Threads
 /// Keys and values must be `Send` and `Sync`:
 ///
 /// ```compile_fail,E0277
