@@ -30,9 +30,9 @@ const BRANCH: usize = LOG_LEN;
 const KEPT: usize = 32;
 const _: () = assert!(LOG_LEN + KEPT < LINE_BYTES);
 
-/// A branch has two to this power of cells.
+/// A branch has 2^`BRANCH_BITS` cells.
 pub(crate) const BRANCH_BITS: u32 = if MODEL { 1 } else { 4 };
-/// The most that is ever kept.
+/// One [`Arrays`] never keeps more than this many bytes.
 pub(crate) const KEPT_BYTES: usize = 2 << 20;
 
 pub(crate) struct Arrays<T, const N: usize> {
@@ -44,12 +44,14 @@ pub(crate) struct Arrays<T, const N: usize> {
     kept_bytes: AtomicUsize,
 }
 
-/// Owns an array that others may be reading, or a branch with all that is in its cells.
+/// An allocation owns an array that others may be reading, or a branch with all that is in its
+/// cells.
 struct Allocation<T>(*mut T);
 
-// SAFETY: it owns the elements, so they go where it goes, and other threads may still read them.
+// SAFETY: it owns the elements (R1), so they go where it goes. Other threads may still read them
+// (R2), so they must be `Sync` too.
 unsafe impl<T: Send + Sync> Send for Allocation<T> {}
-// SAFETY: a shared one gives out only the address of elements that may be shared.
+// SAFETY: by R1 it owns the elements, and a shared one gives out only their address.
 unsafe impl<T: Send + Sync> Sync for Allocation<T> {}
 
 impl<T> Allocation<T> {
@@ -107,8 +109,8 @@ impl<T, const N: usize> Arrays<T, N> {
         &self.hazards
     }
 
-    /// The array for this fraction of the cell's hashes. It is not protected, so only its address
-    /// and marks may be used.
+    /// Finds the array for this fraction of the cell's hashes. That is not protected, so only its
+    /// address and marks may be used.
     #[inline(always)]
     fn peek(&self, cell: usize, fraction: u32) -> Array<'_, T> {
         let mut array = Array::in_cell(&self.cells[cell], 0);
@@ -126,19 +128,20 @@ impl<T, const N: usize> Arrays<T, N> {
         Some(Array::in_cell(&self.cells[cell], 0)).filter(|array| array.is_kept())
     }
 
-    /// The length of the array in a cell that was never split.
+    /// Returns the length of the array in a cell that was never split.
     pub(crate) fn len_of(&self, cell: usize) -> usize {
         1 << self.peek(cell, 0).log_len()
     }
 
-    /// Where [`Array::at`] would look in the cell's array. It is good only for prefetching.
+    /// Says where [`Array::at`] would look in the cell's array. The address is good only for
+    /// prefetching.
     #[inline(always)]
     pub(crate) fn address_at(&self, cell: usize, fraction: u32) -> *const T {
         let array = self.peek(cell, fraction);
         array.first().wrapping_add(array.index_at(fraction))
     }
 
-    /// The array in a cell that is never split.
+    /// Protects and returns the array in a cell that is never split.
     #[inline(always)]
     pub(crate) fn load<'s, 'a>(
         &'s self,
@@ -148,8 +151,8 @@ impl<T, const N: usize> Arrays<T, N> {
         self.load_at(cell, 0, slot)
     }
 
-    /// The array for this fraction of the cell's hashes. The slot comes back for protecting nodes,
-    /// which leaves the array safe.
+    /// Protects and returns the array for this fraction of the cell's hashes. The slot comes back
+    /// for protecting nodes, which leaves the array safe.
     #[inline(always)]
     pub(crate) fn load_at<'s, 'a>(
         &'s self,
@@ -169,12 +172,13 @@ impl<T, const N: usize> Arrays<T, N> {
         (array, slot)
     }
 
-    /// Puts `new` in, if its cell still holds `current`. A later `free_retired` frees that.
+    /// Puts `new` in, if the cell still holds `current`. A later `free_retired` frees the old
+    /// array.
     pub(crate) fn replace(&self, current: Array<'_, T>, new: AlignedBox<T>) -> bool {
         self.exchange(current, Allocation::new(new))
     }
 
-    /// `replace` by a branch with these parts.
+    /// Puts in a branch with these parts, if the cell still holds `current`.
     pub(crate) fn split(
         &self,
         current: Array<'_, T>,
@@ -203,7 +207,8 @@ impl<T, const N: usize> Arrays<T, N> {
         });
     }
 
-    /// Keeps the cell's array, unless too much has been kept. Its elements own `other_bytes`.
+    /// Marks the cell's array as kept, unless too much has been kept already. Its elements own
+    /// `other_bytes` more.
     pub(crate) fn keep(&self, cell: usize, other_bytes: usize) {
         let array = self.peek(cell, 0);
         let bytes = (size_of::<T>() << array.log_len()) + other_bytes;
@@ -229,11 +234,11 @@ impl<T, const N: usize> Drop for Arrays<T, N> {
     }
 }
 
-/// An array that stays allocated for `'a`, and the cell in which it was found.
+/// This refers to an array that stays allocated for `'a`, and to the cell in which it was found.
 pub(crate) struct Array<'a, T> {
     tagged: *mut T,
     cell: &'a AtomicPtr<T>,
-    /// How many of a fraction's top bits were used up by branches on the way here.
+    /// Branches on the way here used up this many of a fraction's top bits.
     pub(crate) shift: u32,
 }
 
@@ -272,7 +277,7 @@ impl<'a, T> Array<'a, T> {
         self.tagged.addr() & KEPT != 0
     }
 
-    /// The index of the element that lies `fraction` / 2^32 of the way through.
+    /// Returns the index of the element that lies `fraction` / 2^32 of the way through.
     #[inline(always)]
     pub(crate) fn index_at(self, fraction: u32) -> usize {
         ((u64::from(fraction << self.shift) << self.log_len()) >> u32::BITS) as usize
@@ -280,13 +285,15 @@ impl<'a, T> Array<'a, T> {
 
     #[inline(always)]
     pub(crate) fn at(self, fraction: u32) -> &'a T {
-        // SAFETY: the index is below the length, and by R2 the array outlives `'a`.
+        // SAFETY: the index is below the length. The array is kept or under a hazard, so by R2 it
+        // outlives `'a`.
         unsafe { &*self.first().add(self.index_at(fraction)) }
     }
 
     #[inline(always)]
     pub(crate) fn as_slice(self) -> &'a [T] {
-        // SAFETY: by R2 the array outlives `'a`.
+        // SAFETY: the tag gives the array's length. It is kept or under a hazard, so by R2 it
+        // outlives `'a`.
         unsafe { std::slice::from_raw_parts(self.first(), 1 << self.log_len()) }
     }
 }

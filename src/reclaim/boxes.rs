@@ -11,16 +11,17 @@ use std::ptr::NonNull;
 use super::hazard::{Hazards, Slot};
 use crate::sync::{Acquire, AtomicU64, LINE_BYTES, OnceBox, SeqCst, Stack};
 
-/// It takes no memory until it meets a box. A `T` must hold nothing of the user's.
+/// A reclaimer frees the boxes of any number of words, and takes no memory until it meets one. A
+/// `T` must hold nothing of the user's.
 pub(crate) struct BoxReclaimer<T>(OnceBox<BoxHazards<T>>);
 
 struct BoxHazards<T> {
     hazards: Hazards,
-    /// Those that had a reader when they were retired. The next retirement tries them again.
+    /// These boxes had a reader when they were retired. The next retirement tries them again.
     held: Stack<RetiredBox<T>>,
 }
 
-/// A box that is not freed while this lives.
+/// This guard keeps a box from being freed.
 pub(crate) struct ProtectedBox<'a, T> {
     pub(crate) pointer: NonNull<T>,
     _hazard: Slot<'a>,
@@ -28,12 +29,12 @@ pub(crate) struct ProtectedBox<'a, T> {
 
 struct RetiredBox<T>(NonNull<T>);
 
-// SAFETY: F.
+// SAFETY: by F it owns the box, so sending it sends a `T`, which is touched only to be dropped.
 unsafe impl<T: Send> Send for RetiredBox<T> {}
 
 impl<T> Drop for RetiredBox<T> {
     fn drop(&mut self) {
-        // SAFETY: F.
+        // SAFETY: by F this owns the box, and is dropped only once nobody can read that.
         drop(unsafe { Box::from_raw(self.0.as_ptr()) });
     }
 }

@@ -29,7 +29,7 @@ const SLOTS_PER_LINE: usize = if MODEL { 2 } else { 8 };
 
 type Line = CachePadded<[AtomicU64; SLOTS_PER_LINE]>;
 
-/// What one slot protects.
+/// A hazard says what one slot protects.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Hazard(u64);
 
@@ -50,13 +50,14 @@ impl Hazard {
         Self(self.0 & !Self::NODE | u64::from(number))
     }
 
-    /// Only part of an address fits. Another block with the same part is held back with it.
+    /// Makes a hazard on an address. Only part of that fits, so another block with the same part is
+    /// held back with it.
     #[inline(always)]
     fn of_address(address: usize) -> Self {
         Self(Self::NOTHING.0 | (((address / LINE_BYTES) as u64) << u32::BITS) & Self::ADDRESS)
     }
 
-    /// Zero if there is none.
+    /// Returns the number of the protected node, or zero if there is none.
     #[inline]
     pub(crate) fn node(self) -> u32 {
         self.0 as u32
@@ -72,17 +73,18 @@ impl Hazard {
 }
 
 pub(crate) struct Hazards {
-    /// A power of two of them. Each running thread ends up with one to itself.
+    /// The number of lines is a power of two. Each running thread ends up with one to itself.
     lines: Box<[Line]>,
     spare: OnceBox<SpareSlots>,
 }
 
-/// More slots, for when very many calls are stalled. Each block is twice the size of the last.
+/// These slots serve when very many calls are stalled. Each block is twice the size of the last.
 struct SpareSlots {
     slots: Box<[AtomicU64]>,
-    /// How often one of them has been taken, counted between the taking and its fence.
+    /// This counts the claims of these slots. Each is counted between the taking and its fence.
     claims: AtomicU64,
-    /// That count before a scan found them all free. Scans skip the block while it stays so.
+    /// This was `claims` before a scan found every slot free. Scans skip the block while the two
+    /// are equal.
     claims_when_free: AtomicU64,
     next: OnceBox<SpareSlots>,
 }
@@ -96,7 +98,8 @@ impl Hazards {
     /// Claims this thread's usual slot, if that is free, and fences (H1).
     #[inline(always)]
     pub(crate) fn try_claim(&self, hazard: Hazard) -> Option<HeldSlot<'_>> {
-        // SAFETY: `new` makes at least one line, so the mask is below their number.
+        // SAFETY: `new` makes at least one line and `lines` never changes, so the masked index is
+        // in bounds.
         let slot =
             &unsafe { self.lines.get_unchecked(preferred_line() & (self.lines.len() - 1)) }[0];
         take(slot, hazard).then(|| HeldSlot(slot))
@@ -140,15 +143,15 @@ impl Hazards {
         }
     }
 
-    /// A slot that is claimed when it first protects something.
+    /// Returns a slot that is claimed when it first protects something.
     #[inline(always)]
     pub(crate) fn slot(&self) -> Slot<'_> {
         let (claim, hazard) = (Cell::new(None), Cell::new(Hazard::NOTHING));
         Slot { hazards: self, claim, hazard, is_inner: false }
     }
 
-    /// For a call that may hold the usual slot already. Finding that taken would look like a
-    /// collision with another thread, and send this one to another line.
+    /// Returns a slot for a call that may hold the usual one already. Finding that taken would look
+    /// like a collision with another thread, and send this one to another line.
     #[inline(always)]
     pub(crate) fn inner_slot(&self) -> Slot<'_> {
         Slot { is_inner: true, ..self.slot() }
@@ -189,7 +192,7 @@ fn take(slot: &AtomicU64, hazard: Hazard) -> bool {
     is_won
 }
 
-/// A claimed slot. Dropping it ends the hazard.
+/// This holds a claimed slot, and ends its hazard when it is dropped.
 pub(crate) struct HeldSlot<'a>(&'a AtomicU64);
 
 impl Drop for HeldSlot<'_> {
@@ -199,7 +202,8 @@ impl Drop for HeldSlot<'_> {
     }
 }
 
-/// One call's slot. Every `protect` method fences, and the caller then checks (H1).
+/// A call publishes its hazards through this. Every `protect` method fences, and the caller then
+/// checks (H1).
 pub(crate) struct Slot<'a> {
     hazards: &'a Hazards,
     claim: Cell<Option<HeldSlot<'a>>>,
@@ -227,13 +231,13 @@ impl<'a> Slot<'a> {
         std::mem::forget(self.claim.replace(Some(claim)));
     }
 
-    /// Ends whatever it protected before.
+    /// Protects the address, and ends whatever the slot protected before.
     #[inline(always)]
     pub(crate) fn protect_address(&mut self, address: usize) {
         self.publish(Hazard::of_address(address));
     }
 
-    /// Keeps the address, and ends the hazard on any other node.
+    /// Protects the node in place of any other. An address stays protected.
     #[inline(always)]
     pub(crate) fn protect_node(&self, number: u32) {
         self.publish(self.hazard.get().with_node(number));

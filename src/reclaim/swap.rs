@@ -11,7 +11,8 @@ use std::ptr::{self, null_mut};
 use super::Guard;
 use crate::sync::{Acquire, AtomicPtr, Relaxed, SeqCst};
 
-/// The collector drops replaced values, so `T` must hold nothing of the user's.
+/// Readers load this cell under a guard. The collector drops replaced values, so `T` must hold
+/// nothing of the user's.
 pub(crate) struct Swap<T> {
     pointer: AtomicPtr<T>,
     owns: PhantomData<Box<T>>,
@@ -28,7 +29,7 @@ impl<T: Send + Sync + 'static> Swap<T> {
     pub(crate) fn load<'g>(&'g self, _guard: &'g Guard) -> Option<&'g T> {
         // Pairs with the CAS in `replace`.
         let pointer = self.pointer.load(Acquire);
-        // SAFETY: Z.
+        // SAFETY: by Z it is null or a box that outlives the guard, which `'g` borrows.
         unsafe { pointer.as_ref() }
     }
 
@@ -40,12 +41,14 @@ impl<T: Send + Sync + 'static> Swap<T> {
         match self.pointer.compare_exchange(current, new, SeqCst, Relaxed) {
             Ok(old) if old.is_null() => true,
             Ok(old) => {
-                // SAFETY: Z; `T` is `Send` and `'static`, so any thread may drop it at any time.
+                // SAFETY: our CAS took the box out, so by Z its drop is ours to defer. `T` is
+                // `Send` and `'static`, so any thread may drop it at any time.
                 unsafe { guard.defer_unchecked(move || drop(Box::from_raw(old))) };
                 true
             }
             Err(_) => {
-                // SAFETY: `new` was never shared.
+                // SAFETY: the CAS failed, so the cell never owned `new` (Z), and nobody else saw
+                // it.
                 drop(unsafe { Box::from_raw(new) });
                 false
             }
@@ -57,7 +60,7 @@ impl<T> Drop for Swap<T> {
     fn drop(&mut self) {
         let pointer = self.pointer.load(Relaxed);
         if !pointer.is_null() {
-            // SAFETY: Z, and `load` borrows the cell.
+            // SAFETY: by Z the cell owns the box, and no reference from `load` outlives the cell.
             drop(unsafe { Box::from_raw(pointer) });
         }
     }

@@ -9,11 +9,12 @@ use crate::sync::per_thread;
 /// Destructors may nest through this many tables.
 const MOST_TABLES: usize = 4;
 
-// The addresses of the tables whose garbage this thread is dropping, innermost last.
+// This holds the addresses of the tables whose garbage the thread is dropping, innermost last.
 per_thread!(static DISPOSING: Cell<[usize; MOST_TABLES]> = const { Cell::new([0; MOST_TABLES]) });
 
-/// False inside one of this table's own destructors, or the calls would nest as deep as its garbage
-/// is long. The outer call drops what the inner one leaves.
+/// Says whether this call may drop the table's garbage. It may not inside one of that table's own
+/// destructors, or calls would nest as deep as the garbage is long. The outer call drops what the
+/// inner one leaves.
 #[inline]
 pub(crate) fn may_dispose(table: usize) -> bool {
     let outer = DISPOSING.with(Cell::get);
@@ -54,7 +55,7 @@ pub(crate) fn each_despite_panics<T>(items: impl IntoIterator<Item = T>, mut vis
     }
 }
 
-/// A panic's payload may itself panic when it is dropped.
+/// Drops a panic's payload, which may itself panic.
 #[cold]
 fn discard(panic: Box<dyn Any + Send>) {
     _ = catch_unwind(AssertUnwindSafe(|| drop(panic))).map_err(std::mem::forget);

@@ -17,23 +17,23 @@ pub(crate) struct AlignedBox<T> {
     owns: PhantomData<T>,
 }
 
-// SAFETY: it is a `Box<[T]>` with another alignment (A).
+// SAFETY: by A this alone owns the values, so sending it only sends them.
 unsafe impl<T: Send> Send for AlignedBox<T> {}
-// SAFETY: as above.
+// SAFETY: by A this alone owns the values, and a shared one gives out only `&[T]`.
 unsafe impl<T: Sync> Sync for AlignedBox<T> {}
 
 impl<T> AlignedBox<T> {
-    /// `len` default values, at least one.
+    /// Makes `len` default values. There must be at least one.
     pub(crate) fn new(len: usize) -> Self
     where
         T: Default,
     {
         let layout = Self::layout(len);
         assert!(layout.size() > 0);
-        // SAFETY: the layout is not empty.
+        // SAFETY: `alloc` needs a layout that is not empty, which the assertion has shown.
         let first = NonNull::new(unsafe { alloc(layout) }.cast::<T>());
         let first = first.unwrap_or_else(|| handle_alloc_error(layout));
-        // SAFETY: the block has room for `len` values.
+        // SAFETY: the block has room for `len` values, and writing them all establishes A.
         (0..len).for_each(|index| unsafe { first.add(index).write(T::default()) });
         Self { first, len, owns: PhantomData }
     }
@@ -51,7 +51,7 @@ impl<T> AlignedBox<T> {
     /// # Safety
     /// `first` comes from `into_raw` on a box of `len` values, and is not used again.
     pub(crate) unsafe fn from_raw(first: *mut T, len: usize) -> Self {
-        // SAFETY: the contract.
+        // SAFETY: the caller has `first` from `into_raw`, so by A it is not null.
         Self { first: unsafe { NonNull::new_unchecked(first) }, len, owns: PhantomData }
     }
 }
@@ -60,14 +60,14 @@ impl<T> Deref for AlignedBox<T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        // SAFETY: A.
+        // SAFETY: by A there are `len` valid values, which the borrow of `self` keeps unchanged.
         unsafe { NonNull::slice_from_raw_parts(self.first, self.len).as_ref() }
     }
 }
 
 impl<T> DerefMut for AlignedBox<T> {
     fn deref_mut(&mut self) -> &mut [T] {
-        // SAFETY: A.
+        // SAFETY: by A there are `len` valid values, and `&mut self` is the only way to them.
         unsafe { NonNull::slice_from_raw_parts(self.first, self.len).as_mut() }
     }
 }
@@ -79,13 +79,13 @@ impl<T> Drop for AlignedBox<T> {
 
         impl Drop for Block {
             fn drop(&mut self) {
-                // SAFETY: A.
+                // SAFETY: by A the block was allocated with this layout, and only this frees it.
                 unsafe { dealloc(self.0, self.1) };
             }
         }
 
         let _block = Block(self.first.as_ptr().cast(), Self::layout(self.len));
-        // SAFETY: A.
+        // SAFETY: by A the values are valid and owned here, and nothing uses them afterwards.
         unsafe { NonNull::slice_from_raw_parts(self.first, self.len).drop_in_place() };
     }
 }

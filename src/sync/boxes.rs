@@ -9,7 +9,7 @@ use std::ptr::null_mut;
 
 use super::{AcqRel, Acquire, AtomicPtr};
 
-/// A place for one value, which any thread may put in or take out.
+/// This cell holds one value, which any thread may put in or take out.
 pub(crate) struct AtomicBox<T> {
     pointer: AtomicPtr<T>,
     owns: PhantomData<Box<T>>,
@@ -28,7 +28,7 @@ impl<T> AtomicBox<T> {
     {
         // Each swap releases what it puts in, and acquires what the last one put in.
         let old = self.pointer.swap(value.map_or(null_mut(), Box::into_raw), AcqRel);
-        // SAFETY: B, and the swap passed the ownership to this call alone.
+        // SAFETY: by B `old` is a box that the cell owned, and the swap gave it to this call alone.
         (!old.is_null()).then(|| unsafe { Box::from_raw(old) })
     }
 }
@@ -37,13 +37,14 @@ impl<T> Drop for AtomicBox<T> {
     fn drop(&mut self) {
         let pointer = *self.pointer.get_mut();
         if !pointer.is_null() {
-            // SAFETY: B.
+            // SAFETY: by B the cell owns this box, and `&mut self` shows that nobody borrows it.
             drop(unsafe { Box::from_raw(pointer) });
         }
     }
 }
 
-/// A value that is set once. Unlike `OnceLock`, racing threads each build one, and none waits.
+/// This cell is set once. Unlike with `OnceLock`, racing threads each build a value, and none
+/// waits.
 pub(crate) struct OnceBox<T>(AtomicBox<T>);
 
 impl<T> Default for OnceBox<T> {
@@ -57,7 +58,7 @@ impl<T: Send + Sync> OnceBox<T> {
     pub(crate) fn get(&self) -> Option<&T> {
         // Pairs with the CAS in `set`.
         let pointer = self.0.pointer.load(Acquire);
-        // SAFETY: B, and only `&mut self` empties the cell.
+        // SAFETY: by B it is null or the cell's box, which stays until the cell is dropped.
         unsafe { pointer.as_ref() }
     }
 
@@ -66,9 +67,10 @@ impl<T: Send + Sync> OnceBox<T> {
         let new = Box::into_raw(Box::new(value));
         // Unmodelled (acquire): keeps a reading of the clock behind this, as `Terms::since` needs.
         match self.0.pointer.compare_exchange(null_mut(), new, AcqRel, Acquire) {
-            // SAFETY: B, and only `&mut self` empties the cell.
+            // SAFETY: by B the cell now owns `new`, and keeps it until the cell is dropped.
             Ok(_) => Ok(unsafe { &*new }),
-            // SAFETY: `new` was never shared; `first` is as above.
+            // SAFETY: `new` was never shared, so it is still ours. By B `first` is the cell's box,
+            // which stays until the cell is dropped.
             Err(first) => unsafe {
                 drop(Box::from_raw(new));
                 Err(&*first)

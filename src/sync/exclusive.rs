@@ -8,7 +8,8 @@ use std::ops::{Deref, DerefMut};
 
 use super::{Acquire, AtomicBool, Relaxed, Release, UnsafeCell};
 
-/// A thread that finds it owned goes elsewhere, so there is no way to wait for it.
+/// One thread at a time owns this value. Another that finds it owned goes elsewhere, as there is no
+/// way to wait for it.
 #[derive(Default)]
 pub(crate) struct Exclusive<T> {
     is_owned: AtomicBool,
@@ -32,7 +33,7 @@ impl<T> Exclusive<T> {
     }
 }
 
-/// Proof that this thread owns an [`Exclusive`].
+/// This guard proves that its thread owns an [`Exclusive`].
 pub(crate) struct Owned<'a, T> {
     cell: &'a Exclusive<T>,
     borrows: PhantomData<&'a mut T>,
@@ -43,7 +44,7 @@ impl<T> Deref for Owned<'_, T> {
 
     #[inline(always)]
     fn deref(&self) -> &T {
-        // SAFETY: X.
+        // SAFETY: this guard set `is_owned`, so by X no other thread touches the value.
         self.cell.value.with(|value| unsafe { &*value })
     }
 }
@@ -51,7 +52,7 @@ impl<T> Deref for Owned<'_, T> {
 impl<T> DerefMut for Owned<'_, T> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut T {
-        // SAFETY: X, and the borrow of `self` keeps this reference the only one.
+        // SAFETY: by X no other thread touches the value, and `&mut self` rules out other borrows.
         self.cell.value.with_mut(|value| unsafe { &mut *value })
     }
 }

@@ -10,14 +10,14 @@ use super::{Acquire, AtomicU64, MODEL, Relaxed, Release, per_process, per_thread
 
 const NONE: usize = usize::MAX;
 
-// One bit for each number in use.
+// Each number that is leased has its bit set here.
 per_process!(static TAKEN: [AtomicU64; 4] = [AtomicU64::new(0), AtomicU64::new(0), AtomicU64::new(0), AtomicU64::new(0)]);
 per_thread!(static LEASE: Lease = Lease::take());
 // These have no destructor, so they are quick to read and work during thread exit.
 per_thread!(static HOME: Cell<usize> = const { Cell::new(NONE) });
 per_thread!(static LEASED: Cell<usize> = const { Cell::new(NONE) });
 
-/// The calling thread's number, if one was free.
+/// A lease holds a thread's number, if one was free, until the thread ends.
 pub(crate) struct Lease(Option<usize>);
 
 impl Lease {
@@ -43,7 +43,8 @@ impl Drop for Lease {
     }
 }
 
-/// The number that this thread holds, or `usize::MAX`. It takes one when it first needs a home.
+/// Returns the number that this thread holds, or `usize::MAX`. A thread takes one when it first
+/// needs a home.
 #[inline]
 pub(super) fn lease() -> usize {
     LEASED.with(Cell::get)

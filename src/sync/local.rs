@@ -5,7 +5,7 @@ use std::num::NonZero;
 
 use super::{AtomicUsize, MODEL, Relaxed, per_process, per_thread};
 
-/// 2^32 divided by the golden ratio. Its multiples, and every nth of them, spread evenly.
+/// This is 2^32 divided by the golden ratio. Its multiples, and every nth of them, spread evenly.
 const GOLDEN: u32 = 0x9E37_79B9;
 pub(crate) const CALLS_PER_MAINTENANCE: u32 = 512;
 
@@ -17,7 +17,7 @@ per_thread!(static WAITS: Cell<u32> = const { Cell::new(0) });
 per_thread!(static LINE: Cell<u32> = const { Cell::new(0) });
 per_thread!(static POSITION: Cell<u32> = const { Cell::new(0) });
 
-/// A number from 1 up that no other thread has, given in order of first use.
+/// Returns a number from 1 up that no other thread has. They are given in order of first use.
 #[inline]
 pub(crate) fn thread_number() -> usize {
     NUMBER.with(|number| {
@@ -28,7 +28,7 @@ pub(crate) fn thread_number() -> usize {
     })
 }
 
-/// True for about one call in [`CALLS_PER_MAINTENANCE`].
+/// Returns true for about one call in [`CALLS_PER_MAINTENANCE`].
 #[inline]
 pub(crate) fn maintenance_is_due() -> bool {
     let left = if MODEL { 1 } else { CALLS_LEFT.with(Cell::get) - 1 };
@@ -36,20 +36,20 @@ pub(crate) fn maintenance_is_due() -> bool {
     left == 0
 }
 
-/// Each wait has another length, or it would always end on the same one of two caches that a thread
-/// uses in turn.
+/// Returns how many calls pass before the next maintenance. It varies, or the wait would always end
+/// on the same one of two caches that a thread uses in turn.
 #[cold]
 fn next_wait() -> u32 {
     1 + WAITS.with(step) / (u32::MAX / (2 * CALLS_PER_MAINTENANCE))
 }
 
-/// True for about one of this many calls, at no fixed period.
+/// Returns true about once in this many calls, at no fixed period.
 #[inline(always)]
 pub(crate) fn one_call_in(calls: u32) -> bool {
     !MODEL && CALLS.with(step) < u32::MAX / calls
 }
 
-/// Which of a table's hazard lines and pools this thread tries first.
+/// Says which of a table's hazard lines and pools this thread tries first.
 #[inline(always)]
 pub(crate) fn preferred_line() -> usize {
     match LINE.with(Cell::get) {
@@ -58,22 +58,24 @@ pub(crate) fn preferred_line() -> usize {
     }
 }
 
-/// Threads whose calls seldom overlap would seldom collide, and so would go on sharing a line.
+/// Gives each thread a line of its own to start with. Threads whose calls seldom overlap would
+/// seldom collide, and so would go on sharing one.
 #[cold]
 fn first_line() -> usize {
     LINE.with(|line| line.set(thread_number() as u32));
     thread_number()
 }
 
-/// The preferred line was in use. Running threads that share one soon part, however many idle
-/// threads there are.
+/// Notes that the preferred line was in use, and now and then picks another. So running threads
+/// that share one soon part, however many idle threads there are.
 pub(crate) fn note_collision() {
     if one_call_in(8) {
         LINE.with(|line| line.set(scatter() >> 16));
     }
 }
 
-/// Where to start a partial scan. Successive calls cover the range evenly, with no shared cursor.
+/// Says where to start a partial scan. Successive calls cover the range evenly, with no shared
+/// cursor.
 pub(crate) fn scatter() -> u32 {
     if MODEL {
         return 0;
@@ -88,8 +90,8 @@ fn step(sequence: &Cell<u32>) -> u32 {
     sequence.get()
 }
 
-/// The number of cores, rounded up to a power of two. Finding it reads files, so every constructor
-/// calls this, and later calls only read the answer.
+/// Returns the number of cores, rounded up to a power of two. Finding it reads files, so every
+/// constructor calls this, and later calls only read the answer.
 pub(crate) fn parallelism() -> usize {
     static CORES: std::sync::atomic::AtomicUsize = std::sync::atomic::AtomicUsize::new(0);
     if CORES.load(Relaxed) == 0 {

@@ -28,8 +28,8 @@ pub(crate) use tally::Tally;
 pub(crate) use waker::thread_waker;
 pub(crate) use zeroed::zeroed;
 
-/// Whether loom or the random scheduler is driving. Sizes shrink then, so that a few calls reach
-/// every path.
+/// This is true while loom or the random scheduler is driving. Sizes shrink then, so that a few
+/// calls reach every path.
 pub(crate) const MODEL: bool = cfg!(any(millpond_loom, millpond_schedules));
 
 #[cfg(not(millpond_loom))]
@@ -48,7 +48,7 @@ mod primitives {
     #[cfg(millpond_schedules)]
     pub(crate) use crate::freeze::thread;
 
-    /// `std::cell::UnsafeCell` with loom's interface.
+    /// This gives `std::cell::UnsafeCell` loom's interface.
     #[derive(Default)]
     pub(crate) struct UnsafeCell<T>(std::cell::UnsafeCell<T>);
 
@@ -84,7 +84,7 @@ mod primitives {
 #[cfg(millpond_loom)]
 use crate::models::primitives;
 
-/// A `SeqCst` fence, for use straight after a `SeqCst` read-modify-write.
+/// Acts as a `SeqCst` fence, if it comes straight after a `SeqCst` read-modify-write.
 ///
 /// On x86 that instruction is a full barrier already, and a second one would double the cost.
 /// The update and the loads that follow must then be `SeqCst`, as their total order stands in for
@@ -99,8 +99,8 @@ pub(crate) fn fence_after_update() {
     }
 }
 
-/// A short, bounded pause after a lost CAS. It lets the winner keep the cache line for a few more
-/// calls, and never waits for another thread to do anything.
+/// A backoff pauses briefly after a lost CAS. That lets the winner keep the cache line for a few
+/// more calls, and never waits for another thread to do anything.
 #[derive(Default)]
 pub(crate) struct Backoff {
     losses: u32,

@@ -41,14 +41,14 @@ impl<T> Stack<T> {
         });
     }
 
-    /// The values, newest first. Those that are not consumed are leaked.
+    /// Takes every value, newest first. Those that are not consumed are leaked.
     pub(crate) fn take_all(&self) -> impl Iterator<Item = T> + use<T> {
         let is_empty = self.top.load(Relaxed).is_null();
         let mut next = if is_empty { null_mut() } else { self.top.swap(null_mut(), Acquire) };
         std::iter::from_fn(move || {
-            // SAFETY: L; the swap passed the chain to this iterator.
+            // SAFETY: by L `top` owned this chain of boxes, and the swap gave it to this iterator.
             let item = (!next.is_null()).then(|| unsafe { Box::from_raw(next) })?;
-            // SAFETY: as above.
+            // SAFETY: by L the item is now this iterator's alone, so nobody writes its link.
             next = with_exposed_provenance_mut(item.below.with(|below| unsafe { *below }));
             Some(item.value)
         })

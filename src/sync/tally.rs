@@ -8,11 +8,11 @@ use crossbeam_utils::CachePadded;
 use super::home::{home, lease};
 use super::{AtomicU64, Relaxed, parallelism};
 
-/// `N` counts, each summed over a power of two of stripes.
+/// A tally holds `N` counts, each summed over a power of two of stripes.
 pub(crate) struct Tally<const N: usize>(Box<[CachePadded<[AtomicU64; N]>]>);
 
 impl<const N: usize> Tally<N> {
-    /// Keeps up to `most` threads apart, which is a power of two.
+    /// Makes a tally that keeps up to `most` threads apart. `most` is a power of two.
     pub(crate) fn new(most: usize) -> Self {
         let stripe = |_| std::array::from_fn(|_| AtomicU64::new(0)).into();
         Self((0..2 * most.min((2 * parallelism()).max(8))).map(stripe).collect())

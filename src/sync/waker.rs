@@ -5,7 +5,7 @@ use std::task::{Wake, Waker};
 
 use super::thread;
 
-/// A waker that unparks the calling thread.
+/// Returns a waker that unparks the calling thread.
 pub(crate) fn thread_waker() -> Waker {
     struct Unpark(thread::Thread);
 
