@@ -89,7 +89,9 @@ impl<K, V> CacheStore<K, V> {
             // Unmodelled (SeqCst, acquire, release): see `fence_after_update`.
             self.capacity.swap(next, SeqCst);
             self.is_exact.store(self.settings.policy.is_exact(next), Relaxed);
-            self.has_hit_options.fetch_or(self.is_exact(), Relaxed);
+            if self.is_exact() {
+                self.has_hit_options.store(true, Relaxed);
+            }
             let mut edit = Edit::new(self, now);
             edit.make_room(None);
             edit.finish();
