@@ -21,10 +21,10 @@ use crate::sync::{
 };
 
 const CHUNK_BYTES: usize = 8192;
-/// How many spare words a node can have.
+/// A node can have this many spare words.
 pub(super) const WORDS: usize = 4;
 
-/// Free nodes, chained through their headers.
+/// A chain links free nodes through their headers.
 #[derive(Clone, Copy, Default)]
 struct Chain {
     first: Option<Number>,
@@ -32,7 +32,7 @@ struct Chain {
 }
 
 impl Chain {
-    /// In place of a chunk's chain: it is not allocated.
+    /// This stands in place of the chain of a chunk that is not allocated.
     const VACANT: u64 = 0;
     const EMPTY: u64 = u32::MAX as u64;
 
@@ -46,9 +46,9 @@ impl Chain {
 }
 
 struct Page {
-    /// Each chunk's free nodes.
+    /// Each chunk's free nodes are in its chain.
     chains: Box<[AtomicU64]>,
-    /// One bit for each chunk.
+    /// Each chunk has one bit here (C3).
     room: Box<[AtomicU64]>,
 }
 
@@ -57,7 +57,7 @@ pub(super) struct Arena<T, H> {
     words: [Column<AtomicU64>; WORDS],
     counts: Column<AtomicU32>,
     pages: [OnceBox<Page>; PAGES],
-    /// The number of the first node that a word of `room` covers.
+    /// Returns the number of the first node that a word of `room` covers.
     lowest_room: AtomicU32,
     has_counts: AtomicBool,
 }
@@ -87,7 +87,7 @@ impl<T, H> Arena<T, H> {
         Position::new(bits, Self::NODES_PER_CHUNK)
     }
 
-    /// A number, as bits, that has at least about `nodes` nodes below it.
+    /// Returns a number, as bits, that has at least about `nodes` nodes below it.
     #[inline]
     pub(super) fn number_beyond(nodes: usize) -> u32 {
         // The earlier pages together are about as long as this one, until pages stop growing.
@@ -105,15 +105,17 @@ impl<T, H> Arena<T, H> {
         unsafe { &*self.node_address(number) }
     }
 
-    /// Where a node that has been in use is. Its chunk may have been freed since.
+    /// Returns the address of a node that has been in use. Its chunk may have been freed since.
     #[inline(always)]
     pub(super) fn node_address(&self, number: Number) -> *const Node<T, H> {
-        // SAFETY: whatever passed the number to this thread came after its chunk was allocated.
+        // SAFETY: by C2 the chunk stayed while the node was in use, so whatever passed the number
+        // to this thread came after its allocation.
         unsafe { self.nodes.get_unchecked(Self::position(number.bits())) }
     }
 
-    /// One of a node's spare words, which start as zero and keep their values when it is reused. It
-    /// is valid while C2 keeps the chunk, and the words of the chunk's later nodes follow it.
+    /// Finds one of a node's spare words, which start as zero and keep their values when it is
+    /// reused. It is valid while C2 keeps the chunk, and the words of the chunk's later nodes
+    /// follow it.
     #[inline(always)]
     pub(super) fn word(
         &self,
@@ -125,7 +127,7 @@ impl<T, H> Arena<T, H> {
         if allocates { Some(column.get_or_allocate(at)) } else { column.get(at) }
     }
 
-    /// A node's reference count.
+    /// Finds a node's reference count.
     ///
     /// # Safety
     /// Its chunk stays allocated for as long as the reference (C2).
@@ -140,11 +142,11 @@ impl<T, H> Arena<T, H> {
         let at = Self::position(number.bits());
         let count =
             if allocates { self.counts.get_or_allocate(at) } else { self.counts.get(at)? };
-        // SAFETY: counts are freed with their chunk, which the caller keeps.
+        // SAFETY: counts are freed only with their chunk (C2), which the caller keeps.
         Some(unsafe { count.as_ref() })
     }
 
-    /// Every node that has a count.
+    /// Lists every node that has a count.
     ///
     /// # Safety
     /// No chunk is freed meanwhile.
@@ -152,7 +154,7 @@ impl<T, H> Arena<T, H> {
         let chunks = self.chunks().filter(|&at| self.counts.get(at).is_some());
         let numbers =
             chunks.flat_map(|at| (at.first_in_chunk()..).take(Self::NODES_PER_CHUNK as _));
-        // SAFETY: the caller keeps every chunk.
+        // SAFETY: the caller lets no chunk be freed (C2), so every count stays.
         let with_count = |number| Some((number, unsafe { self.count(number, false) }?));
         numbers.filter_map(Number::from_bits).filter_map(with_count)
     }
@@ -162,7 +164,7 @@ impl<T, H> Arena<T, H> {
         self.has_counts.load(Relaxed)
     }
 
-    /// The first position of each page that there is.
+    /// Lists the first position of each page that there is.
     fn pages(&self) -> impl Iterator<Item = Position> {
         let firsts = (1..PAGES as u32).map(|page| Self::position(page << INDEX_BITS));
         firsts.take_while(|at| self.pages[at.page].get().is_some())
@@ -185,7 +187,7 @@ impl<T, H> Arena<T, H> {
 }
 
 impl<T, H: Header<T>> Arena<T, H> {
-    /// All the free nodes of the lowest chunk that has any, so that high chunks can empty.
+    /// Takes all the free nodes of the lowest chunk that has any, so that high chunks can empty.
     pub(super) fn take_free(&self) -> impl Iterator<Item = Number> {
         // SAFETY: by C1 the chain's nodes are ours, and each one's successor is read before it is
         // given out.
@@ -252,7 +254,7 @@ impl<T, H: Header<T>> Arena<T, H> {
             self.announce_room(at);
         }
         if let Some(hazards) = hazards.filter(|_| chain.len == Self::NODES_PER_CHUNK) {
-            // SAFETY: the caller gave the table's hazards.
+            // SAFETY: the caller gave the table's hazards, which are those that C2 must scan.
             unsafe { self.release(at, hazards) };
         }
     }
@@ -266,7 +268,7 @@ impl<T, H: Header<T>> Arena<T, H> {
             let len = at.chunks_in_page();
             let first = ((u64::from(start) * len as u64) >> u32::BITS) as usize;
             for chunk in (first..first + len).take(most) {
-                // SAFETY: the caller gave the table's hazards.
+                // SAFETY: the caller gave the table's hazards, which are those that C2 must scan.
                 unsafe { self.release(at.in_chunk(chunk % len), hazards) };
             }
         }

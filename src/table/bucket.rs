@@ -24,7 +24,7 @@ pub(super) fn segment_of(hash: u32) -> usize {
     (u64::from(hash) >> (u32::BITS - SEGMENT_BITS)) as usize
 }
 
-/// How far through its segment a hash is at home.
+/// Says how far through its segment a hash is at home.
 #[inline(always)]
 pub(super) fn fraction_of(hash: u32) -> u32 {
     hash << SEGMENT_BITS
@@ -38,9 +38,9 @@ impl Lane {
     const CLAIMED: u32 = 1 << Number::BITS;
 
     pub(super) const EMPTY: Self = Self(0);
-    /// An inserter's, until it commits its node.
+    /// The lane is an inserter's, until that commits its node.
     pub(super) const RESERVED: Self = Self(Self::CLAIMED);
-    /// Still that inserter's, but it may not commit.
+    /// The lane is still that inserter's, but it may not commit.
     pub(super) const CANCELLED: Self = Self(Self::CLAIMED | 1);
 
     #[inline(always)]
@@ -53,7 +53,7 @@ impl Lane {
         Number::from_bits(self.0 & !Self::FROZEN)
     }
 
-    /// The node, unless the lane is frozen.
+    /// Returns the node, unless the lane is frozen.
     #[inline(always)]
     pub(super) fn thawed_node(self) -> Option<Number> {
         Number::from_bits(self.0)
@@ -95,20 +95,20 @@ impl AtomicLane {
     }
 }
 
-/// A bucket's tags and overflow counts.
+/// A summary holds a bucket's tags and overflow counts.
 #[derive(Clone, Copy)]
 pub(super) struct Summary(u64);
 
 impl Summary {
-    /// The lanes that have this hash's tag, and now and then one that does not. SSE2 does this in
-    /// fewer instructions, but its answer comes later.
+    /// Finds the lanes that have this hash's tag, and now and then one that does not. SSE2 does
+    /// this in fewer instructions, but its answer comes later.
     #[inline(always)]
     pub(super) fn matches(self, hash: u32) -> Matches {
         let differences = self.0 ^ (EACH_TAG * u64::from(hash as u8));
         Matches(differences.wrapping_sub(EACH_TAG) & !differences & (EACH_TAG << 7))
     }
 
-    /// Whether a node with this hash may have passed this bucket for a later one.
+    /// Says whether a node with this hash may have passed this bucket for a later one.
     #[inline(always)]
     pub(super) fn has_overflow(self, hash: u32) -> bool {
         self.overflow(hash) != 0
@@ -133,7 +133,7 @@ impl Summary {
         (self.overflow(hash) < MOST_OVERFLOW).then_some(Self(changed))
     }
 
-    /// What to add, wrapping, to give a lane this hash's tag.
+    /// Returns what to add, wrapping, to give a lane this hash's tag.
     #[inline(always)]
     fn retagging(self, lane: usize, hash: u32) -> u64 {
         let old = (self.0 >> (8 * lane)) as u8;
@@ -198,7 +198,7 @@ impl Bucket {
         is_done
     }
 
-    /// Found without a branch for each lane, which could not be predicted.
+    /// Finds an empty lane without a branch for each, which could not be predicted.
     #[inline(always)]
     pub(super) fn first_empty_lane(&self) -> Option<(usize, &AtomicLane)> {
         let mut first = LANES;
@@ -239,14 +239,15 @@ pub(super) fn place(
     }
 }
 
-/// A hash's buckets, from its home once round the array.
+/// Lists a hash's buckets, from its home once round the array.
 #[inline(always)]
 pub(super) fn from_home(array: Array<'_, Bucket>, hash: u32) -> impl Iterator<Item = &Bucket> {
     let (buckets, home) = (array.as_slice(), array.index_at(fraction_of(hash)));
     (home..home + buckets.len()).map(move |index| &buckets[index & (buckets.len() - 1)])
 }
 
-/// Every lane that may hold a node with one hash, with how many buckets it lies past the home.
+/// A probe visits every lane that may hold a node with one hash, and says how many buckets it lies
+/// past the home.
 pub(super) struct Probe<'a> {
     array: Array<'a, Bucket>,
     hash: u32,

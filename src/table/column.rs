@@ -19,7 +19,7 @@ pub(super) const INDEX: u32 = (1 << INDEX_BITS) - 1;
 pub(crate) const PAGES: usize =
     if cfg!(millpond_loom) { 4 } else { 1 << (Number::BITS - INDEX_BITS) };
 
-/// A number, taken apart for a table whose chunks have `chunk_len` nodes.
+/// A position is a number, taken apart for a table whose chunks have `chunk_len` nodes.
 #[derive(Clone, Copy)]
 pub(super) struct Position {
     pub(super) page: usize,
@@ -45,19 +45,19 @@ impl Position {
         (self.nodes_in_page() / self.chunk_len) as usize
     }
 
-    /// The first position in another chunk of its page.
+    /// Returns the first position in another chunk of its page.
     pub(super) fn in_chunk(self, chunk: usize) -> Self {
         Self { chunk, node: 0, ..self }
     }
 
-    /// The number of the first node in its chunk.
+    /// Returns the number of the first node in its chunk.
     pub(super) fn first_in_chunk(self) -> u32 {
         (self.page as u32) << INDEX_BITS | (self.chunk as u32 * self.chunk_len)
     }
 }
 
-/// Every method takes a position that lies within its page, and all take the same length of chunk.
-/// The owner frees the chunks and the pages.
+/// A column holds a value for each node, in chunks. Every method takes a position that lies within
+/// its page, and all take the same length of chunk. The owner frees the chunks and the pages.
 pub(super) struct Column<A> {
     pages: [AtomicPtr<AtomicPtr<A>>; PAGES],
     owns: PhantomData<A>,
@@ -78,16 +78,18 @@ impl<A> Column<A> {
         Some(unsafe { page.add(at.chunk).as_ref() })
     }
 
-    /// The value's address, if its chunk is allocated.
+    /// Returns the value's address, if its chunk is allocated.
     #[inline(always)]
     pub(super) fn get(&self, at: Position) -> Option<NonNull<A>> {
         // Pairs with the CAS in `put`.
         let first = NonNull::new(self.cell(at)?.load(Acquire))?;
-        // SAFETY: this is not null. The chunk may have been freed, so `add` would not do.
+        // SAFETY: a chunk's address plus an index within it is not null. The chunk may have been
+        // freed (C2), so `add` would not do.
         Some(unsafe { NonNull::new_unchecked(first.as_ptr().wrapping_add(at.node)) })
     }
 
-    /// `get`, without its checks. The address is not valid if the chunk has been freed.
+    /// Does what `get` does, without its checks. The address is not valid if the chunk has been
+    /// freed.
     ///
     /// # Safety
     /// The chunk was allocated before something that this thread has acquired.
@@ -103,7 +105,7 @@ impl<A> Column<A> {
         assert_eq!(values.len(), at.chunk_len as usize);
         let (cell, new) = (self.cell(at).unwrap_or_else(|| self.add_page(at)), values.into_raw());
         if cell.compare_exchange(null_mut(), new, Release, Relaxed).is_err() {
-            // SAFETY: it was never shared.
+            // SAFETY: the CAS failed, so `new` is still our box of this length, which nobody saw.
             drop(unsafe { AlignedBox::from_raw(new, at.chunk_len as usize) });
         }
         self.get(at).expect("the caller has a node of the chunk")
@@ -125,7 +127,7 @@ impl<A> Column<A> {
     fn add_page(&self, at: Position) -> &AtomicPtr<A> {
         let new = Box::into_raw(zeroed::<AtomicPtr<A>>(at.chunks_in_page()));
         if self.pages[at.page].compare_exchange(null_mut(), new.cast(), AcqRel, Acquire).is_err() {
-            // SAFETY: it was never shared.
+            // SAFETY: the CAS failed, so `new` is still our box, which nobody saw.
             drop(unsafe { Box::from_raw(new) });
         }
         self.cell(at).expect("it has a page now")

@@ -20,13 +20,13 @@ pub(crate) struct Table<T, H: Header<T> = HashOnly> {
     pub(super) index: Index,
     pub(super) arena: Arc<Arena<T, H>>,
     pub(super) pools: Pools<H::Local, H::Shared>,
-    /// How many removed items with destructors each pool may keep.
+    /// Each pool may keep this many removed items with destructors.
     pub(super) most_garbage: AtomicUsize,
-    /// It sizes the index. Whoever uses a [`Writer`](super::Writer) reports to it.
+    /// The usage sizes the index. Whoever uses a [`Writer`](super::Writer) reports to it.
     pub(crate) usage: CachePadded<Usage>,
 }
 
-/// What a look at one lane of the index can tell.
+/// A glance is what a look at one lane of the index can tell.
 enum Glance<G> {
     Found(G),
     Absent,
@@ -40,7 +40,7 @@ impl<T, H: Header<T>> Default for Table<T, H> {
 }
 
 impl<T, H: Header<T>> Table<T, H> {
-    /// The most items that it is sure to hold, which leaves numbers for those on their way out.
+    /// A table is sure to hold this many items, which leaves numbers for those on their way out.
     /// Large nodes have fewer numbers.
     pub(crate) const MAX_LEN: usize =
         if Arena::<T, H>::NODES_PER_CHUNK == 256 { 500_000_000 } else { 250_000_000 };
@@ -70,7 +70,7 @@ impl<T, H: Header<T>> Table<T, H> {
         self.usage.report(UsageChange::of(change, 0));
     }
 
-    /// The item with this hash that `matches`.
+    /// Finds the item with this hash that `matches`.
     #[inline(always)]
     pub(crate) fn find(
         &self,
@@ -119,7 +119,7 @@ impl<T, H: Header<T>> Table<T, H> {
         }
 
         let (number, claim) = call(move || find().map(|guard| guard.into_claim(&self.arena)))?;
-        // SAFETY: they come from a guard of this table.
+        // SAFETY: the number and the claim come from a guard of this table, so H1 was met.
         Some(unsafe { Guard::new(&self.arena, number, claim) })
     }
 
@@ -127,11 +127,11 @@ impl<T, H: Header<T>> Table<T, H> {
     fn search(&self, hash: u32, mut matches: impl FnMut(&T) -> bool) -> Option<Guard<'_, T, H>> {
         let mut slot = self.index.hazards().slot();
         let number = self.index.find(hash, &mut slot, |number| {
-            // SAFETY: the index has protected it.
+            // SAFETY: the index calls this with the node protected (H1), so by T2 its item stays.
             let node = unsafe { NodeRef::new(&self.arena, number) };
             node.hash() == hash && matches(node.item())
         })?;
-        // SAFETY: as above.
+        // SAFETY: `find` leaves the slot on the node that it returns, and has checked it (H1).
         Some(unsafe { self.guard(number, slot) })
     }
 
@@ -139,7 +139,7 @@ impl<T, H: Header<T>> Table<T, H> {
     /// The index has protected the node with this slot.
     #[inline(always)]
     pub(super) unsafe fn guard<'t>(&'t self, number: Number, slot: Slot<'t>) -> Guard<'t, T, H> {
-        // SAFETY: the contract.
+        // SAFETY: the caller's slot is on this node, and the index has checked it (H1).
         unsafe { Guard::new(&self.arena, number, slot.into_node_claim()) }
     }
 
@@ -152,7 +152,7 @@ impl<T, H: Header<T>> Table<T, H> {
     /// The node is this table's, and is not freed while the reference lives. It may be a tombstone.
     #[inline(always)]
     pub(crate) unsafe fn header(&self, number: Number) -> &H {
-        // SAFETY: the contract, and C2.
+        // SAFETY: the caller keeps the node from being freed, so by C2 its chunk stays.
         unsafe { &self.arena.node(number).header }
     }
 
@@ -185,7 +185,7 @@ impl<T, H: Header<T>> Drop for Table<T, H> {
         let retired = pools.flat_map(OwnedPool::into_retired);
         let present = self.index.numbers();
         // A removed node that was forgotten is in neither, and its references need the arena too.
-        // SAFETY: only the table's own calls free chunks.
+        // SAFETY: only the table's own calls free chunks (C2), and none runs during its drop.
         let forgotten =
             unsafe { self.arena.counted() }.filter(|&(_, count)| is_only_referenced(count));
         let numbers = retired.chain(present).chain(forgotten.map(|(number, _)| number));

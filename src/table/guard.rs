@@ -9,7 +9,7 @@ use super::node::{HashOnly, Header, Node, Number};
 use crate::reclaim::HeldSlot;
 use crate::sync::AtomicU64;
 
-/// A node whose item stays for `'g`. It may have left the table.
+/// This refers to a node whose item stays for `'g`. It may have left the table.
 pub(crate) struct NodeRef<'g, T, H = HashOnly> {
     pub(super) arena: &'g Arena<T, H>,
     node: &'g Node<T, H>,
@@ -29,12 +29,12 @@ impl<'g, T, H> NodeRef<'g, T, H> {
     /// The node is the arena's, and has an item that stays for `'g` (T2).
     #[inline(always)]
     pub(super) unsafe fn new(arena: &'g Arena<T, H>, number: Number) -> Self {
-        // SAFETY: the contract, and C2.
+        // SAFETY: the caller keeps the item for `'g`, so by C2 the node's chunk stays too.
         unsafe { Self::at(arena, arena.node(number), number) }
     }
 
     /// # Safety
-    /// As for `new`, and this is that node.
+    /// `node` is the arena's node with this number, and has an item that stays for `'g` (T2).
     #[inline(always)]
     pub(super) unsafe fn at(arena: &'g Arena<T, H>, node: &'g Node<T, H>, number: Number) -> Self {
         Self { arena, node, number }
@@ -42,7 +42,7 @@ impl<'g, T, H> NodeRef<'g, T, H> {
 
     #[inline(always)]
     pub(crate) fn item(self) -> &'g T {
-        // SAFETY: the contract of `new`.
+        // SAFETY: a `NodeRef` is made only for a node whose item stays for `'g` (T2).
         unsafe { self.node.item() }
     }
 
@@ -64,16 +64,16 @@ impl<'g, T, H> NodeRef<'g, T, H> {
         self.node.hash()
     }
 
-    /// One of the node's spare words, if its chunk has that one or the call `allocates` it. It starts
-    /// as zero, and keeps its value when the node is reused.
+    /// Finds one of the node's spare words, if its chunk has that one or the call `allocates` it.
+    /// It starts as zero, and keeps its value when the node is reused.
     #[inline(always)]
     pub(crate) fn word(self, index: usize, allocates: bool) -> Option<&'g AtomicU64> {
         // SAFETY: the node has an item for `'g`, so by C2 its chunk's words stay.
         self.arena.word(self.number, index, allocates).map(|word| unsafe { word.as_ref() })
     }
 
-    /// For a struct that ends the node's protection when it is dropped, and so must hold no
-    /// reference to it.
+    /// Drops the lifetime, for a struct that ends the node's protection when it is dropped, and so
+    /// must hold no reference to it.
     #[inline(always)]
     pub(super) fn into_raw(self) -> RawNode<T, H> {
         RawNode { arena: self.arena.into(), node: self.node.into(), number: self.number }
@@ -95,9 +95,9 @@ pub(super) struct RawNode<T, H> {
     pub(super) number: Number,
 }
 
-// SAFETY: it stands for a `NodeRef`, whose holder may also come to drop the item.
+// SAFETY: by T2 its holder shares the item and may come to drop it, which the bounds allow.
 unsafe impl<T: Send + Sync, H: Send + Sync> Send for RawNode<T, H> {}
-// SAFETY: as above.
+// SAFETY: a shared one gives only shared access to the item (T2) and the atomic header (T3).
 unsafe impl<T: Send + Sync, H: Send + Sync> Sync for RawNode<T, H> {}
 
 impl<T, H> Clone for RawNode<T, H> {
@@ -121,14 +121,14 @@ impl<T, H> RawNode<T, H> {
     /// The item stays for as long as the borrow (T2).
     #[inline(always)]
     pub(super) unsafe fn get(&self) -> NodeRef<'_, T, H> {
-        // SAFETY: the contract.
+        // SAFETY: the caller keeps the item (T2), and so its chunk (C2) and the arena.
         unsafe {
             NodeRef { arena: self.arena.as_ref(), node: self.node.as_ref(), number: self.number }
         }
     }
 }
 
-/// A node under a hazard. It holds back that node, and nothing else.
+/// A guard holds a node under a hazard. It holds back that node, and nothing else.
 pub(crate) struct Guard<'t, T, H = HashOnly> {
     node: RawNode<T, H>,
     claim: HeldSlot<'t>,
@@ -139,7 +139,7 @@ impl<'t, T, H> Guard<'t, T, H> {
     /// The claim is on this node, in its table's hazards, and has been checked (H1).
     #[inline(always)]
     pub(super) unsafe fn new(arena: &'t Arena<T, H>, number: Number, claim: HeldSlot<'t>) -> Self {
-        // SAFETY: the contract, and T2.
+        // SAFETY: the caller has checked the hazard (H1), so by T2 the item stays with the claim.
         Self { node: unsafe { NodeRef::new(arena, number) }.into_raw(), claim }
     }
 
@@ -152,7 +152,7 @@ impl<'t, T, H> Guard<'t, T, H> {
 
     #[inline(always)]
     pub(crate) fn node(&self) -> NodeRef<'_, T, H> {
-        // SAFETY: the contract of `new`.
+        // SAFETY: this guard's claim protects the node, so by T2 its item outlasts the borrow.
         unsafe { self.node.get() }
     }
 }

@@ -74,7 +74,7 @@ impl fmt::Debug for DefaultHasher {
     }
 }
 
-/// The key's hash, mixed so that its top bits are good even if the hasher's are not.
+/// Returns the key's hash, mixed so that its top bits are good even if the hasher's are not.
 #[inline(always)]
 pub(crate) fn hash_of<Q: Hash + ?Sized>(hasher: &impl BuildHasher, key: &Q) -> u64 {
     hasher.hash_one(key).wrapping_mul(0x9E37_79B9_7F4A_7C15)

@@ -51,9 +51,9 @@ const MOST_SPLITS: u32 = 3;
 const NODES_PER_EIGHT_BUCKETS: usize = if MODEL { 16 } else { 31 };
 const TRIES_BEFORE_COPYING: usize = if MODEL { 1 } else { 8 };
 
-/// What the index needs to know of the nodes.
+/// This trait tells the index what it needs to know of the nodes.
 pub(super) trait Nodes: Copy {
-    /// About how many there are.
+    /// Says about how many nodes there are.
     fn estimate(self) -> usize;
 
     /// The index calls this only under a hazard on headers, for a node that was in the table after
@@ -63,7 +63,8 @@ pub(super) trait Nodes: Copy {
 
 pub(super) struct Index {
     segments: Arrays<Bucket, SEGMENTS>,
-    /// The next segment that `keep_some` looks at, and the table's length when it last began a round.
+    /// `keep_some` looks at this segment next. The lengths are the table's when it began its last
+    /// rounds.
     cursor: AtomicUsize,
     earlier_lens: [AtomicUsize; 2],
 }
@@ -71,11 +72,11 @@ pub(super) struct Index {
 /// The array has been replaced, so the call must start again.
 pub(super) struct Stale;
 
-/// One segment's array, which the slot protects.
+/// This refers to one segment's array, which the slot protects.
 #[derive(Clone, Copy)]
 pub(super) struct Segment<'s, 'a> {
     index: &'s Index,
-    /// One of its hashes.
+    /// This is one of the segment's hashes.
     hash: u32,
     pub(super) array: Array<'s, Bucket>,
     pub(super) slot: &'s Slot<'a>,
@@ -95,7 +96,7 @@ impl Index {
         self.segments.hazards()
     }
 
-    /// The hash's home bucket, if reading it needs no hazard.
+    /// Returns the hash's home bucket, if reading it needs no hazard.
     #[inline(always)]
     pub(super) fn kept_home(&self, hash: u32) -> Option<&Bucket> {
         Some(self.segments.load_kept(segment_of(hash))?.at(fraction_of(hash)))
@@ -106,14 +107,14 @@ impl Index {
         crate::cpu::prefetch(self.segments.address_at(segment_of(hash), fraction_of(hash)));
     }
 
-    /// The segment that has this hash.
+    /// Finds the segment that has this hash.
     #[inline(always)]
     pub(super) fn segment<'s, 'a>(&'s self, hash: u32, slot: &'s mut Slot<'a>) -> Segment<'s, 'a> {
         let (array, slot) = self.segments.load_at(segment_of(hash), fraction_of(hash), slot);
         Segment { index: self, hash, array, slot }
     }
 
-    /// What `visit` makes of each segment in turn.
+    /// Gives what `visit` makes of each segment in turn.
     fn each_segment<R>(
         &self,
         mut visit: impl FnMut(Segment<'_, '_>) -> R,
@@ -127,15 +128,15 @@ impl Index {
         })
     }
 
-    /// For when the table is dropped.
+    /// Lists the nodes in the index, for when the table is dropped.
     pub(super) fn numbers(&self) -> impl Iterator<Item = Number> {
         let list =
             |it: Segment<'_, '_>| Vec::from_iter(it.lanes().filter_map(|it| it.load().node()));
         self.each_segment(list).flatten()
     }
 
-    /// The first node with this tag that `matches`, which is called with the node protected. The
-    /// slot goes on protecting the one that is returned.
+    /// Finds the first node with this tag that `matches`, which is called with the node protected.
+    /// The slot goes on protecting the one that is returned.
     #[inline(always)]
     pub(super) fn find(
         &self,
@@ -150,8 +151,8 @@ impl Index {
         }
     }
 
-    /// The usual case of `insert`: the home bucket is kept and has room, and no other node or
-    /// reservation can have this hash.
+    /// Handles the usual case of `insert`: the home bucket is kept and has room, and no other node
+    /// or reservation can have this hash.
     #[inline(always)]
     pub(super) fn try_insert(&self, hash: u32, new: Number) -> bool {
         self.kept_home(hash).is_some_and(|home| home.try_insert(hash, new))
@@ -193,7 +194,7 @@ impl Index {
         Ok(())
     }
 
-    /// Where a node with this hash most likely is, if that can be told without a hazard.
+    /// Says where a node with this hash most likely is, if that can be told without a hazard.
     #[inline(always)]
     pub(super) fn likely_lane(&self, hash: u32) -> Option<&AtomicLane> {
         self.kept_home(hash).and_then(|home| home.first_match(home.summary(), hash))
@@ -274,7 +275,7 @@ impl Index {
         }
     }
 
-    /// A passing call's share of keeping and shrinking arrays.
+    /// Does a passing call's share of keeping and shrinking arrays.
     pub(super) fn maintain(&self, nodes: impl Nodes) {
         let slot = &mut self.hazards().inner_slot();
         self.segment(scatter(), slot).shrink(nodes);
@@ -288,7 +289,7 @@ impl Index {
     }
 }
 
-/// Whether this many buckets are enough for the nodes.
+/// Says whether this many buckets are enough for the nodes.
 #[inline(always)]
 fn fits(nodes: usize, buckets: usize) -> bool {
     8 * nodes < NODES_PER_EIGHT_BUCKETS * buckets
@@ -298,7 +299,8 @@ fn buckets_for(nodes: usize) -> usize {
     (8 * nodes / NODES_PER_EIGHT_BUCKETS + 1).next_power_of_two().max(LEAST_BUCKETS)
 }
 
-/// A new array of `len` buckets with these nodes, for a segment that is `shift` bits deep in splits.
+/// Makes an array of `len` buckets with these nodes, for a segment that is `shift` bits deep in
+/// splits.
 fn filled(
     len: usize,
     shift: u32,
@@ -315,7 +317,7 @@ fn uncount_overflow(array: Array<'_, Bucket>, hash: u32, distance: usize) {
 }
 
 impl<'s> Segment<'s, '_> {
-    /// The lane's node, protected by `slot`.
+    /// Returns the lane's node, protected by `slot`.
     #[inline(always)]
     pub(super) fn protect(
         self,
@@ -344,8 +346,9 @@ impl<'s> Segment<'s, '_> {
         self.hash | u32::MAX >> (SEGMENT_BITS + self.array.shift)
     }
 
-    /// About how many nodes it has, by the table's length. Long segments take up to a ninth off, each
-    /// another part, or all would grow at the same length, and one writer would meet every copy.
+    /// Estimates the segment's nodes from the table's length. Long segments take up to a ninth off,
+    /// each another part, or all would grow at the same length, and one writer would meet every
+    /// copy.
     #[inline]
     fn share(self, nodes: impl Nodes) -> usize {
         let even = nodes.estimate() >> (SEGMENT_BITS + self.array.shift);
@@ -449,7 +452,8 @@ impl<'s> Segment<'s, '_> {
     }
 }
 
-/// A lane that has a hash's tag, and is counted in the buckets before it. Dropping it undoes that.
+/// A reservation holds a lane that has a hash's tag, and is counted in the buckets before it.
+/// Dropping it undoes that.
 struct Reservation<'s> {
     array: Array<'s, Bucket>,
     hash: u32,
@@ -458,7 +462,7 @@ struct Reservation<'s> {
 }
 
 impl<'s> Reservation<'s> {
-    /// `None` if the array is being replaced, or is crowded. It must then be replaced.
+    /// Returns `None` if the array is being replaced, or is crowded. It must then be replaced.
     #[inline(always)]
     fn new(array: Array<'s, Bucket>, hash: u32) -> Option<Self> {
         for (distance, bucket) in from_home(array, hash).enumerate() {

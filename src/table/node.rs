@@ -6,7 +6,7 @@ use std::num::NonZero;
 
 use crate::sync::{AtomicU32, Relaxed, UnsafeCell};
 
-/// Names a node within its table, in 30 bits.
+/// A number names a node within its table, in 30 bits.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Debug)]
 pub(crate) struct Number(NonZero<u32>);
 
@@ -15,7 +15,7 @@ impl Number {
     const MASK: u32 = (1 << Self::BITS) - 1;
     pub(super) const LAST: Self = Self(NonZero::new(Self::MASK).unwrap());
 
-    /// `None` for zero, and for bits that do not fit.
+    /// Returns `None` for zero, and for bits that do not fit.
     #[inline(always)]
     pub(crate) fn from_bits(bits: u32) -> Option<Self> {
         // SAFETY: zero wraps round, and fails the test.
@@ -28,19 +28,20 @@ impl Number {
     }
 }
 
-/// The atomic fields that the table's user keeps in front of each item.
+/// A header holds the atomic fields that the table's user keeps in front of each item.
 ///
 /// # Safety
 /// `hash` always gives the same field, and only the table or a tombstone's holder writes to it.
 pub(crate) unsafe trait Header<T>: Default + Send + Sync {
-    /// What is dropped when the item's time has come.
+    /// This is what is dropped when the item's time has come.
     type Owned;
-    /// What the user keeps in each pool, for the pool's owner.
+    /// The user keeps this in each pool, for the pool's owner.
     type Local: Default + Send;
-    /// What the user keeps beside each pool, for every thread.
+    /// The user keeps this beside each pool, for every thread.
     type Shared: Default + Send + Sync;
 
-    /// The item's hash. Once the item is gone, the table chains the node through this.
+    /// Gives the field for the item's hash. Once the item is gone, the table chains the node
+    /// through it.
     fn hash(&self) -> &AtomicU32;
 
     /// # Safety
@@ -51,7 +52,7 @@ pub(crate) unsafe trait Header<T>: Default + Send + Sync {
 #[derive(Default)]
 pub(crate) struct HashOnly(AtomicU32);
 
-// SAFETY: the field is private.
+// SAFETY: `hash` gives the one field, which is private, so only the table writes to it.
 unsafe impl<T> Header<T> for HashOnly {
     type Owned = T;
     type Local = ();
@@ -107,7 +108,7 @@ impl<T, H> Node<T, H> {
     /// It has an item, which stays for as long as the reference.
     #[inline(always)]
     pub(super) unsafe fn item(&self) -> &T {
-        // SAFETY: the contract.
+        // SAFETY: the caller knows that there is an item, which by T2 is only shared meanwhile.
         self.item.with(|item| unsafe { (*item).assume_init_ref() })
     }
 
@@ -116,7 +117,7 @@ impl<T, H> Node<T, H> {
     #[inline(always)]
     pub(super) unsafe fn put(&self, item: T) {
         self.set_poisoned(false);
-        // SAFETY: the contract.
+        // SAFETY: the node is the caller's alone (T1), so nobody reads the place that this writes.
         self.item.with_mut(|place| unsafe { place.write(MaybeUninit::new(item)) });
     }
 
@@ -124,7 +125,7 @@ impl<T, H> Node<T, H> {
     /// It has an item, which nobody reads or will read.
     #[inline(always)]
     pub(super) unsafe fn take(&self) -> T {
-        // SAFETY: the contract.
+        // SAFETY: the caller knows that there is an item, and that nobody reads it again (T2).
         let item = self.item.with_mut(|item| unsafe { (*item).assume_init_read() });
         self.set_poisoned(true);
         item
@@ -133,10 +134,10 @@ impl<T, H> Node<T, H> {
 
 impl<T, H: Header<T>> Node<T, H> {
     /// # Safety
-    /// As for `take`.
+    /// The node has an item, which nobody reads or will read.
     #[inline(always)]
     pub(super) unsafe fn take_owned(&self) -> H::Owned {
-        // SAFETY: the contract.
+        // SAFETY: nobody reads the item again (T2), and it comes from this header's own node.
         unsafe { self.header.own(self.take()) }
     }
 
@@ -145,7 +146,7 @@ impl<T, H: Header<T>> Node<T, H> {
         self.header.hash().load(Relaxed)
     }
 
-    /// The next in a chain of nodes without items.
+    /// Returns the next node in a chain of those without items.
     #[inline(always)]
     pub(super) fn next(&self) -> Option<Number> {
         Number::from_bits(self.hash())

@@ -26,15 +26,15 @@ const RETIRED: u32 = 1 << 31;
 const TOMBSTONE: u32 = 1 << 30;
 const REFERENCES: u32 = TOMBSTONE - 1;
 
-/// A node under a reference count. It holds back that node, and nothing else.
+/// This guard holds a node under a reference count. It holds back that node, and nothing else.
 pub(crate) struct OwnedGuard<T, H: Header<T> = HashOnly> {
     node: RawNode<T, H>,
     count: NonNull<AtomicU32>,
 }
 
-// SAFETY: `count` points to an atomic, and the rest is as for `RawNode`.
+// SAFETY: `count` is atomic, and by O2 any holder may come to drop the item, which is `Send`.
 unsafe impl<T: Send + Sync, H: Header<T>> Send for OwnedGuard<T, H> {}
-// SAFETY: as above.
+// SAFETY: a shared one gives only shared access to the item (T2), which is `Sync`.
 unsafe impl<T: Send + Sync, H: Header<T>> Sync for OwnedGuard<T, H> {}
 
 impl<T, H: Header<T>> OwnedGuard<T, H> {
@@ -55,7 +55,7 @@ impl<T, H: Header<T>> OwnedGuard<T, H> {
 
     #[inline(always)]
     pub(crate) fn node(&self) -> NodeRef<'_, T, H> {
-        // SAFETY: O1 and O2.
+        // SAFETY: by O1 a reclaimer sees this reference, and by O2 it then leaves the item alone.
         unsafe { self.node.get() }
     }
 
@@ -92,7 +92,7 @@ impl<T, H: Header<T>> Drop for OwnedGuard<T, H> {
         // SAFETY: this reference keeps the chunk (C2) and, by O2, the arena.
         let before = unsafe { self.count.as_ref() }.fetch_sub(1, AcqRel);
         if before & !TOMBSTONE == RETIRED | 1 {
-            // SAFETY: as just seen.
+            // SAFETY: the count showed that this was the last reference to a retired node (O2).
             unsafe { self.reclaim() };
         }
     }
@@ -108,7 +108,7 @@ pub(super) unsafe fn leave_to_references<T, H>(
     number: Number,
     is_tombstone: bool,
 ) -> bool {
-    // SAFETY: the contract, and C2.
+    // SAFETY: the node is the caller's and not yet free, so by C2 its chunk stays.
     let Some(count) = (unsafe { arena.count(number, false) }) else { return false };
     // Pairs with the subtraction in `drop`, which follows a reference's last access.
     if count.load(Acquire) == 0 {
@@ -124,7 +124,7 @@ pub(super) unsafe fn leave_to_references<T, H>(
     is_left
 }
 
-/// Whether a node has references, and has not been left to them.
+/// Says whether a node has references, and has not been left to them.
 pub(super) fn is_only_referenced(count: &AtomicU32) -> bool {
     (1..=REFERENCES).contains(&count.load(Relaxed))
 }
@@ -135,7 +135,7 @@ pub(super) fn is_only_referenced(count: &AtomicU32) -> bool {
 /// The caller holds the tombstone.
 #[inline(always)]
 pub(super) unsafe fn release_tombstone<T, H>(arena: &Arena<T, H>, number: Number) -> bool {
-    // SAFETY: the contract, and C2.
+    // SAFETY: a tombstone is not free (O3), so by C2 its chunk stays.
     unsafe { arena.count(number, false) }.is_none_or(|count| {
         count.load(Relaxed) == 0 || count.fetch_and(!TOMBSTONE, AcqRel) & RETIRED == 0
     })

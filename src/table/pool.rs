@@ -26,10 +26,11 @@ pub(crate) const MOST_POOLS: usize = (1 << 15) - 8;
 const NOT_OFFERED: u8 = u8::MAX;
 const BECOMES_TOMBSTONE: u32 = 1 << 31;
 
-/// A node that has left the table, and still has its item.
+/// This records a node that has left the table, and still has its item.
 #[derive(Clone, Copy)]
 struct Retired {
-    /// Its number, with a top bit if the table's user wants the node back once the item is gone.
+    /// This is the node's number, with a top bit if the table's user wants the node back once the
+    /// item is gone.
     bits: u32,
     offer: u8,
 }
@@ -41,24 +42,25 @@ fn unpack(bits: u32) -> Option<(Number, bool)> {
 
 #[derive(Default)]
 pub(super) struct Pool {
-    /// It never grows while nodes are freed, so that a lookup's share of that allocates nothing.
+    /// This list never grows while nodes are freed, so that a lookup's share of that allocates
+    /// nothing.
     pub(super) free: Vec<Number>,
-    /// Those that are `ready`, then those that the last scan `held`, then newer ones.
+    /// The `ready` nodes come first, then those that the last scan `held`, then newer ones.
     retired: Vec<Retired>,
-    /// How many a scan has cleared.
+    /// A scan has cleared this many.
     ready: usize,
-    /// How many the last scan found hazards on. They do not count towards a batch.
+    /// The last scan found hazards on this many. They do not count towards a batch.
     held: usize,
-    /// How many of the ready ones are to be reclaimed now.
+    /// This many of the ready ones are to be reclaimed now.
     due: usize,
-    /// What has been retired since the pool was last emptied.
+    /// This much has been retired since the pool was last emptied.
     pub(super) weight: u64,
-    /// One bit for each offer that a retired node names.
+    /// Each offer that a retired node names has its bit set here.
     offered: u64,
 }
 
 impl Pool {
-    /// Room that an empty pool keeps.
+    /// An empty pool keeps this much room.
     const SPARE_ROOM: usize = 256;
 
     /// Makes due all but `spared` of the nodes that nobody reads. It scans only if it must.
@@ -131,7 +133,7 @@ impl Pool {
     }
 }
 
-/// A pool with what the table's user keeps in it, `L`, and beside it, `S`.
+/// This holds a pool with what the table's user keeps in it, `L`, and beside it, `S`.
 pub(crate) struct SharedPool<L, S> {
     owned: CachePadded<Exclusive<(Pool, L)>>,
     index: u16,
@@ -145,7 +147,7 @@ impl<L, S> SharedPool<L, S> {
         Some(OwnedPool { owned: self.owned.try_own()?, shared: self })
     }
 
-    /// `try_own` that writes nothing if it fails, for going through many.
+    /// Does what `try_own` does, but writes nothing if it fails, for going through many pools.
     pub(super) fn own_if_free(&self) -> Option<OwnedPool<'_, L, S>> {
         if self.is_owned() { None } else { self.try_own() }
     }
@@ -190,7 +192,7 @@ impl<L, S> OwnedPool<'_, L, S> {
         self.retired.push(Retired { bits, offer });
     }
 
-    /// The next due node that is still this pool's, and whether it becomes a tombstone.
+    /// Takes the next due node that is still this pool's, and says whether it becomes a tombstone.
     #[inline(always)]
     pub(super) fn next_due(&mut self) -> Option<(Number, bool)> {
         loop {
@@ -211,7 +213,7 @@ impl<L, S> OwnedPool<'_, L, S> {
         })
     }
 
-    /// For when the table is dropped.
+    /// Lists the pool's retired nodes, for when the table is dropped.
     pub(super) fn into_retired(mut self) -> impl Iterator<Item = Number> {
         let all = std::mem::take(&mut self.retired).into_iter();
         all.filter(move |&node| self.withdraw_offer(node))
@@ -235,7 +237,7 @@ impl<L, S> DerefMut for OwnedPool<'_, L, S> {
     }
 }
 
-/// A block of pools, and the next, which is twice as long.
+/// This holds a block of pools, and leads to the next, which is twice as long.
 pub(super) struct Pools<L, S> {
     block: Box<[SharedPool<L, S>]>,
     next: OnceBox<Self>,
@@ -275,7 +277,7 @@ impl<L: Default + Send, S: Default + Send + Sync> Pools<L, S> {
         })
     }
 
-    /// The first free pool from this index on, going round each block before the next.
+    /// Claims the first free pool from this index on, going round each block before the next.
     #[cold]
     #[inline(never)]
     pub(super) fn claim_after(&self, index: usize) -> OwnedPool<'_, L, S> {

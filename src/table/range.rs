@@ -8,15 +8,15 @@ use super::node::{Header, Number};
 use crate::reclaim::Slot;
 use crate::sync::AtomicU64;
 
-/// Up to 64 nodes with consecutive numbers, in one chunk.
+/// A range is up to 64 nodes with consecutive numbers, in one chunk.
 #[derive(Clone, Copy)]
 pub(crate) struct Range {
-    /// Below [`PAGES`](super::PAGES).
+    /// The page is below [`PAGES`](super::PAGES).
     pub(crate) page: usize,
     pub(crate) index: usize,
 }
 
-/// A range whose chunk is not freed while this lives, once that is seen to have words (C2).
+/// This keeps a range's chunk from being freed, once that is seen to have words (C2).
 pub(crate) struct HeldRange<'t, T, H> {
     arena: &'t Arena<T, H>,
     first: Number,
@@ -50,7 +50,8 @@ impl<T, H: Header<T>> Table<T, H> {
 }
 
 impl<T, H> HeldRange<'_, T, H> {
-    /// Each node's number, header and two of its spare words. There are none if it has neither word.
+    /// Gives each node's number, header and two of its spare words. There are none if the chunk has
+    /// neither word.
     pub(crate) fn nodes(
         &self,
         words: [usize; 2],

@@ -16,7 +16,7 @@ pub(crate) struct Usage {
     weight: [AtomicI64; 2],
 }
 
-/// What one call has changed and not yet reported.
+/// This holds what one call has changed and not yet reported.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct UsageChange {
     pub(crate) len: i64,
@@ -60,7 +60,7 @@ impl Usage {
         self.len.store(len as i64, Relaxed);
     }
 
-    /// The number of items, once `change` is reported.
+    /// Returns what the number of items will be once `change` is reported.
     #[inline(always)]
     pub(crate) fn len_after(&self, change: &UsageChange) -> i64 {
         self.len.load(SeqCst) + change.len

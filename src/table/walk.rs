@@ -8,7 +8,7 @@ use super::index::{Segment, Stale};
 use super::node::{Header, Number};
 use crate::reclaim::Slot;
 
-/// The hashes that have one bucket as their home, from some hash to the last.
+/// Returns the hashes that have one bucket as their home, from this hash to the last.
 fn rest_of_home(segment: Segment<'_, '_>, hash: u32) -> std::ops::RangeInclusive<u32> {
     let bits = SEGMENT_BITS + segment.array.shift + segment.array.log_len();
     hash..=hash | u32::MAX.checked_shr(bits).unwrap_or(0)
@@ -41,11 +41,11 @@ impl<T, H: Header<T>> Table<T, H> {
         }
     }
 
-    /// The node, if it is in the table under this hash.
+    /// Finds the node, if it is in the table under this hash.
     pub(crate) fn find_number(&self, hash: u32, number: Number) -> Option<Guard<'_, T, H>> {
         let mut slot = self.index.hazards().inner_slot();
         self.index.find(hash, &mut slot, |found| found == number)?;
-        // SAFETY: `find` leaves the slot on the node that it returns.
+        // SAFETY: `find` leaves the slot on the node that it returns, and has checked it (H1).
         Some(unsafe { self.guard(number, slot) })
     }
 
@@ -58,7 +58,8 @@ impl<T, H: Header<T>> Table<T, H> {
         for bucket in from_home(segment.array, first) {
             for lane in &bucket.lanes {
                 if let Some(number) = segment.protect(lane, segment.slot)? {
-                    // SAFETY: the index has protected it.
+                    // SAFETY: `protect` has checked the hazard (H1), so by T2 the item stays for
+                    // this read.
                     hashes.push(unsafe { NodeRef::new(&self.arena, number) }.hash());
                 }
             }
@@ -78,7 +79,7 @@ impl<T, H: Header<T>> Table<T, H> {
         guards.clear();
         for (lane, _) in Probe::new(segment.array, hash) {
             let own = self.index.hazards().inner_slot();
-            // SAFETY: the index has protected it.
+            // SAFETY: `protect` has put `own` on the node that it returns, and checked it (H1).
             let guard =
                 segment.protect(lane, &own)?.map(|number| unsafe { self.guard(number, own) });
             guards.extend(guard.filter(|guard| guard.node().hash() == hash));
@@ -86,8 +87,8 @@ impl<T, H: Header<T>> Table<T, H> {
         Ok(())
     }
 
-    /// Of the first `size` nodes from `start` that have a `rank`, the lowest, or the first that is
-    /// below `good_enough`. It goes once round the table if it must.
+    /// Among the first `size` nodes from `start` that have a `rank`, finds the lowest, or the first
+    /// that is below `good_enough`. It goes once round the table if it must.
     pub(crate) fn sample(
         &self,
         start: u32,

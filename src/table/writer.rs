@@ -23,12 +23,13 @@ use crate::sync::{MODEL, Relaxed, scatter};
 const LARGEST_BATCH: usize = if MODEL { 1 } else { 64 };
 /// A pool holds at most this part of the table in items that have destructors.
 const GARBAGE_SHARE: usize = 64;
-/// And at most this many, which leaves offers for those that are still being read.
+/// A pool holds at most this many such items, which leaves offers for those that are still being
+/// read.
 const MOST_GARBAGE: usize = 32;
-/// Whether a checker must see each item being moved out, even if that does nothing.
+/// This says whether a checker must see each item being moved out, even if that does nothing.
 const CHECKS_ITEMS: bool = MODEL || cfg!(millpond_asan);
 
-/// A node with an item, which no other thread has seen. It holds no reference to the node, since
+/// A new node has an item that no other thread has seen. This holds no reference to the node, since
 /// giving that back lets its chunk be freed.
 pub(crate) struct NewNode<'t, T, H: Header<T>>(RawNode<T, H>, PhantomData<&'t Arena<T, H>>);
 
@@ -47,7 +48,7 @@ impl<'t, T, H: Header<T>> NewNode<'t, T, H> {
     #[inline(always)]
     pub(crate) fn into_owned(self) -> H::Owned {
         let node = self.into_published().0;
-        // SAFETY: it was a new node, and `self` is not dropped.
+        // SAFETY: by T1 the new node is this thread's, and `self` is not dropped to take it again.
         unsafe { Self::take(node.arena, node.number) }
     }
 
@@ -70,12 +71,13 @@ impl<'t, T, H: Header<T>> NewNode<'t, T, H> {
 impl<T, H: Header<T>> Drop for NewNode<'_, T, H> {
     #[inline(always)]
     fn drop(&mut self) {
-        // SAFETY: it is a new node, and this is its end.
+        // SAFETY: by T1 the new node is this thread's, and nothing uses it after this drop.
         drop(unsafe { Self::take(self.0.arena, self.0.number) });
     }
 }
 
-/// A node that has been put into the table. The table itself does nothing to keep it there.
+/// This names a node that has been put into the table. The table itself does nothing to keep it
+/// there.
 pub(crate) struct Published<'t, T, H>(RawNode<T, H>, PhantomData<&'t Arena<T, H>>);
 
 impl<T, H> Published<'_, T, H> {
@@ -101,7 +103,8 @@ impl<T, H> Published<'_, T, H> {
     }
 }
 
-/// A node that this thread took out of the table. Unless it is retired, its item is leaked.
+/// This names a node that this thread took out of the table. Unless it is retired, its item is
+/// leaked.
 #[must_use]
 pub(crate) struct Removed<'t, T, H>(&'t Arena<T, H>, Number);
 
@@ -118,7 +121,7 @@ impl<T, H> Removed<'_, T, H> {
     }
 }
 
-/// A node whose item is gone, and whose header the table's user still needs.
+/// A tombstone is a node whose item is gone, and whose header the table's user still needs.
 #[must_use]
 pub(crate) struct Tombstone(Number);
 
@@ -129,11 +132,12 @@ impl Tombstone {
     }
 }
 
-/// A hash, and the lane that most likely has its node.
+/// A location is a hash, and the lane that most likely has its node.
 #[derive(Clone, Copy)]
 pub(crate) struct Location<'t>((u32, Option<&'t AtomicLane>));
 
-/// Changes to the index. They run no destructor, and leave the table's usage to the caller.
+/// These methods change the index. They run no destructor, and leave the table's usage to the
+/// caller.
 impl<T, H: Header<T>> Table<T, H> {
     /// Adds the node, unless an item with its hash has the `same_key`.
     #[inline(always)]
@@ -145,7 +149,7 @@ impl<T, H: Header<T>> Table<T, H> {
         self.check(new.node().arena);
         let (hash, number) = (new.node().hash(), new.0.number);
         if self.index.try_insert(hash, number)
-            // SAFETY: they are `new`'s.
+            // SAFETY: the hash, number and item are those of `new`, which by T1 is this thread's.
             || unsafe { self.insert_among_rivals(hash, number, new.node().item(), same_key) }.is_none()
         {
             return Ok(new.into_published());
@@ -166,13 +170,13 @@ impl<T, H: Header<T>> Table<T, H> {
         mut same_key: impl FnMut(&T, &T) -> bool,
     ) -> Option<Guard<'_, T, H>> {
         let matches = |other| {
-            // SAFETY: the index has protected the one, and the other is not published yet.
+            // SAFETY: the index has protected `other` (H1), and by T1 the unpublished item is ours.
             let (other, item) = unsafe { (NodeRef::new(&self.arena, other), &*item) };
             other.hash() == hash && same_key(item, other.item())
         };
         let mut slot = self.index.hazards().inner_slot();
         let rival = self.index.insert((hash, number), self, &mut slot, matches).err()?;
-        // SAFETY: `insert` leaves the slot on the node that it returns.
+        // SAFETY: `insert` leaves the slot on the node that it returns, and has checked it (H1).
         Some(unsafe { self.guard(rival, slot) })
     }
 
@@ -194,17 +198,17 @@ impl<T, H: Header<T>> Table<T, H> {
     /// Takes the node out, if it is in the table under this hash.
     #[inline(always)]
     pub(crate) fn take_out(&self, hash: u32, number: Number) -> Option<Removed<'_, T, H>> {
-        // SAFETY: the location comes from this table.
+        // SAFETY: `locate` has just made the location from this table's own index.
         unsafe { self.take_out_at(self.locate(hash), number) }
     }
 
-    /// The first half of `take_out`, which writes nothing.
+    /// Does the first half of `take_out`, which writes nothing.
     #[inline(always)]
     pub(crate) fn locate(&self, hash: u32) -> Location<'_> {
         Location((hash, self.index.likely_lane(hash)))
     }
 
-    /// The second half.
+    /// Does the second half of `take_out`, at a location that `locate` gave.
     ///
     /// # Safety
     /// The location is in this table.
@@ -233,13 +237,13 @@ impl<T, H: Header<T>> Table<T, H> {
         Writer { table: self, pool: self.pools.claim() }
     }
 
-    /// The pool with this index, unless another thread has it.
+    /// Claims the pool with this index, unless another thread has it.
     #[inline(always)]
     pub(crate) fn try_writer(&self, index: u16) -> Option<Writer<'_, T, H>> {
         Some(Writer { table: self, pool: self.pools.get(index).try_own()? })
     }
 
-    /// Some free pool, and if possible one soon after this index.
+    /// Claims some free pool, and if possible one soon after this index.
     pub(crate) fn writer_after(&self, index: u16) -> Writer<'_, T, H> {
         Writer { table: self, pool: self.pools.claim_after(index.into()) }
     }
@@ -258,12 +262,12 @@ impl<T, H: Header<T>> Table<T, H> {
         self.pools.get(((u64::from(scatter()) * self.pools().count() as u64) >> u32::BITS) as u16)
     }
 
-    /// A passing call's share of the work that others have left, in this pool among others. It
+    /// Does a passing call's share of the work that others have left, in this pool among others. It
     /// allocates nothing unless the index shrinks, or a stalled call holds an old array.
     pub(crate) fn maintain_with(&self, pool: u16, on_tombstone: impl FnMut(Tombstone)) {
         const CHUNKS_PER_PAGE: usize = 4;
         self.index.maintain(self);
-        // SAFETY: these are its hazards.
+        // SAFETY: these are this table's hazards, which are those that C2 must scan.
         unsafe { self.arena.release_unused(scatter(), CHUNKS_PER_PAGE, self.index.hazards()) };
         if let Some(pool) = self.pools.get(pool).own_if_free() {
             let mut writer = Writer { table: self, pool };
@@ -318,12 +322,12 @@ impl<T, H: Header<T>> Table<T, H> {
         for pool in self.pools.iter().filter_map(|pool| pool.own_if_free()) {
             Writer { table: self, pool }.give_back(0);
         }
-        // SAFETY: these are its hazards.
+        // SAFETY: these are this table's hazards, which are those that C2 must scan.
         unsafe { self.arena.release_unused(0, usize::MAX, self.index.hazards()) };
     }
 }
 
-/// A claim on one of the table's pools. It runs no destructor until it has let go.
+/// A writer is a claim on one of the table's pools. It runs no destructor until it has let go.
 pub(crate) struct Writer<'t, T, H: Header<T>> {
     table: &'t Table<T, H>,
     pool: OwnedPool<'t, H::Local, H::Shared>,
@@ -388,7 +392,8 @@ impl<'t, T, H: Header<T>> Writer<'t, T, H> {
     /// The caller had this node of this table as a [`Tombstone`], and has not freed it.
     #[inline]
     pub(crate) unsafe fn free_tombstone(&mut self, number: Number) {
-        // SAFETY: the contract.
+        // SAFETY: the caller holds the tombstone, and by O3 the node is ours to free if no
+        // reference is left.
         unsafe {
             if release_tombstone(&self.table.arena, number) {
                 self.free(number);
@@ -404,7 +409,8 @@ impl<'t, T, H: Header<T>> Writer<'t, T, H> {
         if free.len() < free.capacity() && number.bits() < Self::too_high(table.len()) {
             free.push(number);
         } else {
-            // SAFETY: the contract.
+            // SAFETY: the node is the caller's and has no item, so it may join its chunk's chain
+            // (C1).
             unsafe { table.arena.give_back(number, Some(table.index.hazards())) };
         }
     }
@@ -513,7 +519,7 @@ impl<'t, T, H: Header<T>> Writer<'t, T, H> {
     }
 }
 
-/// Whole operations, for a table whose user keeps nothing in the headers.
+/// These are whole operations, for a table whose user keeps nothing in the headers.
 impl<T> Table<T> {
     /// Adds the item, unless one with its hash has the `same_key`. That one is then returned too.
     #[inline]
@@ -527,14 +533,14 @@ impl<T> Table<T> {
         let number = new.0.number;
         own.protect_node(number.bits());
         if !self.index.try_insert(hash, number)
-            // SAFETY: they are `new`'s.
+            // SAFETY: the hash, number and item are those of `new`, which by T1 is this thread's.
             && let Some(rival) = unsafe { self.insert_among_rivals(hash, number, new.node().item(), same_key) }
         {
             drop(own);
             return Err((new.into_owned(), rival));
         }
         self.add_to_len(1);
-        // SAFETY: the hazard came before the node could be removed.
+        // SAFETY: the hazard came before the node could be removed, so every scan sees it (H2).
         Ok(unsafe { self.guard(new.into_published().number(), own) })
     }
 
@@ -557,7 +563,7 @@ impl<T> Table<T> {
         true
     }
 
-    /// See [`maintain_with`](Self::maintain_with).
+    /// Does a passing call's share of the work, as [`maintain_with`](Self::maintain_with) does.
     pub(crate) fn maintain(&self) {
         self.maintain_with(self.some_pool().index(), drop);
     }
