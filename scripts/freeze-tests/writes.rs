@@ -43,6 +43,10 @@ fn a_denial_writes_nothing() {
             assert_eq!(counted, 0.0, "{builder:?}");
         }
     }
+    let paused = stopped(AMPLE).build_keyed::<u64>(4).unwrap();
+    (0..20_000).for_each(|_| _ = paused.try_acquire(&0));
+    paused.pause_all(std::time::Duration::MAX);
+    assert_eq!(writes_per_call("paused", FEW, |_| _ = paused.try_acquire(&0)).all, 0.0);
     let striped = stopped(Quota::per_second(256)).build_striped().unwrap();
     assert_eq!(writes_per_call("striped", FEW, |_| _ = striped.try_acquire()).all, 0.0);
 }

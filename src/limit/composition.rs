@@ -1,18 +1,17 @@
 //! Taking from several limits, all or nothing. A `Composite` and the rules are both built on this.
 //!
 //! Every limit is checked before any is charged. One that then loses a race has those that were
-//! charged before it rolled back.
+//! charged before it rolled back. A limit whose state is in its word is found once, and all such
+//! limits share one reading of the clock. Any other is asked twice.
 
 use std::time::Duration;
 
 use super::Decision;
-use super::algorithm::Attempt;
+use super::algorithm::{Attempt, Charge};
 use super::engine::{Engine, Found, Protection};
 use super::receipt::{Amount, Charges};
-use super::state::{Decider, Round};
-
-/// A longer composition asks its limits one by one.
-const MOST_IN_ONE_ROUND: usize = 6;
+use super::state::{Decider, LoadedWord, Settings};
+use crate::clock::Timeline;
 
 /// Makes this `kind` of attempt on all of `len` limits or on none, and says whether all allowed it.
 /// `member` gives each limit with its key and its cost.
@@ -24,128 +23,108 @@ pub(crate) fn all_or_nothing<'a, K: ?Sized + 'a, E: Engine<K> + ?Sized + 'a>(
     len: usize,
     kind: Attempt,
     member: &impl Fn(usize) -> (&'a E, &'a K, u64),
-    mut answer: impl FnMut(usize, &Decision),
-    mut charges: Option<&mut Charges>,
-) -> bool {
-    let answer = &mut answer;
-    let passes = match len {
-        2 => in_one_round::<2, K, E>(2, kind, member, answer, charges.as_deref_mut()),
-        3..=MOST_IN_ONE_ROUND => in_one_round::<MOST_IN_ONE_ROUND, K, E>(
-            len,
-            kind,
-            member,
-            answer,
-            charges.as_deref_mut(),
-        ),
-        _ => None,
-    };
-    passes.unwrap_or_else(|| one_by_one(len, kind, member, answer, charges))
-}
-
-/// Finds every word, reads the clock once (D1), makes every step, and only then every CAS. It gives
-/// `None`, and keeps nothing, if some limit needs more than that.
-#[inline(always)]
-fn in_one_round<'a, const N: usize, K: ?Sized + 'a, E: Engine<K> + ?Sized + 'a>(
-    len: usize,
-    kind: Attempt,
-    member: &impl Fn(usize) -> (&'a E, &'a K, u64),
-    answer: &mut impl FnMut(usize, &Decision),
-    mut charges: Option<&mut Charges>,
-) -> Option<bool> {
-    let mut protections = [const { Protection(None) }; N];
-    let mut rounds: [Option<(Round<'_>, u64)>; N] = [None; N];
-    for (index, protection) in protections[..len].iter_mut().enumerate() {
-        let (limiter, key, cost) = member(index);
-        let Found { settings, state } = limiter.find(key, protection)?;
-        rounds[index] = Some((Decider::new(settings, state).round()?, cost));
-    }
-    let clock = &rounds[0]?.0.settings.time;
-    let (now, mut passes, mut steps) = (clock.now(), true, [None; N]);
-    for index in 0..len {
-        let (round, cost) = rounds[index]?;
-        let now = round.settings.time.now_beside(clock, now);
-        let (decision, next) = round.step(now, kind.with_cost(cost))?;
-        passes &= decision.is_allowed();
-        steps[index] = Some((decision, next, now));
-    }
-
-    let record = |index: usize, charges: &mut Charges| {
-        if let (Some((round, cost)), Some((_, Some(next), now))) = (&rounds[index], &steps[index]) {
-            let (limiter, key, _) = member(index);
-            limiter.record(key, round.charge(*next, *now), *cost, charges);
-        }
-    };
-    for index in (0..len).rev().filter(|_| passes) {
-        if let (Some((round, _)), Some((_, Some(next), now))) = (&rounds[index], &steps[index])
-            && round.commit(*next, *now, true).is_none()
-        {
-            let taken = &mut Charges::for_rollback();
-            (index + 1..len).for_each(|later| record(later, taken));
-            roll_back(index + 1..len, member, taken);
-            return None;
-        }
-    }
-    for index in (0..len).rev() {
-        let ((round, cost), (decision, next, now)) =
-            (rounds[index].as_ref()?, steps[index].as_ref()?);
-        if passes || next.is_none() {
-            charges.iter_mut().for_each(|charges| record(index, charges));
-            round.settings.counts.count(if passes { kind } else { kind.dry_run() }, decision);
-            answer(index, decision);
-        } else {
-            answer(index, &round.without_taking(*now, *cost));
-        }
-    }
-    Some(passes)
-}
-
-/// Checks every limit with a request of its own, and then takes from each with another.
-#[inline(never)]
-fn one_by_one<'a, K: ?Sized + 'a, E: Engine<K> + ?Sized + 'a>(
-    len: usize,
-    kind: Attempt,
-    member: &impl Fn(usize) -> (&'a E, &'a K, u64),
-    answer: &mut impl FnMut(usize, &Decision),
+    answer: impl FnMut(usize, &Decision),
     charges: Option<&mut Charges>,
 ) -> bool {
-    let (mut own, mut passes) = (Charges::for_rollback(), true);
-    let charges = charges.unwrap_or(&mut own);
-    if len > 0 {
-        ask_from(0, len, &mut passes, kind, member, answer, charges);
+    match len {
+        2 => with_words::<2, K, E>(2, kind, member, answer, charges),
+        _ => with_words::<5, K, E>(len, kind, member, answer, charges),
+    }
+}
+
+/// It looks for the words of the first `N` limits.
+#[inline(always)]
+fn with_words<'a, const N: usize, K: ?Sized + 'a, E: Engine<K> + ?Sized + 'a>(
+    len: usize,
+    kind: Attempt,
+    member: &impl Fn(usize) -> (&'a E, &'a K, u64),
+    mut answer: impl FnMut(usize, &Decision),
+    charges: Option<&mut Charges>,
+) -> bool {
+    let (mut protections, mut words) = ([const { Protection(None) }; N], [None; N]);
+    let mut clock = None;
+    for (index, protection) in protections.iter_mut().enumerate().take(len) {
+        let (limiter, key, cost) = member(index);
+        if let Some(Found { settings, state }) = limiter.find(key, protection) {
+            settings.expect_receipt();
+            words[index] = Decider::new(settings, state).loaded_word().map(|word| (word, cost));
+            clock = Some(&settings.time);
+        }
+    }
+    // Every word has been loaded by now (D1).
+    let clock = clock.map(|clock| (clock, clock.now()));
+    let ask = |index: usize, kind: Attempt, charges: Option<&mut Charges>| {
+        let (limiter, key, cost) = member(index);
+        request(limiter, key, kind.with_cost(cost), charges)
+    };
+
+    // The last limit's own request is its check.
+    let mut denied = None;
+    for index in 0..if kind.is_dry_run() { 0 } else { len.saturating_sub(1) } {
+        let checked = on_word(words.get(index), clock, kind.dry_run());
+        if !checked.is_some_and(|(decision, ..)| decision.is_allowed()) {
+            denied =
+                Some((index, ask(index, kind.dry_run(), None))).filter(|it| !it.1.is_allowed());
+            if denied.is_some() {
+                break;
+            }
+        }
+    }
+
+    let (mut passes, is_wanted) = (denied.is_none(), charges.is_some());
+    let (own, mut unrecorded) = (&mut Charges::for_rollback(), [None; N]);
+    let charges = charges.unwrap_or(own);
+    for index in (0..len).rev() {
+        // A word that has passed its check passes again, so a denial here has nothing to roll back.
+        if passes && let Some((decision, charge, settings)) = on_word(words.get(index), clock, kind)
+        {
+            match charge {
+                Some(charge) if is_wanted => record(member(index), charge, charges),
+                _ => unrecorded[index] = charge,
+            }
+            passes = decision.is_allowed();
+            settings.counts.count(kind, &decision);
+            answer(index, &decision);
+            continue;
+        }
+        let decision = match denied {
+            Some((at, denial)) if at == index => denial,
+            _ if !passes || kind.is_dry_run() => ask(index, kind.dry_run(), None),
+            _ => ask(index, kind, Some(charges)),
+        };
+        if passes && !decision.is_allowed() {
+            passes = false;
+            for later in index + 1..len {
+                let limit @ (limiter, key, _) = member(later);
+                unrecorded.get(later).copied().flatten().inspect(|&it| record(limit, it, charges));
+                limiter.give_back(key, Amount::Rollback, charges);
+            }
+        }
+        answer(index, &decision);
     }
     passes
 }
 
-/// Checks this limit, asks the later ones, and takes from this one if they have taken. `passes`
-/// says whether all the limits that have been asked allow the request.
-fn ask_from<'a, K: ?Sized + 'a, E: Engine<K> + ?Sized + 'a>(
-    index: usize,
-    len: usize,
-    passes: &mut bool,
+/// Makes the attempt on a word that was found, at the time that a clock has read since.
+#[inline(always)]
+fn on_word<'a>(
+    word: Option<&Option<(LoadedWord<'a>, u64)>>,
+    clock: Option<(&Timeline, u64)>,
     kind: Attempt,
-    member: &impl Fn(usize) -> (&'a E, &'a K, u64),
-    answer: &mut impl FnMut(usize, &Decision),
+) -> Option<(Decision, Option<Charge>, &'a Settings)> {
+    let ((word, cost), (clock, now)) = (word?.as_ref()?, clock?);
+    let view = word.view_at(word.settings.time.now_beside(clock, now))?;
+    let (decision, charge) = view.attempt(kind.with_cost(*cost)).ok()?;
+    Some((decision, charge, word.settings))
+}
+
+#[inline]
+fn record<K: ?Sized>(
+    (limiter, key, cost): (&(impl Engine<K> + ?Sized), &K, u64),
+    charge: Charge,
     charges: &mut Charges,
 ) {
-    let ((limiter, key, cost), is_last) = (member(index), index + 1 == len);
-    let (attempt, mut checked) = (kind.with_cost(cost), None);
-    // The last limit's own request is its check.
-    if !is_last || !*passes {
-        *passes &= checked.insert(request(limiter, key, attempt.dry_run(), None)).is_allowed();
-    }
-    if !is_last {
-        ask_from(index + 1, len, passes, kind, member, answer, charges);
-    }
-    let decision = checked.filter(|_| !*passes || attempt.is_dry_run()).unwrap_or_else(|| {
-        let decision =
-            request(limiter, key, attempt, (!attempt.is_dry_run()).then_some(&mut *charges));
-        *passes = decision.is_allowed();
-        if !*passes {
-            roll_back(index + 1..len, member, charges);
-        }
-        decision
-    });
-    answer(index, &decision);
+    limiter.record(key, charge, cost, charges);
 }
 
 #[inline(never)]
@@ -156,17 +135,6 @@ fn request<K: ?Sized>(
     charges: Option<&mut Charges>,
 ) -> Decision {
     limiter.request(key, attempt, charges)
-}
-
-#[cold]
-fn roll_back<'a, K: ?Sized + 'a, E: Engine<K> + ?Sized + 'a>(
-    limits: std::ops::Range<usize>,
-    member: &impl Fn(usize) -> (&'a E, &'a K, u64),
-    charges: &mut Charges,
-) {
-    limits
-        .map(member)
-        .for_each(|(limiter, key, _)| limiter.give_back(key, Amount::Rollback, charges));
 }
 
 /// A denial is tighter than an admission, and than a denial with a shorter wait. An admission is

@@ -1,6 +1,6 @@
 //! Proof of a charge, for giving it back.
 //!
-//! Invariant **X**: the bytes of a [`KeptKey::Inline`] are a value of the type that it names,
+//! Invariant **Y**: the bytes of a [`KeptKey::Inline`] are a value of the type that it names,
 //! which is `Send` and `Sync` and has no destructor.
 
 #![allow(unsafe_code)]
@@ -88,7 +88,7 @@ impl KeptKey {
         match self {
             Self::Boxed(key) => key.0.downcast().ok().map(|key| *key),
             Self::Inline(key_type, bytes) => (key_type() == TypeId::of::<K>()).then(|| {
-                // SAFETY: by X the bytes are a `K`, and they are used up here.
+                // SAFETY: by Y the bytes are a `K`, and they are used up here.
                 unsafe { bytes.as_ptr().cast::<K>().read_unaligned() }
             }),
         }

@@ -117,35 +117,14 @@ impl Usage {
     }
 }
 
-/// A usage as a word, and its mark.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct PackedUsage {
-    pub(crate) word: u64,
-    pub(crate) mark: u64,
-}
-
-pub(crate) struct StepResult<U = Usage> {
+pub(crate) struct StepResult {
     pub(crate) availability: Availability,
     pub(crate) reading: Reading,
     /// The usage to store, if anything was taken.
-    pub(crate) next: Option<U>,
+    pub(crate) next: Option<Usage>,
 }
 
 impl StepResult {
-    /// Gives `None` if the next usage does not fit a word.
-    #[inline(always)]
-    pub(super) fn packed(
-        self,
-        pack: impl FnOnce(Usage) -> Option<u64>,
-    ) -> Option<StepResult<PackedUsage>> {
-        let Self { availability, reading, next } = self;
-        let next = match next {
-            Some(usage) => Some(PackedUsage { word: pack(usage)?, mark: usage.mark }),
-            None => None,
-        };
-        Some(StepResult { availability, reading, next })
-    }
-
     /// The answer once a limiter has run for longer than its usage can count.
     #[inline]
     pub(crate) fn out_of_time(attempt: Attempt) -> Self {

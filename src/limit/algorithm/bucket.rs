@@ -8,8 +8,8 @@ use std::num::NonZeroU64;
 
 use super::reading::{BucketReading, POINT};
 use super::{
-    Attempt, Availability, CENTURY, PackedUsage, Reading, Refund, StepResult, TEN_YEARS, Tokens,
-    Usage, count_too_large,
+    Attempt, Availability, CENTURY, Reading, Refund, StepResult, TEN_YEARS, Tokens, Usage,
+    count_too_large,
 };
 use crate::clock::scaled;
 
@@ -132,21 +132,6 @@ impl RateBucket {
         }
         let reading = self.reading(debt, passes_at - time, now);
         StepResult { availability: Availability::Later, reading, next: None }
-    }
-
-    /// Gives `None` past the horizon.
-    #[inline(always)]
-    pub(crate) fn step_packed(
-        &self,
-        word: u64,
-        now: u64,
-        attempt: Attempt,
-    ) -> Option<StepResult<PackedUsage>> {
-        if now <= self.horizon {
-            self.step(word, now, attempt).packed(|usage| Some(usage.mark))
-        } else {
-            None
-        }
     }
 
     /// When a waiter is charged: at its turn if only its timer has made it late, and else now. A

@@ -2,7 +2,7 @@
 
 use super::counter::Counter;
 use super::window::Window;
-use super::{Attempt, PackedUsage, RateBucket, Refund, Spent, StepResult, Tokens, Usage};
+use super::{Attempt, RateBucket, Refund, Spent, StepResult, Tokens, Usage};
 use crate::clock::Timeline;
 
 #[derive(Clone, Copy, Debug)]
@@ -42,7 +42,8 @@ impl Meter {
         dispatch!(self, _ => Some(usage.mark), window => window.pack(usage))
     }
 
-    /// A step from one word to the next. It gives `None` past the horizon, or if that does not fit.
+    /// A step on a word, and the next word if it takes anything. It gives `None` past the horizon,
+    /// or if the next usage does not fit.
     #[inline(always)]
     pub(crate) fn step_packed(
         &self,
@@ -50,12 +51,15 @@ impl Meter {
         time: &Timeline,
         now: u64,
         attempt: Attempt,
-    ) -> Option<StepResult<PackedUsage>> {
-        dispatch!(self, bucket => bucket.step_packed(word, now, attempt), window => {
-            if now > window.horizon {
-                return None;
-            }
-            window.step(window.unpack(word), time, now, attempt).packed(|usage| window.pack(usage))
+    ) -> Option<(StepResult, u64)> {
+        dispatch!(self, bucket => {
+            let step = bucket.step((now <= bucket.horizon).then_some(word)?, now, attempt);
+            let next = step.next.map_or(word, |next| next.mark);
+            Some((step, next))
+        }, window => {
+            let usage = (now <= window.horizon).then(|| window.unpack(word))?;
+            let step = window.step(usage, time, now, attempt);
+            step.next.map_or(Some(word), |next| window.pack(next)).map(|next| (step, next))
         })
     }
 

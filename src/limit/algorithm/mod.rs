@@ -15,7 +15,7 @@ mod tests;
 mod window;
 
 pub use attempt::{Attempt, Charge};
-pub(crate) use attempt::{PackedUsage, Refund, StepResult, Usage};
+pub(crate) use attempt::{Refund, StepResult, Usage};
 pub(crate) use bucket::RateBucket;
 pub(crate) use config::{Arithmetic, Config, Fingerprint, Terms};
 pub(crate) use debt::{Debt, Spent, Tokens};

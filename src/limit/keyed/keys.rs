@@ -13,7 +13,7 @@ use super::entries::{Entries, Lookup, NoRoom};
 use crate::AsKey;
 use crate::limit::algorithm::{Attempt, Config, Debt, Terms};
 use crate::limit::decision::DecisionParts;
-use crate::limit::state::{Decider, Proof, Round, Settings, Version};
+use crate::limit::state::{Decider, Proof, Retry, Settings, Version, View};
 use crate::limit::{Algorithm, BuildError, Decision};
 use crate::sync::{Acquire, AtomicU64, Relaxed, Release};
 
@@ -203,11 +203,11 @@ impl<K: Hash + Eq + Clone, S: BuildHasher> Keys<K, S> {
     pub(super) fn in_one_round<Q: AsKey<K> + ?Sized>(
         &self,
         call: &KeyCall<'_, Q>,
-        operation: impl FnOnce(Round<'_>) -> Option<()>,
+        operation: impl FnOnce(View<'_>) -> Result<(), Retry>,
     ) -> Option<()> {
         let hazard = &mut self.entries.table.hazard();
         let state = self.entries.table.find(call.hash, call.key, hazard)?;
-        operation(Decider::new(&self.settings, state).bringing(call.plan).round()?)
+        Decider::new(&self.settings, state).bringing(call.plan).once(operation)
     }
 
     /// Changes the key's own state, or if there is no room for that, its budget. This gives false

@@ -241,7 +241,7 @@ where
             let refunded = self.inner.keys.in_one_round(
                 &call,
                 #[inline(always)]
-                |round| round.refund(refund),
+                |view| view.refund(refund),
             );
             refunded.unwrap_or_else(|| self.refund_in_loop(key, refund));
             self.inner.waiters.wake_next(call.hash, key);
@@ -250,7 +250,12 @@ where
 
     fn overdraw(&self, key: &Q, cost: u64) -> bool {
         let (keys, call) = (&self.inner.keys, &self.call(key));
-        keys.in_one_round(call, |round| round.overdraw(cost)).is_some()
+        keys.in_one_round(
+            call,
+            #[inline(always)]
+            |view| view.overdraw(cost),
+        )
+        .is_some()
             || keys.on_entry_or_budget(call, |state| state.overdraw(cost))
     }
 

@@ -4,15 +4,40 @@ use std::cell::Cell;
 
 use super::account::Account;
 use super::boxed::BoxedState;
-use super::round::{Proof, Round};
 use super::settings::{Settings, Version};
-use super::slot::Retry;
+use super::slot::{Retry, StateSlot};
 use super::view::View;
 use super::word::{Content, Loaded, StateRef, StateWord};
 use crate::limit::Decision;
-use crate::limit::algorithm::{Arithmetic, Attempt, Charge, Config, Debt, Refund};
+use crate::limit::algorithm::{Arithmetic, Attempt, Charge, Config, Debt, Meter, Refund};
 use crate::limit::decision::DecisionParts;
 use crate::sync::Backoff;
+
+/// Where a caller that wants a receipt is told of the charge.
+pub(crate) type Proof<'a> = Option<&'a mut Option<Charge>>;
+
+/// A reading of a state that is in its word, before the clock has been read.
+#[derive(Clone, Copy)]
+pub(crate) struct LoadedWord<'a> {
+    pub(crate) settings: &'a Settings,
+    version: &'a Version,
+    slot: StateSlot<'a>,
+}
+
+impl<'a> LoadedWord<'a> {
+    /// Gives `None` for a log or during a pause, which are left to the loop.
+    #[inline(always)]
+    pub(crate) fn view_at(self, now: u64) -> Option<View<'a>> {
+        let Arithmetic::Word(meter) = &self.version.config.arithmetic else { return None };
+        self.view_with(meter, now)
+    }
+
+    #[inline(always)]
+    fn view_with(self, meter: &'a Meter, now: u64) -> Option<View<'a>> {
+        let view = View::inline(self.settings, self.version, (meter, self.slot), now, 0);
+        (self.settings.paused_until() <= now).then_some(view)
+    }
+}
 
 /// What an unseeded entry starts from.
 #[derive(Clone, Copy)]
@@ -59,13 +84,42 @@ impl<'a> Decider<'a> {
         Self { seed, ..self }
     }
 
-    /// Decides a request. Every admission on a word starts here.
+    /// The state's word, if the state is in it and under the terms of this call.
     #[inline(always)]
-    pub(crate) fn attempt(self, attempt: Attempt, mut proof: Proof<'_>) -> Option<Decision> {
-        if let Some(round) = self.round()
-            && let Some(decision) =
-                round.attempt(attempt, proof.as_deref_mut(), matches!(self.seed, Seed::Nothing))
+    pub(crate) fn loaded_word(self) -> Option<LoadedWord<'a>> {
+        let Self { settings, word, version, plan, seed } = self;
+        let slot = if let Seed::Nothing = seed { word.unseeded() } else { word.inline() }?;
+        let has_terms = plan.is_none_or(|plan| plan.is_equivalent(&version.config));
+        has_terms.then_some(LoadedWord { settings, version, slot })
+    }
+
+    /// One round of the loop, in line, for such a state. `None` means that the loop is needed.
+    #[inline(always)]
+    pub(crate) fn once<R>(self, step: impl FnOnce(View<'_>) -> Result<R, Retry>) -> Option<R> {
+        let (word, time) = (self.loaded_word()?, &self.settings.time);
+        let result = match self.version.config.arithmetic {
+            // The default algorithm gets code of its own, with no dispatch in it.
+            Arithmetic::Word(Meter::Bucket(bucket)) => {
+                step(word.view_with(&Meter::Bucket(bucket), time.now())?)
+            }
+            _ => step(word.view_at(time.now())?),
+        };
+        result.map_err(pause_if_lost).ok()
+    }
+
+    /// Decides a request.
+    #[inline(always)]
+    pub(crate) fn attempt(self, attempt: Attempt, proof: Proof<'_>) -> Option<Decision> {
+        proof.iter().for_each(|_| self.settings.expect_receipt());
+        let decided = self.once(
+            #[inline(always)]
+            |view| view.attempt(attempt),
+        );
+        // A new entry must not stay unseeded.
+        if let Some((decision, charge)) =
+            decided.filter(|it| it.1.is_some() || !matches!(self.seed, Seed::Nothing))
         {
+            proof.into_iter().for_each(|proof| *proof = charge);
             return Some(decision);
         }
         // A copy is made here, so that the round above need not keep the decider in memory.
@@ -75,17 +129,7 @@ impl<'a> Decider<'a> {
         copy.attempt_out_of_line(attempt, proof, &mut decision).map(|()| decision.join())
     }
 
-    /// A round on the state, if that is in its word and under the terms of this call.
-    #[inline(always)]
-    pub(crate) fn round(self) -> Option<Round<'a>> {
-        let Self { settings, word, version, plan, seed } = self;
-        let slot = if let Seed::Nothing = seed { word.unseeded() } else { word.inline() }?;
-        let has_terms = plan.is_none_or(|plan| plan.is_equivalent(&version.config));
-        has_terms.then_some(Round { settings, version, slot })
-    }
-
-    /// The first try is compiled apart from the loop, so that a state that stays in its box needs few
-    /// instructions. The decision is written to its place at once, as a copy would wait for that.
+    /// The loop is compiled twice, so that the commonest attempt is a constant.
     #[inline(never)]
     fn attempt_out_of_line(
         &self,
@@ -93,90 +137,57 @@ impl<'a> Decider<'a> {
         proof: Proof<'_>,
         out: &mut DecisionParts,
     ) -> Option<()> {
-        let (out, proof) = (Cell::from_mut(out), proof.map(Cell::from_mut));
-        proof.inspect(|_| self.settings.expect_receipt());
-        let first_try = match proof {
-            None if attempt == Attempt::take(1) => self.try_in_place(
-                &self.load(),
-                Under::Call,
-                false,
-                self.step_of(Attempt::take(1), None, out),
-            ),
-            _ => self.try_in_place(
-                &self.load(),
-                Under::Call,
-                attempt.is_peek(),
-                self.step_of(attempt, proof, out),
-            ),
-        };
-        if first_try?.or_else(|_| self.attempt_in_loop(attempt, proof, out).ok_or(())).ok()? {
+        match proof {
+            None if attempt == Attempt::take(1) => {
+                self.attempt_in_loop(Attempt::take(1), out).map(drop)
+            }
+            _ => self
+                .attempt_in_loop(attempt, out)
+                .map(|charge| proof.into_iter().for_each(|it| *it = charge)),
+        }
+    }
+
+    /// The decision is written to its place at once, as a copy would have to wait for those stores.
+    #[inline(always)]
+    fn attempt_in_loop(&self, attempt: Attempt, out: &mut DecisionParts) -> Option<Option<Charge>> {
+        let (has_state, out) = (!self.word.is_unseeded(), Cell::from_mut(out));
+        let charge = self.drive(
+            Under::Call,
+            attempt.is_peek(),
+            #[inline(always)]
+            move |view| {
+                let (decision, charge) = view.attempt(attempt)?;
+                out.set(decision.into());
+                Ok(charge)
+            },
+        )?;
+        if has_state && charge.is_some() {
             self.word.mark_regular();
         }
-        Some(())
-    }
-
-    /// Says whether a key that had a state already has been admitted again.
-    #[cold]
-    #[inline(never)]
-    fn attempt_in_loop(
-        &self,
-        attempt: Attempt,
-        proof: Option<&Cell<Option<Charge>>>,
-        out: &Cell<DecisionParts>,
-    ) -> Option<bool> {
-        let has_state = !self.word.is_unseeded();
-        let has_taken =
-            self.drive(Under::Call, attempt.is_peek(), self.step_of(attempt, proof, out));
-        if has_taken.is_none() {
-            // A step on a copy may have been made, and lost.
-            proof.inspect(|proof| proof.set(None));
-        }
-        Some(has_taken? && has_state)
-    }
-
-    /// The step that decides the attempt, and says whether it took anything.
-    #[inline(always)]
-    fn step_of(
-        &self,
-        attempt: Attempt,
-        proof: Option<&Cell<Option<Charge>>>,
-        out: &Cell<DecisionParts>,
-    ) -> impl Fn(View<'_>, u64, u64) -> Result<bool, Retry> + Copy {
-        let settings = self.settings;
-        std::convert::identity(
-            #[inline(always)]
-            move |view: View<'_>, now, stamp| {
-                let (decision, charge) = view.attempt(settings, now, attempt)?;
-                out.set(decision.into());
-                proof.inspect(|proof| proof.set(charge.map(|charge| Charge { stamp, ..charge })));
-                Ok(charge.is_some())
-            },
-        )
+        Some(charge)
     }
 
     /// What a cost would be told under the plan that the key last brought.
     pub(crate) fn peek_as_last_called(self, cost: u64) -> Option<Decision> {
-        let peek = |view: View<'_>, now, _| view.attempt(self.settings, now, Attempt::peek(cost));
-        self.drive(Under::LastCall, true, peek).map(|(decision, _)| decision)
+        self.drive(Under::LastCall, true, |view| Ok(view.attempt(Attempt::peek(cost))?.0))
     }
 
     /// Takes the cost, whether it is there or not.
     pub(crate) fn overdraw(self, cost: u64) -> Option<()> {
-        self.drive(Under::Call, false, |view, now, _| view.overdraw(&self.settings.time, now, cost))
+        self.drive(Under::Call, false, |view| view.overdraw(cost))
     }
 
     pub(crate) fn refund(self, refund: Refund) -> Option<()> {
-        let time = &self.settings.time;
-        self.drive(Under::LastCall, false, |view, now, stamp| view.refund(time, now, stamp, refund))
+        self.drive(Under::LastCall, false, |view| view.refund(refund))
     }
 
     pub(crate) fn pause(self, duration: u64) -> Option<()> {
-        self.drive(Under::LastCall, false, |view, now, _| view.pause(now.saturating_add(duration)))
+        self.drive(Under::LastCall, false, |view| view.pause(duration))
     }
 
     /// Moves a box that follows the limiter's terms to those of its word's version.
     pub(crate) fn catch_up(self) -> Option<()> {
-        self.drive(Under::LastCall, false, |_, _, _| Ok(()))
+        self.drive(Under::LastCall, false, |_| Ok(()))
     }
 
     /// Forgives everything, and says whether there was anything to forgive.
@@ -260,74 +271,70 @@ impl<'a> Decider<'a> {
         self.word.load(&self.settings.reclaimer)
     }
 
-    /// Applies `step` in place, or else on a copy. It is given the time and the state's stamp. For
-    /// a peek nothing is stored, not even a move to other terms.
+    /// Applies `step` in place, or else on a copy. For a peek nothing is stored, not even a move to
+    /// other terms.
+    #[inline(always)]
     fn drive<R>(
         &self,
         under: Under,
         is_peek: bool,
-        step: impl Fn(View<'_>, u64, u64) -> Result<R, Retry> + Copy,
+        step: impl Fn(View<'_>) -> Result<R, Retry> + Copy,
     ) -> Option<R> {
-        let mut backoff = Backoff::default();
+        let (Self { settings, version, .. }, mut backoff) = (*self, Backoff::default());
         loop {
-            let loaded = self.load();
-            let result = match self.try_in_place(&loaded, under, is_peek, step)? {
-                Ok(result) => Some(result),
-                Err(Retry::OnCopy) => self.step_on_copy(loaded, under, is_peek, step),
-                Err(Retry::Lost) => None,
+            let (loaded, last_plan) = (self.load(), &mut None);
+            let usual = loaded.boxed().and_then(BoxedState::own).unwrap_or(&version.config);
+            let plan = match (under, loaded.boxed()) {
+                (Under::Call, _) => self.plan.filter(|plan| !plan.is_equivalent(usual)),
+                (_, Some(boxed)) if boxed.status.is_plan() => {
+                    Some(&*last_plan.insert(self.config_of(boxed)))
+                }
+                _ => None,
             };
-            if result.is_some() {
-                return result;
+            let view = match loaded.content() {
+                Content::Gone => return None,
+                Content::Unseeded if matches!(self.seed, Seed::Unknown) => return None,
+                Content::Inline(slot) => match &usual.arithmetic {
+                    Arithmetic::Word(meter) if plan.is_none() => {
+                        let (now, paused_until) = (settings.time.now(), settings.paused_until());
+                        Some(View::inline(settings, version, (meter, slot), now, paused_until))
+                    }
+                    _ => None,
+                },
+                // A box that is no longer needed goes back into its word.
+                Content::Boxed(boxed) => View::boxed(settings, version, boxed, plan)
+                    .filter(|view| is_peek || !boxed.is_plain(view.now())),
+                Content::Unseeded => None,
+            };
+            let result = match view {
+                Some(view) => step(view),
+                None => Err(Retry::OnCopy),
+            };
+            match result {
+                Ok(result) => return Some(result),
+                Err(Retry::OnCopy) => {
+                    if let Some(result) = self.step_on_copy(loaded, under, is_peek, step) {
+                        return Some(result);
+                    }
+                }
+                Err(Retry::Lost) => {}
             }
             backoff.pause();
         }
     }
 
-    #[inline(always)]
-    fn try_in_place<R>(
-        &self,
-        loaded: &Loaded<'_>,
-        under: Under,
-        is_peek: bool,
-        step: impl Fn(View<'_>, u64, u64) -> Result<R, Retry>,
-    ) -> Option<Result<R, Retry>> {
-        let last_plan = &mut None;
-        let usual = loaded.boxed().and_then(BoxedState::own).unwrap_or(&self.version.config);
-        let plan = match (under, loaded.boxed()) {
-            (Under::Call, _) => self.plan.filter(|plan| !plan.is_equivalent(usual)),
-            (_, Some(boxed)) if boxed.status.is_plan() => {
-                Some(&*last_plan.insert(self.config_of(boxed)))
-            }
-            _ => None,
-        };
-        let view = match loaded.content() {
-            Content::Gone => return None,
-            Content::Unseeded if matches!(self.seed, Seed::Unknown) => return None,
-            Content::Inline(slot) if plan.is_none() => View::inline(slot, usual),
-            Content::Boxed(boxed) => View::boxed(boxed, plan.unwrap_or(usual), plan.is_some()),
-            _ => None,
-        };
-        let Some(view) = view else { return Some(Err(Retry::OnCopy)) };
-        let now = self.settings.time.now();
-        // A box that is no longer needed goes back into its word.
-        if !is_peek && loaded.boxed().is_some_and(|boxed| boxed.is_plain(now)) {
-            return Some(Err(Retry::OnCopy));
-        }
-        Some(step(view, now, view.stamp(self.version.stamp, plan.is_some())))
-    }
-
+    #[cold]
+    #[inline(never)]
     fn step_on_copy<R>(
         &self,
         loaded: Loaded<'_>,
         under: Under,
         is_peek: bool,
-        step: impl Fn(View<'_>, u64, u64) -> Result<R, Retry>,
+        step: impl Fn(View<'_>) -> Result<R, Retry>,
     ) -> Option<R> {
         let mut account = if is_peek { self.account(&loaded) } else { self.freeze(&loaded) }?;
         self.judge(&mut account, under);
-        let (now, is_plan) = (account.now, account.is_plan);
-        let step = |view: View<'_>| step(view, now, view.stamp(self.version.stamp, is_plan));
-        let result = View::on_account(&mut account, step).ok()?;
+        let result = View::on_account(self.settings, self.version, &mut account, step).ok()?;
         (is_peek || loaded.replace(StateWord::holding(account))).then_some(result)
     }
 
@@ -401,5 +408,13 @@ impl<'a> Decider<'a> {
         }
         let config = *self.settings.plan(terms).expect("the box was made under these terms");
         if usual.is_budget { config.for_budgets(self.settings.time.origin()) } else { config }
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn pause_if_lost(why: Retry) {
+    if let Retry::Lost = why {
+        Backoff::default().pause();
     }
 }

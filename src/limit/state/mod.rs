@@ -50,7 +50,6 @@ mod decider;
 mod log;
 mod log_refunds;
 mod plans;
-mod round;
 mod settings;
 mod slot;
 mod view;
@@ -58,7 +57,8 @@ mod word;
 
 #[cfg(feature = "serde")]
 pub(crate) use account::Account;
-pub(crate) use decider::{Decider, Seed};
-pub(crate) use round::{Proof, Round};
+pub(crate) use decider::{Decider, LoadedWord, Proof, Seed};
 pub(crate) use settings::{Settings, Version};
+pub(crate) use slot::Retry;
+pub(crate) use view::View;
 pub(crate) use word::{Occupancy, StateRef, StateWord};

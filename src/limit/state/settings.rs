@@ -92,7 +92,7 @@ impl Settings {
 
     /// This comes before the charge, so whoever sees that charge sees this too.
     #[inline]
-    pub(super) fn expect_receipt(&self) {
+    pub(crate) fn expect_receipt(&self) {
         if !self.has_receipts() {
             self.has_receipts.store(true, Relaxed);
         }

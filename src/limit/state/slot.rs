@@ -5,7 +5,7 @@ use crate::sync::{AtomicU64, Relaxed, SeqCst};
 
 /// Why a step has to be tried again.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Retry {
+pub(crate) enum Retry {
     /// Another thread changed the state first.
     Lost,
     /// The state cannot take this step in place: it is frozen, full, inline or out of date.

@@ -1,27 +1,33 @@
-//! The steps that change a state in place, whether it is inline, boxed or a private copy.
+//! The steps that change a state in place, whether it is inline, boxed or a private copy. Every
+//! decision of a `Limiter` or a `KeyedLimiter` is made by [`View::attempt`].
 
 use std::cell::Cell;
 
 use super::account::{Account, Extras};
 use super::boxed::{Body, BoxedState, Status};
 use super::log::{Log, LogStep};
-use super::settings::Settings;
+use super::settings::{Settings, Version};
 use super::slot::{Retry, StateSlot};
-use crate::clock::Timeline;
 use crate::limit::Decision;
 use crate::limit::algorithm::{
-    Arithmetic, Attempt, Availability, Charge, Config, Figures, Meter, Refund, SlidingLog,
-    StepResult, Tokens, Usage,
+    Arithmetic, Attempt, Availability, Charge, Config, Figures, Meter, Refund, SlidingLog, Tokens,
+    Usage,
 };
 
-/// A state as one thread has just read it, beside its terms.
+/// A state as one thread has just read it, and a time that it read afterwards (D1).
 #[derive(Clone, Copy)]
-pub(super) struct View<'a> {
+pub(crate) struct View<'a> {
+    settings: &'a Settings,
     config: &'a Config,
     contents: Contents<'a>,
+    now: u64,
+    /// The end of the whole limiter's pause.
+    paused_until: u64,
     /// An inline state has neither of these.
     status: Option<&'a Status>,
     extras: Option<&'a Extras>,
+    /// This is the limiter's version, unless the state has terms of its own.
+    follows: Option<&'a Version>,
 }
 
 #[derive(Clone, Copy)]
@@ -33,21 +39,43 @@ enum Contents<'a> {
 }
 
 impl<'a> View<'a> {
-    /// Gives `None` for a log, which takes no step in a word.
+    /// `meter` is the version's.
     #[inline(always)]
-    pub(super) fn inline(slot: StateSlot<'a>, config: &'a Config) -> Option<Self> {
-        let Arithmetic::Word(meter) = &config.arithmetic else { return None };
-        Some(Self { config, contents: Contents::Packed(meter, slot), status: None, extras: None })
+    pub(super) fn inline(
+        settings: &'a Settings,
+        version: &'a Version,
+        (meter, slot): (&'a Meter, StateSlot<'a>),
+        now: u64,
+        paused_until: u64,
+    ) -> Self {
+        let (config, contents) = (&version.config, Contents::Packed(meter, slot));
+        Self {
+            settings,
+            config,
+            contents,
+            now,
+            paused_until,
+            status: None,
+            extras: None,
+            follows: Some(version),
+        }
     }
 
-    /// Gives `None` if the box is frozen, or under other terms.
+    /// Gives `None` if the box is frozen, or is not under the `plan` or else its usual terms.
     #[inline(always)]
-    pub(super) fn boxed(boxed: &'a BoxedState, config: &'a Config, is_plan: bool) -> Option<Self> {
-        let (status, extras) = (Some(&boxed.status), boxed.extras.as_deref());
+    pub(super) fn boxed(
+        settings: &'a Settings,
+        version: &'a Version,
+        boxed: &'a BoxedState,
+        plan: Option<&'a Config>,
+    ) -> Option<Self> {
+        let (status, extras, other) =
+            (Some(&boxed.status), boxed.extras.as_deref(), plan.or(boxed.own()));
+        let config = other.unwrap_or(&version.config);
         let contents = match (&boxed.body, &config.arithmetic) {
-            _ if !boxed.status.is_open(is_plan) => return None,
-            (Body::Log(log, ours), Arithmetic::Log(theirs)) if ours == theirs => {
-                Contents::Log(log, ours)
+            _ if !boxed.status.is_open(plan.is_some()) => return None,
+            (Body::Log(log, rule), Arithmetic::Log(usual)) if rule == usual => {
+                Contents::Log(log, rule)
             }
             (Body::Word(word, terms, _), Arithmetic::Word(meter))
                 if *terms == config.fingerprint =>
@@ -59,102 +87,99 @@ impl<'a> View<'a> {
             }
             _ => return None,
         };
-        Some(Self { config, contents, status, extras })
+        let (now, follows) = (settings.time.now(), other.is_none().then_some(version));
+        let paused_until = settings.paused_until();
+        Some(Self { settings, config, contents, now, paused_until, status, extras, follows })
     }
 
     /// Makes a step on a private copy.
-    pub(super) fn on_account<R>(account: &mut Account<'_>, step: impl FnOnce(View<'_>) -> R) -> R {
-        let (usage, status) = (Cell::new(account.usage), Status::new(account.locked_until, false));
-        let Account { config, now, extras, usage: old, entries, log, .. } = &mut *account;
+    pub(super) fn on_account<R>(
+        settings: &Settings,
+        version: &Version,
+        account: &mut Account<'_>,
+        step: impl FnOnce(View<'_>) -> R,
+    ) -> R {
+        let (next, lock) = (Cell::new(account.usage), Status::new(account.locked_until, false));
+        let Account { ref config, now, ref extras, ref usage, ref entries, ref mut log, .. } =
+            *account;
         let contents = match &config.arithmetic {
-            Arithmetic::Word(meter) => Contents::Unpacked(meter, old, Some(&usage)),
-            Arithmetic::Log(rule) => Contents::Log(log.insert(Log::new(entries, rule, *now)), rule),
+            Arithmetic::Word(meter) => Contents::Unpacked(meter, usage, Some(&next)),
+            Arithmetic::Log(rule) => Contents::Log(log.insert(Log::new(entries, rule, now)), rule),
         };
-        let result = step(View { config, contents, status: Some(&status), extras: Some(extras) });
-        (account.usage, account.locked_until) = (usage.get(), status.locked_until());
+        let follows = (!account.is_plan && extras.own.is_none()).then_some(version);
+        let (status, extras, paused_until) = (Some(&lock), Some(extras), settings.paused_until());
+        let result =
+            step(View { settings, config, contents, now, paused_until, status, extras, follows });
+        (account.usage, account.locked_until) = (next.get(), lock.locked_until());
         result
     }
 
-    /// The state's stamp (D4). `limiters` is that of the limiter's terms, which count only for a
-    /// state that follows them.
     #[inline(always)]
-    pub(super) fn stamp(self, limiters: u64, is_plan: bool) -> u64 {
-        let follows = !is_plan && self.extras.is_none_or(|extras| extras.own.is_none());
-        self.extras.map_or(0, |extras| extras.stamp).max(if follows { limiters } else { 0 })
+    pub(super) fn now(self) -> u64 {
+        self.now
+    }
+
+    /// The state's stamp (D4).
+    #[inline(always)]
+    fn stamp(self) -> u64 {
+        self.extras.map_or(0, |extras| extras.stamp).max(self.follows.map_or(0, |it| it.stamp))
     }
 
     /// Decides, and starts a lockout if the request goes over. There is a charge if it took tokens.
     #[inline(always)]
-    pub(super) fn attempt(
-        self,
-        settings: &Settings,
-        now: u64,
-        attempt: Attempt,
-    ) -> Result<(Decision, Option<Charge>), Retry> {
+    pub(crate) fn attempt(self, attempt: Attempt) -> Result<(Decision, Option<Charge>), Retry> {
+        let (Self { settings, now, .. }, cost) = (self, attempt.cost);
         let locked_until = self.status.map_or(0, Status::locked_until);
-        let locked_for = locked_until.max(settings.paused_until()).saturating_sub(now);
-        let asked = if locked_for > 0 { attempt.dry_run() } else { attempt };
-        let (mut decision, charge) = self.step(&settings.time, now, asked)?;
-        if locked_for > 0 {
-            decision = decision.locked_for(locked_for, attempt.cost);
-        } else if decision.availability() == Availability::Later
+        if let left @ 1.. = locked_until.max(self.paused_until).saturating_sub(now) {
+            return Ok((self.step(attempt.dry_run())?.0.locked_for(left, cost), None));
+        }
+        let (decision, charge) = self.step(attempt)?;
+        if decision.availability() == Availability::Later
             && let lockout @ 1.. = settings.lockout()
             && attempt.may_lock_out()
             && !self.config.is_budget
             && self.extras.is_none_or(|extras| extras.inherited_until <= now)
         {
             self.status.ok_or(Retry::OnCopy)?.lock(locked_until, now.saturating_add(lockout))?;
-            decision = decision.locked_for(lockout, attempt.cost).starting_lockout();
+            return Ok((decision.locked_for(lockout, cost).starting_lockout(), None));
         }
         Ok((decision, charge))
     }
 
     #[inline(always)]
-    fn step(
-        self,
-        time: &Timeline,
-        now: u64,
-        attempt: Attempt,
-    ) -> Result<(Decision, Option<Charge>), Retry> {
+    fn step(self, attempt: Attempt) -> Result<(Decision, Option<Charge>), Retry> {
+        let (time, now) = (&self.settings.time, self.now);
         let (availability, reading, charge) = match self.contents {
             Contents::Packed(meter, slot) => {
-                let step =
+                let (step, word) =
                     meter.step_packed(slot.state(), time, now, attempt).ok_or(Retry::OnCopy)?;
-                step.next.map_or(Ok(()), |next| slot.store(next.word))?;
+                step.next.map_or(Ok(()), |_| slot.store(word))?;
                 (step.availability, step.reading, step.next.map(|next| (now, next.mark)))
             }
             Contents::Unpacked(meter, usage, cell) => {
-                let StepResult { availability, reading, next } =
-                    meter.step(*usage, time, now, attempt);
-                next.map_or(Ok(()), |next| cell.map(|cell| cell.set(next)).ok_or(Retry::OnCopy))?;
-                // The figures are worked out here, so that the other cases stay in registers.
-                let figures = Figures {
-                    remaining: reading.remaining(),
-                    wait: reading.wait(),
-                    refill: reading.refill(),
-                    reset: reading.reset(),
-                };
-                (availability, figures.into(), next.map(|next| (now, next.mark)))
+                let step = meter.step(*usage, time, now, attempt);
+                step.next
+                    .map_or(Ok(()), |next| cell.map(|it| it.set(next)).ok_or(Retry::OnCopy))?;
+                (step.availability, step.reading, step.next.map(|next| (now, next.mark)))
             }
             Contents::Log(log, rule) => match log.deny_one(rule, now) {
                 Some(figures) if attempt.cost == 1 => (Availability::Later, figures.into(), None),
                 _ => {
-                    // This is taken apart at once, so that the other cases stay in registers.
                     let LogStep { availability, figures, record } =
                         log.step(rule, time, now, attempt, false)?;
-                    let Figures { remaining, wait, refill, reset } = figures;
-                    (availability, Figures { remaining, wait, refill, reset }.into(), record)
+                    (availability, Figures::into(figures), record)
                 }
             },
         };
-        let charge =
-            charge.map(|(at, mark)| Charge { at, mark, terms: self.config.fingerprint, stamp: 0 });
+        let (terms, stamp) = (self.config.fingerprint, self.stamp());
+        let charge = charge.map(|(at, mark)| Charge { at, mark, terms, stamp });
         Ok((Decision::new(self.config.algorithm, availability, reading), charge))
     }
 
     /// Takes the cost, whether it is there or not.
     #[inline(always)]
-    pub(super) fn overdraw(self, time: &Timeline, now: u64, cost: u64) -> Result<(), Retry> {
+    pub(crate) fn overdraw(self, cost: u64) -> Result<(), Retry> {
+        let (time, now) = (&self.settings.time, self.now);
         self.change(
             #[inline(always)]
             |meter, usage| meter.add(usage, time, now, Tokens::whole(cost), None),
@@ -162,22 +187,16 @@ impl<'a> View<'a> {
         )
     }
 
-    /// A charge from before the state's `stamp`, or under other terms, gives nothing back.
+    /// A charge from before the state's stamp, or under other terms, gives nothing back.
     #[inline(always)]
-    pub(super) fn refund(
-        self,
-        time: &Timeline,
-        now: u64,
-        stamp: u64,
-        refund: Refund,
-    ) -> Result<(), Retry> {
-        if refund.charge.stamp < stamp || refund.charge.terms != self.config.fingerprint {
+    pub(crate) fn refund(self, refund: Refund) -> Result<(), Retry> {
+        if refund.charge.stamp < self.stamp() || refund.charge.terms != self.config.fingerprint {
             return Ok(());
         }
         self.change(
             #[inline(always)]
-            |meter, usage| meter.refund(usage, time, now, refund),
-            |log, rule| log.refund(rule, time, refund),
+            |meter, usage| meter.refund(usage, &self.settings.time, self.now, refund),
+            |log, rule| log.refund(rule, &self.settings.time, refund),
         )
     }
 
@@ -189,11 +208,9 @@ impl<'a> View<'a> {
     ) -> Result<(), Retry> {
         match self.contents {
             Contents::Packed(meter, slot) => {
-                match meter.pack(of_usage(meter, meter.unpack(slot.state()))) {
-                    Some(word) if word == slot.state() => Ok(()),
-                    Some(word) => slot.store(word),
-                    None => Err(Retry::OnCopy),
-                }
+                let word =
+                    meter.pack(of_usage(meter, meter.unpack(slot.state()))).ok_or(Retry::OnCopy)?;
+                if word == slot.state() { Ok(()) } else { slot.store(word) }
             }
             Contents::Unpacked(meter, usage, cell) => {
                 cell.map(|cell| cell.set(of_usage(meter, *usage))).ok_or(Retry::OnCopy)
@@ -202,11 +219,10 @@ impl<'a> View<'a> {
         }
     }
 
-    /// Locks the state out until that time, unless it is for longer already.
-    pub(super) fn pause(self, until: u64) -> Result<(), Retry> {
-        match self.status.map_or(0, Status::locked_until) {
-            found if found >= until => Ok(()),
-            found => self.status.ok_or(Retry::OnCopy)?.lock(found, until),
-        }
+    /// Locks the state out for that long, unless it is for longer already.
+    pub(super) fn pause(self, duration: u64) -> Result<(), Retry> {
+        let (found, until) =
+            (self.status.map_or(0, Status::locked_until), self.now.saturating_add(duration));
+        if found >= until { Ok(()) } else { self.status.ok_or(Retry::OnCopy)?.lock(found, until) }
     }
 }
