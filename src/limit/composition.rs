@@ -150,7 +150,7 @@ pub(super) fn is_tighter(one: &Decision, other: &Decision) -> bool {
 }
 
 /// The tighter of two limits' decisions, or the first if neither is.
-#[cfg(any(feature = "rules", feature = "redis"))]
+#[cfg(feature = "redis")]
 #[inline]
 pub(crate) fn tighter(first: (usize, Decision), second: (usize, Decision)) -> (usize, Decision) {
     if is_tighter(&second.1, &first.1) { second } else { first }
