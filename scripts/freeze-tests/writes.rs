@@ -29,9 +29,8 @@ fn a_denial_writes_nothing() {
             keyed.set_quota(Quota::per_second(count)).unwrap();
             let ample = stopped(AMPLE).build().unwrap();
             let both = Composite::<()>::new().limit("a", ample).limit("b", single.clone());
-            // Half of the keys overflow.
             let deny = |random: &mut Rng| {
-                let _ = (single.try_acquire(), keyed.try_acquire(&random.u64(..8)));
+                let _ = (single.try_acquire(), keyed.try_acquire(&random.u64(..4)));
                 let _ = (keyed.peek(&random.u64(..)), both.try_acquire(&()));
             };
             // Busy arrays come to be kept, and then need no hazard. A log always needs one.
@@ -41,6 +40,11 @@ fn a_denial_writes_nothing() {
             let counted =
                 if algorithm == Algorithm::SlidingLog { writes.shared } else { writes.all };
             assert_eq!(counted, 0.0, "{builder:?}");
+
+            // These keys overflow, and a shared budget is read under a hazard.
+            let overflow = |random: &mut Rng| _ = keyed.try_acquire(&random.u64(4..8));
+            (0..100).for_each(|_| overflow(&mut random));
+            assert_eq!(writes_per_call("overflow", FEW, overflow).shared, 0.0, "{builder:?}");
         }
     }
     let paused = stopped(AMPLE).build_keyed::<u64>(4).unwrap();

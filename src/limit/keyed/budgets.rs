@@ -126,9 +126,10 @@ impl Budgets {
                 Some(Overflow::Share(len)) => len,
                 _ => max_keys.saturating_mul(BUDGETS_PER_KEY).max(LEAST_BUDGETS),
             };
+            let is_repeatable = MODEL || cfg!(millpond_freeze);
             let random = || [0, 1, 2, 3].map(|part| RandomState::new().hash_one(part) as u32);
             Sharing {
-                seed: seed.unwrap_or_else(if MODEL { Default::default } else { random }),
+                seed: seed.or(is_repeatable.then_some([0; 4])).unwrap_or_else(random),
                 len: len.min(Overflow::MOST_BUDGETS) as u32,
                 seed_counts: (0..SEED_COUNTS).map(|_| AtomicU64::new(0)).collect(),
                 has_common_debt: AtomicBool::new(false),
