@@ -75,8 +75,10 @@ fn with_words<'a, const N: usize, K: ?Sized + 'a, E: Engine<K> + ?Sized + 'a>(
     let (own, mut unrecorded) = (&mut Charges::for_rollback(), [None; N]);
     let charges = charges.unwrap_or(own);
     for index in (0..len).rev() {
-        // A word that has passed its check passes again, so a denial here has nothing to roll back.
-        if passes && let Some((decision, charge, settings)) = on_word(words.get(index), clock, kind)
+        // A word's denial may be stale. It stands only for the last limit, with nothing to roll back.
+        if passes
+            && let Some((decision, charge, settings)) = on_word(words.get(index), clock, kind)
+            && (decision.is_allowed() || index + 1 == len)
         {
             match charge {
                 Some(charge) if is_wanted => record(member(index), charge, charges),
