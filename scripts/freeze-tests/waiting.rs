@@ -74,6 +74,17 @@ fn a_key_that_comes_and_goes() {
 }
 
 #[test]
+fn a_frozen_permit_holds_back_the_room_of_one_key() {
+    const MAX_KEYS: usize = 2000;
+    at_every_step(
+        || KeyedConcurrencyLimiter::<usize, _>::with_hasher(1, MAX_KEYS, FixedHashes::default()),
+        |limiter| limiter.try_acquire(&0).is_some(),
+        |limiter| Vec::from_iter((1..).map_while(|key| limiter.try_acquire(&key))).len(),
+        |limiter, _, others| assert!(others >= MAX_KEYS - 1 && limiter.is_empty(), "{others}"),
+    );
+}
+
+#[test]
 fn a_release_and_a_waiter_for_a_permit() {
     at_every_step(
         || {

@@ -1,16 +1,18 @@
 //! How many entries there are, without making threads that add keys contend.
 //!
-//! An entry needs one of the `max_keys` places. A stripe draws places from the total in batches,
-//! while there are plenty, and keeps a few that its threads free. When the total runs out and a
-//! sweep frees nothing, threads take from each other's stripes.
+//! An entry needs one of the `max_keys` places. A stripe keeps a few that its threads free, and
+//! uses those first. When the total runs out and a sweep frees nothing, threads take from each
+//! other's stripes.
+//!
+//! A call takes or gives back its own places in one atomic update. It never moves others between
+//! the total and a stripe, as they would be out of reach if it stalled halfway.
 
 use crossbeam_utils::CachePadded;
 
 use crate::sync::{AtomicUsize, MODEL, Relaxed, home, parallelism};
 
-const BATCH: usize = 32;
-/// A stripe that has more spare places than this gives back all but one batch.
-const MOST_SPARE: usize = 2 * BATCH;
+/// Places that would take a stripe above this go back to the total.
+const MOST_SPARE: usize = 64;
 
 pub(in crate::limit) struct EntryCount {
     max_keys: AtomicUsize,
@@ -79,11 +81,9 @@ impl EntryCount {
     }
 
     fn draw(&self) -> bool {
-        let (max_keys, plenty) = (self.max_keys(), 4 * BATCH * self.spare.len());
-        let batch = |drawn: usize| if max_keys - drawn > plenty { BATCH } else { 1 };
-        let draw = |drawn: usize| (drawn < max_keys).then(|| drawn + batch(drawn));
-        let drawn = self.drawn.fetch_update(Relaxed, Relaxed, draw);
-        drawn.map(|drawn| drop(self.holding(batch(drawn) - 1))).is_ok()
+        let max_keys = self.max_keys();
+        let draw = |drawn: usize| (drawn < max_keys).then(|| drawn + 1);
+        self.drawn.fetch_update(Relaxed, Relaxed, draw).is_ok()
     }
 
     #[inline]
@@ -104,11 +104,11 @@ impl Drop for HeldPlaces<'_> {
         if self.len == 0 {
             return;
         }
-        if count.drawn.load(Relaxed) > count.max_keys() {
+        let keep = |spare: usize| Some(spare + self.len).filter(|&spare| spare <= MOST_SPARE);
+        if count.drawn.load(Relaxed) > count.max_keys()
+            || count.own_stripe().fetch_update(Relaxed, Relaxed, keep).is_err()
+        {
             count.drawn.fetch_sub(self.len, Relaxed);
-        } else if count.own_stripe().fetch_add(self.len, Relaxed) + self.len > MOST_SPARE {
-            let spare = count.own_stripe().fetch_min(BATCH, Relaxed);
-            count.drawn.fetch_sub(spare.saturating_sub(BATCH), Relaxed);
         }
     }
 }
