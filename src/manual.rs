@@ -29,7 +29,6 @@ page!(guarantees, "../docs/guarantees.md");
 page!(http, "../docs/http.md", "tower");
 page!(limiters, "../docs/limiters.md", "tokio");
 page!(metrics, "../docs/metrics.md", "metrics");
-#[cfg(not(doctest))] // Its indented blocks are shell commands.
 page!(performance, "../docs/performance.md");
 page!(redis, "../docs/redis.md", "redis");
 page!(redis_format, "../docs/redis-format.md");
