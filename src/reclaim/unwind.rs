@@ -55,6 +55,11 @@ pub(crate) fn each_despite_panics<T>(items: impl IntoIterator<Item = T>, mut vis
     }
 }
 
+/// Runs another task's code, whose panic is no concern of this caller. The panic hook reports it.
+pub(crate) fn ignoring_panic(run: impl FnOnce()) {
+    catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(discard);
+}
+
 /// Drops a panic's payload, which may itself panic.
 #[cold]
 fn discard(panic: Box<dyn Any + Send>) {

@@ -55,6 +55,31 @@ impl Task {
 }
 
 #[test]
+fn a_waker_that_panics_keeps_no_other_waiter_asleep() {
+    struct Panics;
+
+    impl Wake for Panics {
+        fn wake(self: Arc<Self>) {
+            panic!("in a waker");
+        }
+    }
+
+    for raises_the_limit in [false, true] {
+        let limiter = ConcurrencyLimiter::new(2);
+        let mut held = limiter.try_acquire_n(2);
+        let (mut first, waker) = (limiter.acquire_n_async(1), Waker::from(Arc::new(Panics)));
+        assert!(Pin::new(&mut first).poll(&mut Context::from_waker(&waker)).is_pending());
+        let mut second = Task::queued(limiter.acquire_n_async(1));
+        if raises_the_limit {
+            limiter.set_limit(4)
+        } else {
+            drop(held.take())
+        }
+        assert!(second.run().is_some_and(|permit| permit.is_ok()));
+    }
+}
+
+#[test]
 fn permits_hold_their_cost_until_they_are_dropped() {
     fn is_owned<T: Send + Sync + Unpin + 'static>(value: T) -> T {
         value

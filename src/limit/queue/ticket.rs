@@ -2,6 +2,7 @@
 
 use std::task::Waker;
 
+use crate::reclaim::ignoring_panic;
 use crate::sync::{AtomicBox, AtomicU64, Relaxed, per_process};
 
 /// Its times are on the clock of the queue's limiter. Waiters for permits do not use them.
@@ -52,9 +53,10 @@ impl Ticket {
         self.waker.replace(None);
     }
 
+    /// A waker that panics must not keep the caller from waking the other waiters.
     pub(crate) fn wake(&self) {
         if let Some(waker) = self.waker.replace(None) {
-            waker.wake();
+            ignoring_panic(|| waker.wake());
         }
     }
 
