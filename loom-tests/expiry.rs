@@ -65,15 +65,6 @@ fn a_range_that_is_looked_at_does_not_forget_a_loaded_entry() {
 }
 
 #[test]
-fn a_chunk_outlives_a_look_at_its_range() {
-    model(SHALLOW, || {
-        let (cache, _) = with_one_expired(&[]);
-        race(&cache, Watching::run_pending, Watching::clear);
-        assert_whole(&cache);
-    });
-}
-
-#[test]
 fn a_slow_hit_does_not_bring_a_deadline_forward() {
     model(USUAL, || {
         let clock = ModelClock::default();

@@ -216,6 +216,25 @@ fn a_chunk_outlives_a_copy_that_reads_its_headers() {
 }
 
 #[test]
+fn a_chunk_outlives_a_look_at_its_range() {
+    model(SHALLOW, || {
+        let table = holding(&[1]);
+        let item = find(&table, 1).unwrap();
+        item.node().word(0, true).unwrap().store(7, Relaxed);
+        let range = table.range_of(item.node().number());
+        drop(item);
+        // Or the hazard would hold the chunk by keeping its first node from being freed.
+        discard(&table, 1);
+        let sum_of_words = move |table: &Numbers| {
+            let held = table.hold(range);
+            held.nodes([0, 1]).filter_map(|(.., [word, _])| word).map(|it| it.load(Relaxed)).sum()
+        };
+        let (sum, ()): (u64, ()) = race(&table, sum_of_words, Numbers::trim);
+        assert!(sum == 7 || sum == 0, "{sum}");
+    });
+}
+
+#[test]
 fn a_chunk_is_not_freed_as_a_writer_takes_its_nodes() {
     model(SHALLOW, || {
         let table = holding(&[1]);

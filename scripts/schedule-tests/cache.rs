@@ -172,3 +172,18 @@ fn every_option_at_once() {
         assert_eq!(world.values.load(Relaxed), 0);
     });
 }
+
+/// Any later write would put an excess right, so each thread makes only one.
+#[test]
+fn the_last_insertions_leave_the_cache_within_its_capacity() {
+    explore(300, |random| {
+        let world = Arc::new(World::default());
+        let cache = build(&world, random);
+        let insert = |key| cache.insert(key, read_source(&world, key));
+        for key in (0..KEYS).take_while(|_| cache.weight() + 2 < cache.capacity()) {
+            insert(key);
+        }
+        race(random, |thread, _| insert(KEYS - 1 - thread));
+        assert!(cache.weight() <= cache.capacity(), "it is over its capacity");
+    });
+}
