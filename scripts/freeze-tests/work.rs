@@ -41,5 +41,6 @@ fn the_index_grows_by_short_copies_that_are_spread_out() {
     let copies = |calls: &[u64]| calls.iter().filter(|&&steps| steps > COPY).count();
     let densest = steps.chunks(2000).map(copies).max().unwrap();
     println!("at most {most} steps, and {densest} long copies in 2,000 calls");
-    assert!(*most < 10 * COPY && (1..20).contains(&densest));
+    // Without the stagger, most of the 256 segments grow within the same 2,000 calls.
+    assert!(*most < 10 * COPY && (1..256 / 8).contains(&densest));
 }

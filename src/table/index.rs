@@ -352,7 +352,7 @@ impl<'s> Segment<'s, '_> {
     #[inline]
     fn share(self, nodes: impl Nodes) -> usize {
         let even = nodes.estimate() >> (SEGMENT_BITS + self.array.shift);
-        let is_long = !MODEL && (self.array.shift > 0 || self.array.len() >= MOST_BUCKETS / 2);
+        let is_long = !MODEL && (self.array.shift > 0 || self.array.len() >= MOST_BUCKETS / 4);
         even - ((even as u64 * u64::from(self.hash / 9 * u32::from(is_long))) >> u32::BITS) as usize
     }
 
