@@ -109,7 +109,7 @@ impl Timeline {
     }
 
     /// The Unix time at which this reads `now`, by the system clock as it is at present.
-    #[cfg(any(feature = "serde", feature = "redis"))]
+    #[cfg(feature = "serde")]
     pub(crate) fn unix(&self, now: u64) -> Duration {
         if let Source::System { .. } = self.source {
             os::look_for_step();
