@@ -264,12 +264,12 @@ impl<T, H: Header<T>> Table<T, H> {
 
     /// Does a passing call's share of the work that others have left, in this pool among others. It
     /// allocates nothing unless the index shrinks, or a stalled call holds an old array.
-    pub(crate) fn maintain_with(&self, pool: Option<u16>, on_tombstone: impl FnMut(Tombstone)) {
+    pub(crate) fn maintain_with(&self, pool: u16, on_tombstone: impl FnMut(Tombstone)) {
         const CHUNKS_PER_PAGE: usize = 4;
         self.index.maintain(self);
         // SAFETY: these are this table's hazards, which are those that C2 must scan.
         unsafe { self.arena.release_unused(scatter(), CHUNKS_PER_PAGE, self.index.hazards()) };
-        if let Some(pool) = pool.and_then(|pool| self.pools.get(pool).own_if_free()) {
+        if let Some(pool) = self.pools.get(pool).own_if_free() {
             let mut writer = Writer { table: self, pool };
             writer.give_back(Writer::<T, H>::too_high(self.len()));
             writer.flush(on_tombstone);
@@ -565,7 +565,7 @@ impl<T> Table<T> {
 
     /// Does a passing call's share of the work, as [`maintain_with`](Self::maintain_with) does.
     pub(crate) fn maintain(&self) {
-        self.maintain_with(Some(self.some_pool().index()), drop);
+        self.maintain_with(self.some_pool().index(), drop);
     }
 
     /// Drops the removed items that nobody reads, and gives back unused memory.

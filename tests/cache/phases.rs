@@ -200,6 +200,30 @@ fn keys_that_other_threads_read_stay_while_one_thread_fills() {
 }
 
 #[test]
+fn hot_keys_stay_in_whichever_order_the_filler_and_the_readers_run() {
+    let (hot, mut random) = (0..CAPACITY / 4, Rng::with_seed(1));
+    for _ in 0..40 {
+        let cache = Cache::new(CAPACITY as usize);
+        fill(&cache, hot.clone());
+        for round in 1..=20 {
+            // The threads run in turn but all stay alive, so that each has a shard of its own.
+            let (filler, turns) = (random.u64(..3), std::sync::Barrier::new(3));
+            on_threads(3, |thread| {
+                for turn in 0..3 {
+                    if turn == thread && thread == filler {
+                        fill(&cache, round * CAPACITY..round * CAPACITY + CAPACITY / 4);
+                    } else if turn == thread {
+                        hot.clone().for_each(|key| _ = cache.get(&key));
+                    }
+                    turns.wait();
+                }
+            });
+        }
+        assert_eq!(count_present(&cache, hot.clone()) as u64, CAPACITY / 4);
+    }
+}
+
+#[test]
 fn a_small_scan_resistant_cache_has_room_for_two_new_keys_at_a_time() {
     for capacity in (2..=40).chain([100, 300]) {
         let cache = Cache::builder(capacity as usize).policy(Policy::ScanResistant).build();

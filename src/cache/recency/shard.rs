@@ -18,7 +18,7 @@ use super::ticks::{Lot, Stamp};
 use crate::cache::entry::{EntryHeader, EntryRef, EntryWriter, Place, Queue, RemovedEntry};
 use crate::cache::policy::RemovalCause;
 use crate::cpu::prefetch;
-use crate::sync::{Acquire, AtomicBool, AtomicU64, MODEL, Relaxed, Release};
+use crate::sync::{Acquire, AtomicBool, AtomicU64, Relaxed, Release};
 use crate::table::{Location, Number, Tombstone};
 
 /// An entry that a call has removed, and will retire once the listener has seen it.
@@ -94,11 +94,9 @@ impl ShardSummary {
         self.oldest[queue as usize].load(Relaxed)
     }
 
-    /// Tells whether it was inserted into within the last few ticks.
     #[inline]
-    pub(crate) fn is_active(&self, now: u64) -> bool {
-        const ACTIVE_TICKS: u64 = if MODEL { 0 } else { 3 };
-        self.active.load(Relaxed) + ACTIVE_TICKS > now
+    pub(crate) fn active_tick(&self) -> u64 {
+        self.active.load(Relaxed)
     }
 }
 

@@ -20,8 +20,9 @@ const MOST_EXPIRY_STEPS: usize = 16;
 const TOLERANCE: u64 = if MODEL { 0 } else { 2 };
 /// Or than this, if that other shard is owned.
 const BUSY_TOLERANCE: u64 = 8 * TOLERANCE;
-/// An active shard counts as this much younger.
-const ACTIVE_TOLERANCE: u64 = 4 * TOLERANCE;
+/// A shard that was inserted into this few ticks ago counts as this much younger.
+const ACTIVE_TICKS: u64 = if MODEL { 0 } else { 3 };
+const ACTIVE_TOLERANCE: u64 = 2 * TOLERANCE;
 /// Eviction through the table takes the oldest of this many entries.
 const SAMPLE: usize = if MODEL { 2 } else { 6 };
 const LARGE_SAMPLE: usize = 16 * SAMPLE;
@@ -221,7 +222,7 @@ impl<'s, K, V> Edit<'s, K, V> {
         for shard in store.entries.pools().filter(|shard| shard.index() != own) {
             let mut tick = shard.shared.oldest_tick(queue);
             // Taking from a shard that another thread is filling slows both of them.
-            let is_active = !is_exact && shard.shared.is_active(now);
+            let is_active = !is_exact && shard.shared.active_tick() + ACTIVE_TICKS > now;
             tick = tick.saturating_add(if is_active { ACTIVE_TOLERANCE } else { 0 });
             if tick >= rival_tick {
             } else if is_behind(tick, lead) && shard.is_owned() {

@@ -32,11 +32,7 @@ impl<K, V> CacheStore<K, V> {
         if let Some(probation) = &self.probation {
             probation.shrink(self.len() as u64, scatter(), HISTORY_PARTS_PER_MAINTENANCE);
         }
-        // A reader that was descheduled owning a shard in use would make its writers evict by
-        // sampling. Lookups move the ticks on, so they come to it once the writers have gone.
-        let is_left_alone = is_use && shard.shared.is_active(self.ticks.now());
-        let pool = (!is_left_alone).then(|| shard.index());
-        self.entries.maintain_with(pool, |tombstone| _ = self.post(tombstone));
+        self.entries.maintain_with(shard.index(), |tombstone| _ = self.post(tombstone));
     }
 
     #[inline(always)]
