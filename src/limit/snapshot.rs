@@ -1,12 +1,14 @@
 //! A limiter's debts as data that outlives the process.
 //!
 //! The format names no word or offset of the limiter that wrote it. Each state is its terms, a Unix
-//! time, and what was owed at that time. Other times are nanoseconds from it. Every number fits 63
+//! time, and what was owed at that time. Times are in nanoseconds, and the others count from
+//! that one. Every number fits 63
 //! bits, as TOML needs.
 //!
 //! Version 2 adds one field, `more`, after those of version 1. Formats without field names cannot
 //! tell that it is missing, so the version is read first.
 
+use std::collections::HashSet;
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,7 +18,7 @@ use serde::de::{Error, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::algorithm::{Config, Debt, Spent, Terms, Tokens};
-use super::state::{Account, Settings};
+use super::state::Account;
 use super::{Algorithm, Overflow, Quota};
 use crate::clock::{Timeline, nanos};
 use crate::{ManualClock, RestoreError};
@@ -40,30 +42,30 @@ const VERSION: u32 = 2;
 /// ```
 #[derive(Clone, Debug, Serialize)]
 #[serde(transparent)]
-pub struct LimiterSnapshot<K = ()>(Fields<K>);
+pub struct LimiterSnapshot<K = ()>(pub(super) Fields<K>);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename = "LimiterSnapshot")]
-struct Fields<K> {
-    version: u32,
-    /// The end of the pause of all keys, in Unix nanoseconds.
-    paused_until: u64,
-    keys: Vec<(K, SavedState)>,
-    /// In version 1, as much as any shared budget owed.
-    overflow: Option<SavedState>,
+pub(super) struct Fields<K> {
+    pub(super) version: u32,
+    /// The pause of all keys ends at this Unix time.
+    pub(super) paused_until: u64,
+    pub(super) keys: Vec<(K, SavedState)>,
+    /// In version 1, this owes as much as any shared budget did.
+    pub(super) overflow: Option<SavedState>,
     #[serde(default)]
-    more: More,
+    pub(super) more: More,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-struct More {
-    /// The state of a limiter without keys. Version 1 had it under the key `()`.
-    only: Option<SavedState>,
-    /// Which of the `keys` were under a plan, by position.
-    plans: Vec<usize>,
-    /// Which of them had inherited debt from a shared budget, and for how long.
-    inherited: Vec<(usize, u64)>,
-    budgets: Option<SavedBudgets>,
+pub(super) struct More {
+    /// A limiter without keys has its state here. Version 1 had that under the key `()`.
+    pub(super) only: Option<SavedState>,
+    /// The `keys` at these positions were under a plan.
+    pub(super) plans: Vec<usize>,
+    /// Those at these positions had inherited debt from a shared budget, for this long.
+    pub(super) inherited: Vec<(usize, u64)>,
+    pub(super) budgets: Option<SavedBudgets>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -71,7 +73,7 @@ pub(super) struct SavedBudgets {
     pub(super) seed: [u32; 4],
     pub(super) len: u32,
     pub(super) check: u32,
-    /// Those that are in debt, by number.
+    /// This has the number and state of each budget that is in debt.
     pub(super) states: Vec<(u32, SavedState)>,
 }
 
@@ -79,16 +81,16 @@ pub(super) struct SavedBudgets {
 pub(super) struct SavedState {
     quota: Quota,
     algorithm: Algorithm,
-    /// Unix nanoseconds.
+    /// This is a Unix time.
     at: u64,
-    /// Whole tokens, and parts in 2^63 of one.
+    /// These are whole tokens, and parts in 2^63 of one.
     owed: [u64; 2],
     ages: SavedAges,
     drains_in: u64,
     /// In version 1, late costs had filled every window for this long, and `owed` came after that.
     overdrawn_for: u64,
-    locked_for: u64,
-    /// The tokens that are set aside, and for how long.
+    pub(super) locked_for: u64,
+    /// These tokens are set aside, until `hidden_for` has passed.
     hidden: [u64; 2],
     hidden_for: u64,
 }
@@ -109,7 +111,7 @@ enum SavedAges {
     Records(Vec<(u64, u64)>),
 }
 
-/// A limiter's timeline, with the system clock read once for a whole snapshot.
+/// This is a limiter's timeline, with the system clock read once for a whole snapshot.
 #[derive(Clone, Copy)]
 pub(super) struct UnixTime<'a> {
     timeline: &'a Timeline,
@@ -121,18 +123,10 @@ impl<'a> UnixTime<'a> {
         Self { timeline, start: nanos(timeline.unix(0)) }
     }
 
-    /// The Unix nanoseconds at that time of the limiter.
+    /// Returns the Unix nanoseconds at that time of the limiter.
     pub(super) fn at(self, now: u64) -> u64 {
         self.start.saturating_add(now)
     }
-}
-
-/// A key of a snapshot, with all that is known of it.
-pub(super) struct SavedEntry<'a, K> {
-    pub(super) key: &'a K,
-    pub(super) state: &'a SavedState,
-    pub(super) plan: Option<Terms>,
-    pub(super) inherited_for: u64,
 }
 
 impl<'de, K: Deserialize<'de>> Deserialize<'de> for LimiterSnapshot<K> {
@@ -180,26 +174,8 @@ fn check_version(version: u32) -> Result<(), RestoreError> {
 }
 
 impl<K> LimiterSnapshot<K> {
-    /// One with no states yet.
-    pub(super) fn new(settings: &Settings, time: UnixTime<'_>) -> Self {
-        let until = settings.paused_until();
-        let paused_until = if until > settings.time.now() { fit(time.at(until)) } else { 0 };
-        let (keys, overflow, more) = Default::default();
-        Self(Fields { version: VERSION, paused_until, keys, overflow, more })
-    }
-
-    pub(super) fn push(&mut self, key: K, debt: &Debt, at: u64, is_plan: bool) {
-        let (Fields { keys, more, .. }, inherited_for) = (&mut self.0, fit(debt.inherited_for));
-        if let Some(state) = SavedState::new(debt, at) {
-            more.plans.extend(is_plan.then_some(keys.len()));
-            more.inherited.extend((inherited_for > 0).then_some((keys.len(), inherited_for)));
-            keys.push((key, state));
-        }
-    }
-
-    pub(super) fn with_budgets(mut self, budgets: Option<SavedBudgets>) -> Self {
-        self.0.more.budgets = budgets;
-        self
+    pub(super) fn new(paused_until: u64, keys: Vec<(K, SavedState)>, more: More) -> Self {
+        Self(Fields { version: VERSION, paused_until, keys, overflow: None, more })
     }
 
     /// Keys that are made equal add up their debts when they are restored.
@@ -220,11 +196,12 @@ impl<K> LimiterSnapshot<K> {
             return Err(damaged("the list of keys", "it is too short"));
         }
         let is_in_range = |SavedBudgets { len, states, .. }: &SavedBudgets| {
+            let mut seen = HashSet::new();
             (1..=Overflow::MOST_BUDGETS).contains(&(*len as usize))
-                && states.iter().all(|&(number, _)| number < *len || number == u32::MAX)
+                && states.iter().all(|&(it, _)| (it < *len || it == u32::MAX) && seen.insert(it))
         };
         if !more.budgets.as_ref().is_none_or(is_in_range) {
-            return Err(damaged("the list of budgets", "a number is out of range"));
+            return Err(damaged("the list of budgets", "a number is out of range or repeated"));
         }
         let budgets = more.budgets.iter().flat_map(|it| &it.states).map(|(_, state)| state);
         let states = keys.iter().map(|(_, state)| state).chain(overflow).chain(&more.only);
@@ -232,49 +209,14 @@ impl<K> LimiterSnapshot<K> {
             state.check().map_err(|cause| damaged(&format!("state {position}"), &cause))
         })
     }
-
-    /// `usual` is the terms of the limiter that restores them.
-    pub(super) fn entries(&self, usual: Terms) -> Vec<SavedEntry<'_, K>> {
-        let Fields { version, keys, more, .. } = &self.0;
-        // Version 1 did not mark plans. Taking an old quota for one lasts only until the next call.
-        let may_be_plan = |terms: &Terms| *version == 1 && terms.algorithm == usual.algorithm;
-        let entries = keys.iter().map(|(key, state)| {
-            let plan = Some(state.terms()).filter(may_be_plan);
-            SavedEntry { key, state, plan, inherited_for: 0 }
-        });
-        let mut entries: Vec<_> = entries.collect();
-        more.plans.iter().for_each(|&index| entries[index].plan = Some(keys[index].1.terms()));
-        more.inherited.iter().for_each(|&(index, time)| entries[index].inherited_for = time);
-        entries
-    }
-
-    pub(super) fn first_key(&self) -> Option<&K> {
-        self.0.keys.first().map(|(key, _)| key)
-    }
-
-    pub(super) fn largest_budget(&self) -> Option<&SavedState> {
-        self.0.overflow.as_ref()
-    }
-
-    pub(super) fn budgets(&self) -> Option<&SavedBudgets> {
-        self.0.more.budgets.as_ref()
-    }
-
-    pub(super) fn restore_pause(&self, settings: &Settings, time: UnixTime<'_>) {
-        let now = settings.time.now();
-        if let left @ 1.. = self.0.paused_until.saturating_sub(time.at(now)) {
-            settings.update_pause(|end| end.max(now.saturating_add(left)));
-        }
-    }
 }
 
 impl LimiterSnapshot {
     pub(super) fn without_keys(debt: &Debt, at: u64) -> Self {
-        let more = More { only: SavedState::new(debt, at), ..More::default() };
-        Self(Fields { version: VERSION, paused_until: 0, keys: Vec::new(), overflow: None, more })
+        Self::new(0, Vec::new(), More { only: SavedState::new(debt, at), ..More::default() })
     }
 
-    /// For each state that is not paid by now, what is left of it at any time of the limiter.
+    /// For each state that is not paid by now, gives what is left of it at any time of the limiter.
     pub(super) fn unpaid(&self, time: &Timeline) -> impl Iterator<Item = impl Fn(u64) -> Debt> {
         let states = self.0.keys.iter().map(|((), state)| state).chain(&self.0.more.only);
         let time = UnixTime::of(time);
@@ -301,7 +243,7 @@ impl SavedState {
         })
     }
 
-    /// A state that owes as much as either of two.
+    /// Makes a state that owes as much as either of two.
     pub(super) fn covering(self, other: Self) -> Self {
         Self {
             at: self.at.max(other.at),
@@ -313,10 +255,6 @@ impl SavedState {
             hidden_for: self.hidden_for.max(other.hidden_for),
             ..other
         }
-    }
-
-    pub(super) fn is_locked(&self) -> bool {
-        self.locked_for > 0
     }
 
     /// Gives what is left of this at any time of the limiter, unless nothing is left by now. Until
@@ -340,7 +278,7 @@ impl SavedState {
         (!debt_at(time.timeline.now()).is_clear()).then_some(debt_at)
     }
 
-    fn terms(&self) -> Terms {
+    pub(super) fn terms(&self) -> Terms {
         Terms { quota: self.quota, algorithm: self.algorithm }
     }
 
@@ -399,6 +337,6 @@ impl SavedState {
 }
 
 /// Keeps a number within 63 bits.
-fn fit(number: u64) -> u64 {
+pub(super) fn fit(number: u64) -> u64 {
     number.min(i64::MAX as u64)
 }

@@ -155,6 +155,19 @@ fn a_bad_snapshot_says_why_and_changes_nothing() {
     }
 }
 
+/// A saved budget may stand for a million of the limiter's, so each repeat would multiply the work.
+#[test]
+fn a_budget_that_is_saved_twice_is_refused() {
+    let builder = builder(TokenBucket, TEN).0.overflow(Overflow::Share(1));
+    let [before, after] = [(); 2].map(|()| builder.clone().build_keyed::<u64>(1).unwrap());
+    [1, 2].iter().for_each(|key| before.charge(key, 1));
+    let mut saved = serde_json::to_value(before.snapshot()).unwrap();
+    let states = saved["more"]["budgets"]["states"].as_array_mut().unwrap();
+    states.push(states[0].clone());
+    let error = after.restore(serde_json::from_value(saved).unwrap()).unwrap_err();
+    assert!(error.to_string().contains("repeated"), "{error}");
+}
+
 #[test]
 fn no_number_in_a_snapshot_can_cause_a_panic() {
     let numbers = SAMPLE.match_indices(|c: char| c.is_ascii_digit()).map(|(at, _)| at);

@@ -1,11 +1,14 @@
 //! Saving and restoring a keyed limiter.
 
+use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, Hash};
 
 use super::budgets::{COMMON, Sharing};
 use super::limiter::KeyedLimiter;
 use crate::RestoreError;
-use crate::limit::snapshot::{LimiterSnapshot, SavedBudgets, SavedState, UnixTime};
+use crate::limit::snapshot::{
+    Fields, LimiterSnapshot, More, SavedBudgets, SavedState, UnixTime, fit,
+};
 use crate::limit::state::Decider;
 use crate::sync::Relaxed;
 
@@ -19,9 +22,13 @@ where
     pub fn snapshot(&self) -> LimiterSnapshot<K> {
         let (keys, settings) = (&self.inner.keys, &self.inner.keys.settings);
         let time = UnixTime::of(&settings.time);
-        let mut snapshot = LimiterSnapshot::new(settings, time);
+        let (mut saved, mut more) = (Vec::new(), More::default());
         for (key, (debt, now, is_plan)) in keys.on_each_entry(|state| state.debt()) {
-            snapshot.push(key, &debt, time.at(now), is_plan);
+            let Some(state) = SavedState::new(&debt, time.at(now)) else { continue };
+            let (index, inherited_for) = (saved.len(), fit(debt.inherited_for));
+            more.plans.extend(is_plan.then_some(index));
+            more.inherited.extend((inherited_for > 0).then_some((index, inherited_for)));
+            saved.push((key, state));
         }
         let budgets = keys.budgets.sharing.get().map(|sharing| {
             let states = keys.budgets.entries.table.keys().filter_map(|number| {
@@ -29,10 +36,12 @@ where
                 let (debt, now, _) = budget.read(&|state| state.debt())?;
                 Some((number, SavedState::new(&debt, time.at(now))?))
             });
-            let (seed, len, check) = (sharing.seed, sharing.len, hash_check(sharing, &snapshot));
+            let (seed, len, check) = (sharing.seed, sharing.len, hash_check(sharing, &saved));
             SavedBudgets { seed, len, check, states: states.collect() }
         });
-        snapshot.with_budgets(budgets.filter(|budgets| !budgets.states.is_empty()))
+        more.budgets = budgets.filter(|budgets| !budgets.states.is_empty());
+        let pause = Some(settings.paused_until()).filter(|&until| until > settings.time.now());
+        LimiterSnapshot::new(pause.map_or(0, |until| fit(time.at(until))), saved, more)
     }
 
     /// Adds a snapshot's debts to those here, as [`Limiter::restore`](crate::Limiter::restore) does.
@@ -48,30 +57,37 @@ where
     pub fn restore(&self, snapshot: LimiterSnapshot<K>) -> Result<(), RestoreError> {
         snapshot.check()?;
         let (keys, settings) = (&self.inner.keys, &self.inner.keys.settings);
-        let time = UnixTime::of(&settings.time);
-        snapshot.restore_pause(settings, time);
+        let (saved, time, now) = (snapshot.0, UnixTime::of(&settings.time), settings.time.now());
+        if let left @ 1.. = saved.paused_until.saturating_sub(time.at(now)) {
+            settings.update_pause(|end| end.max(now.saturating_add(left)));
+        }
         // The seed is needed before a key overflows. The debts come last, as a key would inherit them.
         let max_keys = keys.entries.room.count.max_keys();
-        snapshot.budgets().inspect(|saved| _ = keys.budgets.share(max_keys, Some(saved.seed)));
+        saved.more.budgets.as_ref().inspect(|it| _ = keys.budgets.share(max_keys, Some(it.seed)));
 
-        let mut saved = snapshot.entries(keys.entries.table.config().terms());
+        let plans: HashSet<_> = saved.more.plans.iter().collect();
+        let inherited: HashMap<_, _> = saved.more.inherited.iter().copied().collect();
+        let usual = keys.entries.table.config().terms().algorithm;
+        let mut entries = Vec::from_iter(saved.keys.iter().enumerate());
         // Those with a lockout are the first to get entries.
-        saved.sort_by_key(|entry| !entry.state.is_locked());
-        for entry in saved {
-            let Some(debt_at) = entry.state.unless_paid(time, false, entry.inherited_for) else {
-                continue;
-            };
-            let plan = entry.plan.and_then(|terms| settings.plan(terms).ok());
-            keys.on_entry_or_budget(&keys.call(entry.key, plan.as_deref()), |it| it.add(&debt_at));
+        entries.sort_by_key(|(_, (_, state))| state.locked_for == 0);
+        for (index, (key, state)) in entries {
+            let (terms, inherited_for) = (state.terms(), *inherited.get(&index).unwrap_or(&0));
+            let Some(debt_at) = state.unless_paid(time, false, inherited_for) else { continue };
+            // Version 1 did not mark plans. Taking an old quota for one lasts only until the next call.
+            let is_plan =
+                plans.contains(&index) || (saved.version == 1 && terms.algorithm == usual);
+            let plan = is_plan.then(|| settings.plan(terms).ok()).flatten();
+            keys.on_entry_or_budget(&keys.call(key, plan.as_deref()), |it| it.add(&debt_at));
         }
         if !keys.budgets.lets_keys_through() {
-            self.restore_budgets(&snapshot, time, max_keys);
+            self.restore_budgets(&saved, time, max_keys);
         }
         self.wake_all();
         Ok(())
     }
 
-    fn restore_budgets(&self, snapshot: &LimiterSnapshot<K>, time: UnixTime<'_>, max_keys: usize) {
+    fn restore_budgets(&self, snapshot: &Fields<K>, time: UnixTime<'_>, max_keys: usize) {
         let (budgets, settings) = (&self.inner.keys.budgets, &self.inner.keys.settings);
         let add = |numbers: &mut dyn Iterator<Item = u32>, state: &SavedState, is_budget| {
             let Some(debt_at) = state.unless_paid(time, is_budget, 0) else { return };
@@ -90,9 +106,11 @@ where
             || budgets.entries.table.keys().filter(|&number| number != COMMON).chain([COMMON]);
 
         // Version 1 kept one figure for all budgets, with no times but its own.
-        snapshot.largest_budget().inspect(|state| add(&mut all(), state, false));
-        let Some((saved, sharing)) = snapshot.budgets().zip(budgets.sharing.get()) else { return };
-        if (sharing.seed, hash_check(sharing, snapshot)) != (saved.seed, saved.check) {
+        snapshot.overflow.as_ref().inspect(|state| add(&mut all(), state, false));
+        let (Some(saved), Some(sharing)) = (&snapshot.more.budgets, budgets.sharing.get()) else {
+            return;
+        };
+        if (sharing.seed, hash_check(sharing, &snapshot.keys)) != (saved.seed, saved.check) {
             let states = saved.states.iter().map(|(_, state)| state.clone());
             states.reduce(SavedState::covering).inspect(|state| add(&mut all(), state, false));
             return;
@@ -112,7 +130,7 @@ where
     }
 }
 
-/// A figure that changes if another build of the program hashes the keys differently.
-fn hash_check<K: Hash>(sharing: &Sharing, snapshot: &LimiterSnapshot<K>) -> u32 {
-    sharing.hash(&(snapshot.first_key(), 1_usize))
+/// Returns a figure that changes if another build of the program hashes the keys differently.
+fn hash_check<K: Hash>(sharing: &Sharing, keys: &[(K, SavedState)]) -> u32 {
+    sharing.hash(&(keys.first().map(|(key, _)| key), 1_usize))
 }
