@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use super::algorithm::{Config, Terms};
 use super::parts::Parts;
-use super::queue::RateWaiters;
 use super::state::Settings;
+use super::wait::RateWaiters;
 use super::{Algorithm, BuildError, KeyedLimiter, Limiter, Overflow, Quota, StripedLimiter};
 use crate::clock::{Clock, Timeline, nanos};
 use crate::table::DefaultHashBuilder;

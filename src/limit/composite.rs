@@ -7,8 +7,8 @@ use std::sync::Arc;
 use super::algorithm::{Attempt, Availability, Charge, Figures};
 use super::composition::{all_or_nothing, is_tighter};
 use super::engine::{Engine, Found, Protection, forward_engine};
-use super::queue::Positions;
 use super::receipt::{Amount, Charges};
+use super::wait::Positions;
 use super::{Algorithm, Decision, RateLimit, Receipt};
 
 /// Any number of named limits on requests of type `R`, all or nothing.

@@ -4,9 +4,9 @@ use std::fmt::Debug;
 
 use super::Decision;
 use super::algorithm::{Attempt, Charge};
-use super::queue::Positions;
 use super::receipt::{Amount, Charges};
 use super::state::{Settings, StateRef};
+use super::wait::Positions;
 use crate::reclaim::Slot;
 
 /// Keeps the word that a composition has found from being freed. It is public only so that the

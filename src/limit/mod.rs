@@ -53,7 +53,7 @@ pub use decision::Decision;
 pub use error::{BuildError, ChangeError};
 pub use keyed::{KeyedLimiter, Overflow};
 #[cfg(feature = "tokio")]
-pub use pace::{AcquireOwned, PacedReader, PacedStream, PacedWriter};
+pub use pace::{PacedReader, PacedStream, PacedWriter};
 pub use quota::{ParseQuotaError, Quota};
 pub use rate_limit::RateLimit;
 pub use receipt::Receipt;
@@ -62,8 +62,8 @@ pub use single::Limiter;
 pub use snapshot::LimiterSnapshot;
 pub use stats::LimiterStats;
 pub use striped::StripedLimiter;
-#[cfg(feature = "tokio")]
-pub use wait::Acquire;
 pub use wait::WaitError;
 #[cfg(feature = "redis")]
 pub(crate) use wait::wait_within;
+#[cfg(feature = "tokio")]
+pub use wait::{Acquire, AcquireOwned};

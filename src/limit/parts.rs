@@ -1,8 +1,8 @@
 //! What a builder passes on to every kind of limiter.
 
 use super::algorithm::Config;
-use super::queue::RateWaiters;
 use super::state::Settings;
+use super::wait::RateWaiters;
 
 pub(super) struct Parts<K = ()> {
     pub(super) settings: Settings,

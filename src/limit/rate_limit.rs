@@ -7,9 +7,8 @@ use std::time::Duration;
 use super::Acquire;
 use super::algorithm::{Attempt, Charge};
 use super::engine::{Engine, Found, Protection, forward_engine};
-use super::queue::Positions;
 use super::receipt::{Amount, Charges};
-use super::wait::block;
+use super::wait::{Positions, Wait};
 use super::{Decision, Receipt, WaitError};
 
 /// Any limiter whose requests are described by a `K`. Limiters without keys ignore it.
@@ -112,7 +111,7 @@ pub trait RateLimit<K: ?Sized = ()>: Engine<K> {
     /// As soon as it is known that the cost can never pass or cannot pass in time, or if the queue
     /// is full.
     fn acquire_within(&self, key: &K, cost: u64, timeout: Duration) -> Result<(), WaitError> {
-        block(self.as_engine(), key, cost, timeout)
+        Wait::new(cost, timeout).block(self.as_engine(), key)
     }
 
     /// [`acquire`](Self::acquire) for tokio tasks.

@@ -10,11 +10,11 @@ use super::algorithm::{Attempt, Charge, Config, Terms};
 use super::decision::DecisionParts;
 use super::engine::{Engine, Found, Protection};
 use super::parts::Parts;
-use super::queue::{Positions, RateWaiters};
 use super::receipt::{Amount, Charges};
 #[cfg(feature = "serde")]
 use super::snapshot::LimiterSnapshot;
 use super::state::{Decider, Settings, StateRef, StateWord, Version};
+use super::wait::{Positions, RateWaiters};
 use super::{Algorithm, BuildError, ChangeError, Decision, LimiterStats, Quota};
 #[cfg(feature = "serde")]
 use crate::RestoreError;

@@ -210,6 +210,19 @@ fn a_new_limit_wakes_only_those_who_fit_or_never_will() {
     }
 }
 
+/// An adaptive limit is set after each response. If that walked the queue, this would take minutes.
+#[test]
+fn the_same_limit_wakes_none_of_a_hundred_thousand_waiters() {
+    let limiter = ConcurrencyLimiter::new(1);
+    let held = limiter.try_acquire();
+    let tasks = Vec::from_iter((0..100_000).map(|_| Task::queued(limiter.acquire_async())));
+    let woken = || tasks.iter().map(|task| task.1.0.load(SeqCst)).sum::<u64>();
+    (0..5000).for_each(|_| limiter.set_limit(1));
+    assert_eq!(woken(), 0);
+    drop(held);
+    assert_eq!(woken(), 1);
+}
+
 #[test]
 fn every_place_for_a_key_can_be_used_whichever_threads_freed_it() {
     let limiter = KeyedConcurrencyLimiter::<u64>::new(1, 5000);

@@ -3,8 +3,8 @@
 use futures_util::{StreamExt, stream};
 use millpond::Algorithm::{SlidingCounter, TokenBucket};
 use millpond::{
-    AcquireOwned, Algorithm, Limiter, PacedReader, PacedStream, PacedWriter, Quota, TokioClock,
-    WaitError,
+    AcquireOwned, Algorithm, Composite, Limiter, PacedReader, PacedStream, PacedWriter, Quota,
+    TokioClock, WaitError,
 };
 use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
 use tokio::time::{Instant, sleep, timeout};
@@ -129,4 +129,19 @@ async fn writers_share_a_limiter_evenly() {
     for writer in writers {
         assert!((ms(9800)..=secs(10)).contains(&writer.await.unwrap().unwrap()));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_piece_fits_every_limit_of_a_composition() {
+    for counts in [[1000, 100], [100, 1000]] {
+        let [first, second] = counts.map(|count| limiter(TokenBucket, count));
+        let both = Composite::new().limit("first", first).limit("second", second);
+        let (mut writer, start) = (PacedWriter::new(Vec::new(), both, &()), Instant::now());
+        writer.write_all(&bytes(2000)).await.unwrap();
+        assert_eq!(start.elapsed().as_secs(), 19);
+    }
+    // No piece is small enough if the cost does not depend on the bytes.
+    let never = Composite::new().limit("fixed", limiter(TokenBucket, 10)).cost(|()| 50);
+    let error = PacedWriter::new(Vec::new(), never, &()).write(&bytes(99)).await.unwrap_err();
+    assert_eq!(error.downcast::<WaitError>().ok(), Some(WaitError::NeverPasses));
 }

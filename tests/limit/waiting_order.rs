@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use millpond::Algorithm::{FixedWindow, LeakyBucket, SlidingCounter, TokenBucket};
 use millpond::{
-    Algorithm, Composite, Limiter, LimiterBuilder, Quota, RateLimit, TokioClock, WaitError,
+    Algorithm, Clock, Composite, Limiter, LimiterBuilder, Quota, RateLimit, TokioClock, WaitError,
 };
 use tokio::task::{JoinHandle, yield_now};
 use tokio::time::{Instant, sleep, timeout};
@@ -202,6 +202,65 @@ async fn an_event_wakes_the_first_waiter_and_those_whose_wait_it_ends() {
         assert_eq!(crowd.polls().await, 2, "{algorithm}");
         assert_eq!(large.await.unwrap(), Err(WaitError::NeverPasses));
         assert_eq!(hasty.await.unwrap(), Err(WaitError::Deadline));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_work_of_an_event_does_not_grow_with_a_hundred_thousand_waiters() {
+    const WAITERS: u64 = 100_000;
+
+    /// A limiter reads its clock for each question that it answers.
+    struct Counting(TokioClock, Arc<AtomicU64>);
+
+    impl Clock for Counting {
+        fn now(&self) -> Duration {
+            self.1.fetch_add(1, Relaxed);
+            self.0.now()
+        }
+    }
+
+    let readings = Arc::new(AtomicU64::new(0));
+    let clock = Counting(TokioClock::new(), Arc::clone(&readings));
+    let keyed = Limiter::builder(Quota::per_hour(10)).clock(clock).build_keyed::<u64>(9).unwrap();
+    let receipt = keyed.reserve(KEY, 3).unwrap();
+    assert!(keyed.try_acquire_n(KEY, 7).is_allowed());
+    let (limiter, crowd) = (Arc::new(keyed.clone()) as Shared, Crowd::default());
+    let add = |id| crowd.add(&limiter, (id, *KEY, 1), 9 * YEAR);
+    let _waiters = Vec::from_iter((0..WAITERS).map(add));
+    assert_eq!(crowd.polls().await, WAITERS);
+
+    let check = async |event: &str, most_polls| {
+        let work = readings.load(Relaxed);
+        assert!(work < 500, "{event}: {work} readings");
+        assert!(crowd.polls().await <= most_polls, "{event}");
+        readings.store(0, Relaxed);
+    };
+    readings.store(0, Relaxed);
+    keyed.refund(KEY, receipt);
+    check("a refund", 4).await;
+    keyed.reset(KEY);
+    check("a reset", 11).await;
+    keyed.pause(KEY, secs(60)).unwrap();
+    check("a pause", 1).await;
+    keyed.set_quota(Quota::per_hour(9)).unwrap();
+    check("a new quota", 1).await;
+    assert_eq!(crowd.served(), Vec::from_iter(0..13));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pause_fails_at_once_every_waiter_that_it_puts_past_its_deadline() {
+    for algorithm in algorithms() {
+        let keyed = paused(algorithm, Quota::per_second(4)).build_keyed::<u64>(9).unwrap();
+        assert!(keyed.try_acquire_n(KEY, 4).is_allowed());
+        let (limiter, crowd) = (Arc::new(keyed.clone()) as Shared, Crowd::default());
+        let is_hasty = |id: u64| id % 7 == 3;
+        let timeout = |id| if is_hasty(id) { secs(500) } else { YEAR };
+        let add = |id| crowd.add(&limiter, (id, *KEY, 1 + id % 3), timeout(id));
+        let waiters = Vec::from_iter((0..200).map(add));
+        crowd.polls().await;
+        keyed.pause(KEY, secs(600)).unwrap();
+        assert_eq!(crowd.polls().await, 1 + 29, "{algorithm}");
+        assert!((0..).zip(&waiters).all(|(id, waiter)| waiter.is_finished() == is_hasty(id)));
     }
 }
 

@@ -58,8 +58,9 @@ impl SharedLimit {
         self.limit.store(limit, Relaxed);
         fence(SeqCst);
         let queues = self.queues.get().map(WaitQueues::all).unwrap_or_default();
-        let tickets = queues.iter().flat_map(|(_, queue)| queue.tickets());
-        tickets.filter(|ticket| ticket.cost > limit).for_each(|ticket| ticket.wake());
+        for list in queues.iter().flat_map(|queue| [&queue.ordered, &queue.aside]) {
+            list.select(|run| run.largest_cost > limit).for_each(Ticket::wake);
+        }
         !queues.is_empty()
     }
 
@@ -124,8 +125,7 @@ impl Semaphore<'_> {
     pub(super) fn join(self, ticket: &Arc<Ticket>) -> bool {
         self.usage.waiters.fetch_add(1, Relaxed);
         let max_waiters = self.cap.max_waiters.load(Relaxed);
-        let has_joined =
-            self.edit(|queue| (queue.counted() < max_waiters).then(|| queue.with(ticket, true)));
+        let has_joined = self.edit(|queue| queue.joined_by(ticket, max_waiters));
         if has_joined.is_none() {
             self.usage.waiters.fetch_sub(1, Relaxed);
         }
@@ -184,7 +184,8 @@ impl Semaphore<'_> {
         let call_first = |queue: &WaitQueue| {
             let first = queue.ordered.first()?;
             // Unmodelled (SeqCst): see `fence_after_update`.
-            let in_use = self.usage.in_flight.load(SeqCst).saturating_add(queue.aside.cost());
+            let in_use =
+                self.usage.in_flight.load(SeqCst).saturating_add(queue.aside.summary().cost);
             (first.cost <= self.cap.limit().saturating_sub(in_use))
                 .then(|| queue.with(first, false))
         };
@@ -207,7 +208,7 @@ impl Semaphore<'_> {
     #[cold]
     fn cost_of_queue(self) -> u64 {
         let queue = self.queue();
-        queue.ordered.cost().saturating_add(queue.aside.cost())
+        queue.ordered.summary().cost.saturating_add(queue.aside.summary().cost)
     }
 
     fn queue(self) -> WaitQueue {
@@ -218,7 +219,7 @@ impl Semaphore<'_> {
     fn edit(self, edit: impl Fn(&WaitQueue) -> Option<WaitQueue>) -> Option<WaitQueue> {
         let key = WaitKey { hash: self.id(), value: None };
         let queues = self.cap.queues.get_or_init(WaitQueues::default);
-        queues.update(&key, |_| true, edit).map(|edit| edit.old)
+        queues.update(&key, |_| true, edit).map(|(old, _)| old)
     }
 
     /// An odd factor keeps addresses apart, and spreads them over the table. A model needs the same

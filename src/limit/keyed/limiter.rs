@@ -12,8 +12,8 @@ use crate::limit::algorithm::{Attempt, Charge, Config, Refund};
 use crate::limit::decision::DecisionParts;
 use crate::limit::engine::{Engine, Found, Protection};
 use crate::limit::parts::Parts;
-use crate::limit::queue::{Positions, RateWaiters};
 use crate::limit::receipt::{Amount, Charges};
+use crate::limit::wait::{Positions, RateWaiters};
 use crate::limit::{Algorithm, Decision, LimiterStats, Quota, RateLimit};
 use crate::table::DefaultHashBuilder;
 

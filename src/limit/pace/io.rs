@@ -8,40 +8,29 @@ use std::{fmt, io};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::owned::{KeyLimit, key_limit};
-use crate::limit::wait::TimedWait;
-use crate::limit::{RateLimit, WaitError};
+use crate::limit::{AcquireOwned, RateLimit, WaitError};
 
-/// The most bytes that are paid for at once.
+/// At most this many bytes are paid for at once.
 const LARGEST_PIECE: usize = 64 * 1024;
 /// A wait is for at most this part of the quota. Larger pieces would fit a window badly.
 const PIECES_PER_QUOTA: u64 = 16;
 
-/// Takes tokens for bytes, in pieces that the quota can hold.
+/// A pacer takes tokens for bytes, in pieces that the quota can hold.
+#[derive(Debug)]
 struct Pacer {
-    limit: Box<dyn KeyLimit>,
-    wait: Option<TimedWait>,
-    /// Bytes that are paid for and have not moved yet.
+    turn: AcquireOwned,
+    /// This many bytes are paid for and have not moved yet.
     credit: usize,
 }
 
 impl Pacer {
-    fn new(limit: Box<dyn KeyLimit>) -> Self {
-        Self { limit, wait: None, credit: 0 }
-    }
-
-    /// How many of the `wanted` bytes may move now. Only none of none.
+    /// Says how many of the `wanted` bytes may move now. That is 0 only if none is wanted.
     fn poll_credit(&mut self, context: &mut Context<'_>, wanted: usize) -> Poll<io::Result<usize>> {
         while self.credit == 0 && wanted > 0 {
-            let wait = self.wait.get_or_insert_with(|| {
-                let piece = piece(&*self.limit, wanted.min(LARGEST_PIECE) as u64);
-                TimedWait::new(piece, Duration::MAX)
-            });
-            let (result, piece) = (ready!(self.limit.poll(wait, context)), wait.cost());
-            self.wait = None;
-            match result {
+            let piece = self.turn.cost_or(|turn| piece(turn, wanted.min(LARGEST_PIECE) as u64));
+            match ready!(Pin::new(&mut self.turn).poll(context)) {
                 Ok(()) => self.credit = piece as usize,
-                // The quota was lowered meanwhile.
+                // The quota was lowered after the piece was chosen.
                 Err(WaitError::NeverPasses) if piece > 1 => {}
                 Err(error) => return Poll::Ready(Err(io::Error::other(error))),
             }
@@ -50,8 +39,8 @@ impl Pacer {
     }
 }
 
-/// What is there now, unless that is so little that waiting for a piece is better.
-fn piece(limit: &dyn KeyLimit, wanted: u64) -> u64 {
+/// Picks what is there now, unless that is so little that waiting for a piece is better.
+fn piece(limit: &AcquireOwned, wanted: u64) -> u64 {
     let decision = limit.peek(wanted);
     if decision.is_allowed() {
         return wanted;
@@ -61,7 +50,9 @@ fn piece(limit: &dyn KeyLimit, wanted: u64) -> u64 {
         decision.is_allowed() || decision.retry_after().is_some()
     };
     let mut halves = std::iter::successors(Some(wanted), |&piece| (piece > 1).then_some(piece / 2));
-    halves.find(fits).unwrap_or(1).max(decision.remaining().min(wanted))
+    let (piece, left) = (halves.find(fits).unwrap_or(1), decision.remaining().min(wanted));
+    // A composition reports what one limit has left, and another may never hold that much.
+    if left > piece && limit.peek(left).is_allowed() { left } else { piece }
 }
 
 pin_project_lite::pin_project! {
@@ -96,15 +87,16 @@ impl<T> PacedReader<T> {
     where
         K: ToOwned<Owned: Send + Sync> + ?Sized + 'static,
     {
-        Self { inner: reader, pacer: Pacer::new(key_limit(limiter, key)), held: VecDeque::new() }
+        let turn = AcquireOwned::new(limiter, key, 0, Duration::MAX);
+        Self { inner: reader, pacer: Pacer { turn, credit: 0 }, held: VecDeque::new() }
     }
 
-    /// The reader.
+    /// Borrows the reader.
     pub fn get_ref(&self) -> &T {
         &self.inner
     }
 
-    /// The reader, and the bytes that were read from it and held back.
+    /// Returns the reader, and the bytes that were read from it and held back.
     pub fn into_parts(self) -> (T, Vec<u8>) {
         (self.inner, self.held.into())
     }
@@ -154,6 +146,7 @@ impl<T: AsyncWrite> AsyncWrite for PacedReader<T> {
     }
 }
 
+// The bytes that are held back stay out of logs.
 impl<T: fmt::Debug> fmt::Debug for PacedReader<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("PacedReader").field("inner", &self.inner).finish_non_exhaustive()
@@ -179,6 +172,7 @@ pin_project_lite::pin_project! {
     /// # Ok(())
     /// # }
     /// ```
+    #[derive(Debug)]
     pub struct PacedWriter<T> {
         #[pin]
         inner: T,
@@ -192,15 +186,16 @@ impl<T> PacedWriter<T> {
     where
         K: ToOwned<Owned: Send + Sync> + ?Sized + 'static,
     {
-        Self { inner: writer, pacer: Pacer::new(key_limit(limiter, key)) }
+        let turn = AcquireOwned::new(limiter, key, 0, Duration::MAX);
+        Self { inner: writer, pacer: Pacer { turn, credit: 0 } }
     }
 
-    /// The writer.
+    /// Borrows the writer.
     pub fn get_ref(&self) -> &T {
         &self.inner
     }
 
-    /// The writer.
+    /// Returns the writer.
     pub fn into_inner(self) -> T {
         self.inner
     }
@@ -226,7 +221,7 @@ impl<T: AsyncWrite> AsyncWrite for PacedWriter<T> {
     fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         let this = self.project();
         // A write that was given up leaves the queue.
-        this.pacer.wait = None;
+        this.pacer.turn.cancel();
         this.inner.poll_shutdown(context)
     }
 }
@@ -238,11 +233,5 @@ impl<T: AsyncRead> AsyncRead for PacedWriter<T> {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         self.project().inner.poll_read(context, buffer)
-    }
-}
-
-impl<T: fmt::Debug> fmt::Debug for PacedWriter<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("PacedWriter").field("inner", &self.inner).finish_non_exhaustive()
     }
 }

@@ -1,9 +1,7 @@
-//! Futures, streams, readers and writers that own a limiter and wait for it.
+//! Streams, readers and writers that own a limiter and wait for it.
 
 mod io;
-mod owned;
 mod stream;
 
 pub use io::{PacedReader, PacedWriter};
-pub use owned::AcquireOwned;
 pub use stream::PacedStream;

@@ -7,8 +7,7 @@ use std::time::Duration;
 
 use futures_core::Stream;
 
-use super::owned::AcquireOwned;
-use crate::limit::{RateLimit, WaitError};
+use crate::limit::{AcquireOwned, RateLimit, WaitError};
 
 pin_project_lite::pin_project! {
     /// A stream whose items each wait for one token.
@@ -46,7 +45,7 @@ impl<S: Stream> PacedStream<S> {
         Self { stream, item: None, turn: AcquireOwned::new(limiter, key, 1, Duration::MAX) }
     }
 
-    /// The stream, and the item that was waiting for its token.
+    /// Returns the stream, and the item that was waiting for its token.
     pub fn into_parts(self) -> (S, Option<S::Item>) {
         (self.stream, self.item)
     }

@@ -8,163 +8,146 @@ use std::sync::Arc;
 use super::ticket::Ticket;
 
 #[derive(Clone, Default)]
-pub(crate) struct WaitList(Option<Subtree>);
-
-#[derive(Clone)]
-enum Subtree {
+pub(crate) enum WaitList {
+    #[default]
+    Empty,
     Leaf(Arc<Ticket>),
     Fork(Arc<Fork>),
 }
 
-/// The numbers below agree above `bit`, and that bit picks the side.
-struct Fork {
+/// The numbers in a fork agree above `bit`, and that bit picks the side. Neither side is empty.
+pub(crate) struct Fork {
     bit: u64,
-    sides: [Subtree; 2],
-    totals: Totals,
+    sides: [WaitList; 2],
+    summary: Summary,
 }
 
+/// A summary describes a run of consecutive tickets, so that no call has to visit them all.
 #[derive(Clone, Copy, Default)]
-struct Totals {
-    lowest: u64,
-    cost: u64,
-    counted: usize,
+pub(crate) struct Summary {
+    pub(crate) first_number: u64,
+    pub(crate) last_number: u64,
+    /// This sum saturates.
+    pub(crate) cost: u64,
+    pub(crate) largest_cost: u64,
+    pub(crate) earliest_deadline: u64,
+    /// This many of the tickets count against `max_waiters`.
+    pub(crate) counted: usize,
 }
 
 impl WaitList {
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_none()
+        matches!(self, Self::Empty)
     }
 
     pub(crate) fn first(&self) -> Option<&Arc<Ticket>> {
-        self.0.as_ref().map(|root| root.nearest(0))
+        self.nearest(0)
     }
 
     pub(crate) fn last(&self) -> Option<&Arc<Ticket>> {
-        self.0.as_ref().map(|root| root.nearest(u64::MAX))
+        self.nearest(u64::MAX)
     }
 
     pub(crate) fn contains(&self, ticket: &Ticket) -> bool {
-        self.0.as_ref().is_some_and(|root| root.nearest(ticket.number).number == ticket.number)
+        self.nearest(ticket.number).is_some_and(|nearest| nearest.number == ticket.number)
     }
 
-    /// How many tickets count against `max_waiters`.
-    pub(crate) fn counted(&self) -> usize {
-        self.0.as_ref().map_or(0, |root| root.totals().counted)
-    }
-
-    /// The cost of all the tickets. It saturates.
-    pub(crate) fn cost(&self) -> u64 {
-        self.0.as_ref().map_or(0, |root| root.totals().cost)
-    }
-
-    /// The cost of those that came before the ticket, whether or not that is in the list.
-    pub(crate) fn cost_before(&self, ticket: &Ticket) -> u64 {
-        self.0.as_ref().map_or(0, |root| root.cost_before(ticket.number))
-    }
-
-    pub(crate) fn with(&self, ticket: &Arc<Ticket>) -> Self {
-        let leaf = || Subtree::Leaf(Arc::clone(ticket));
-        Self(Some(self.0.as_ref().map_or_else(leaf, |root| root.with(leaf()))))
-    }
-
-    pub(crate) fn without(&self, ticket: &Ticket) -> Self {
-        Self(self.0.as_ref().and_then(|root| root.without(ticket.number)))
-    }
-
-    /// The tickets, in order.
-    pub(crate) fn iter(&self) -> impl Iterator<Item = &Arc<Ticket>> {
-        let mut stack = Vec::from_iter(&self.0);
-        std::iter::from_fn(move || {
-            loop {
-                match stack.pop()? {
-                    Subtree::Leaf(ticket) => return Some(ticket),
-                    Subtree::Fork(fork) => stack.extend(fork.sides.iter().rev()),
-                }
-            }
-        })
-    }
-}
-
-impl Fork {
-    fn spans(&self, number: u64) -> bool {
-        (number ^ self.totals.lowest) / 2 < self.bit
-    }
-
-    /// The side that the number's bit picks, and the other.
-    fn split(&self, number: u64) -> (&Subtree, &Subtree) {
-        let [low, high] = &self.sides;
-        if number & self.bit == 0 { (low, high) } else { (high, low) }
-    }
-}
-
-impl Subtree {
-    /// Neither may span a number of the other.
-    fn fork(one: Self, other: Self) -> Self {
-        let mut sides = [one, other];
-        sides.sort_unstable_by_key(|side| side.totals().lowest);
-        let [low, high] = sides.each_ref().map(Self::totals);
-        let totals = Totals {
-            lowest: low.lowest,
-            cost: low.cost.saturating_add(high.cost),
-            counted: low.counted + high.counted,
-        };
-        Self::Fork(Arc::new(Fork { bit: 1 << (low.lowest ^ high.lowest).ilog2(), sides, totals }))
-    }
-
-    fn totals(&self) -> Totals {
+    pub(crate) fn summary(&self) -> Summary {
         match self {
-            Self::Leaf(ticket) => Totals {
-                lowest: ticket.number,
+            Self::Empty => Summary::default(),
+            Self::Leaf(ticket) => Summary {
+                first_number: ticket.number,
+                last_number: ticket.number,
                 cost: ticket.cost,
+                largest_cost: ticket.cost,
+                earliest_deadline: ticket.deadline,
                 counted: ticket.is_counted.into(),
             },
-            Self::Fork(fork) => fork.totals,
+            Self::Fork(fork) => fork.summary,
         }
     }
 
-    /// The ticket that the number's bits lead to.
-    fn nearest(&self, number: u64) -> &Arc<Ticket> {
-        match self {
-            Self::Leaf(ticket) => ticket,
-            Self::Fork(fork) => fork.split(number).0.nearest(number),
-        }
-    }
-
-    fn cost_before(&self, number: u64) -> u64 {
-        match self {
-            Self::Fork(fork) if fork.spans(number) => {
+    /// Sums the costs of the tickets whose numbers are below this one.
+    pub(crate) fn cost_before(&self, number: u64) -> u64 {
+        match (self, self.summary()) {
+            (_, all) if all.last_number < number => all.cost,
+            (Self::Fork(fork), all) if all.first_number < number => {
                 let [low, high] = &fork.sides;
                 low.cost_before(number).saturating_add(high.cost_before(number))
             }
-            _ if self.totals().lowest < number => self.totals().cost,
             _ => 0,
         }
     }
 
-    fn with(&self, leaf: Self) -> Self {
-        let number = leaf.totals().lowest;
-        match self {
-            Self::Fork(fork) if fork.spans(number) => {
-                let (side, other) = fork.split(number);
-                Self::fork(side.with(leaf), other.clone())
+    /// Lists in order the tickets that pass the test. A run that fails it is skipped whole, so every
+    /// run must pass if one of its tickets does.
+    pub(crate) fn select(&self, test: impl Fn(Summary) -> bool) -> impl Iterator<Item = &Ticket> {
+        let mut stack = vec![self];
+        std::iter::from_fn(move || {
+            loop {
+                match stack.pop()? {
+                    list @ Self::Leaf(ticket) if test(list.summary()) => return Some(&**ticket),
+                    Self::Fork(fork) if test(fork.summary) => stack.extend(fork.sides.iter().rev()),
+                    _ => {}
+                }
             }
-            Self::Leaf(ticket) if ticket.number == number => leaf,
-            _ => Self::fork(self.clone(), leaf),
+        })
+    }
+
+    pub(super) fn with(&self, ticket: &Arc<Ticket>) -> Self {
+        self.replacing(ticket.number, Self::Leaf(Arc::clone(ticket)))
+    }
+
+    pub(super) fn without(&self, ticket: &Ticket) -> Self {
+        if self.contains(ticket) {
+            self.replacing(ticket.number, Self::Empty)
+        } else {
+            self.clone()
         }
     }
 
-    fn without(&self, number: u64) -> Option<Self> {
+    /// Finds the ticket that the number's bits lead to.
+    fn nearest(&self, number: u64) -> Option<&Arc<Ticket>> {
         match self {
-            Self::Fork(fork) if fork.spans(number) => {
-                let (side, other) = fork.split(number);
-                Some(match side.without(number) {
-                    Some(side) => Self::fork(side, other.clone()),
-                    None => other.clone(),
-                })
-            }
-            Self::Leaf(ticket) if ticket.number == number => None,
-            _ => Some(self.clone()),
+            Self::Empty => None,
+            Self::Leaf(ticket) => Some(ticket),
+            Self::Fork(fork) => fork.sides[usize::from(number & fork.bit != 0)].nearest(number),
         }
+    }
+
+    /// Makes a list with `leaf` in the place of this number.
+    fn replacing(&self, number: u64, leaf: Self) -> Self {
+        match self {
+            Self::Fork(fork) if (number ^ fork.summary.first_number) / 2 < fork.bit => {
+                match &fork.sides {
+                    [low, high] if number & fork.bit == 0 => {
+                        Self::join(low.replacing(number, leaf), high.clone())
+                    }
+                    [low, high] => Self::join(low.clone(), high.replacing(number, leaf)),
+                }
+            }
+            Self::Leaf(ticket) if ticket.number == number => leaf,
+            _ if number < self.summary().first_number => Self::join(leaf, self.clone()),
+            _ => Self::join(self.clone(), leaf),
+        }
+    }
+
+    /// Every number in `low` is below those in `high`, by a bit in which neither list forks.
+    fn join(low: Self, high: Self) -> Self {
+        if low.is_empty() || high.is_empty() {
+            return if low.is_empty() { high } else { low };
+        }
+        let (earlier, later) = (low.summary(), high.summary());
+        let summary = Summary {
+            first_number: earlier.first_number,
+            last_number: later.last_number,
+            cost: earlier.cost.saturating_add(later.cost),
+            largest_cost: earlier.largest_cost.max(later.largest_cost),
+            earliest_deadline: earlier.earliest_deadline.min(later.earliest_deadline),
+            counted: earlier.counted + later.counted,
+        };
+        let bit = 1 << (summary.first_number ^ summary.last_number).ilog2();
+        Self::Fork(Arc::new(Fork { bit, sides: [low, high], summary }))
     }
 }
 
@@ -180,7 +163,7 @@ mod tests {
         let tickets: Vec<_> = (0..70)
             .map(|number| {
                 let mut ticket = Ticket::new(3 * number, random.u64(..9));
-                ticket.is_counted = random.bool();
+                (ticket.is_counted, ticket.deadline) = (random.bool(), random.u64(..99));
                 Arc::new(ticket)
             })
             .collect();
@@ -196,14 +179,16 @@ mod tests {
                 model.remove(&ticket.number);
             }
             let number = |ticket: &Arc<Ticket>| ticket.number;
-            assert!(list.iter().map(number).eq(model.keys().copied()));
+            let selected = list.select(|run| run.largest_cost > 6 || run.earliest_deadline < 9);
+            let expected = model.values().filter(|it| it.cost > 6 || it.deadline < 9);
+            assert!(selected.map(|it| it.number).eq(expected.map(|it| it.number)));
             assert_eq!(list.first().map(number), model.keys().next().copied());
             assert_eq!(list.last().map(number), model.keys().next_back().copied());
             assert_eq!(list.contains(probe), model.contains_key(&probe.number));
-            assert_eq!(list.counted(), model.values().filter(|ticket| ticket.is_counted).count());
+            assert_eq!(list.summary().counted, model.values().filter(|it| it.is_counted).count());
             let cost_below = |end| model.range(..end).map(|(_, ticket)| ticket.cost).sum::<u64>();
-            assert_eq!(list.cost_before(probe), cost_below(probe.number));
-            assert_eq!(list.cost(), cost_below(u64::MAX));
+            assert_eq!(list.cost_before(probe.number), cost_below(probe.number));
+            assert_eq!(list.summary().cost, cost_below(u64::MAX));
         }
     }
 }

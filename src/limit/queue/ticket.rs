@@ -5,31 +5,31 @@ use std::task::Waker;
 use crate::reclaim::ignoring_panic;
 use crate::sync::{AtomicBox, AtomicU64, Relaxed, per_process};
 
-/// Its times are on the clock of the queue's limiter. Waiters for permits do not use them.
+/// A ticket's times are on the clock of the queue's limiter. Waiters for permits do not use them.
 pub(crate) struct Ticket {
-    /// The order of arrival. A waiter has the same number in each queue that it is in.
+    /// This gives the order of arrival. A waiter has the same number in each queue that it is in.
     pub(crate) number: u64,
     pub(crate) cost: u64,
-    /// Whether it counts against `max_waiters`.
+    /// This says whether the waiter counts against `max_waiters`.
     pub(crate) is_counted: bool,
-    /// The time at which the waiter gives up.
+    /// The waiter gives up at this time.
     pub(crate) deadline: u64,
-    /// When the waiter should next ask. It only guides who is passed over.
+    /// The waiter should next ask at this time, which only guides who is passed over.
     due: AtomicU64,
-    /// When it was first woken since it last asked. This is kept apart, so that an answer from
-    /// before a change cannot put `due` off again.
+    /// The waiter was first woken at this time, since it last asked. This is kept apart, so that an
+    /// answer from before a change cannot put `due` off again.
     woken_at: AtomicU64,
     waker: AtomicBox<Waker>,
 }
 
 impl Ticket {
-    /// A number that is higher than those of all the waiters that came before, in any queue.
+    /// Returns a number that is higher than those of all the waiters that came before, in any queue.
     pub(crate) fn next_number() -> u64 {
         per_process!(static ISSUED: AtomicU64 = AtomicU64::new(0));
         ISSUED.fetch_add(1, Relaxed)
     }
 
-    /// A ticket that is counted and has no deadline.
+    /// Makes a ticket that is counted and has no deadline.
     pub(crate) fn new(number: u64, cost: u64) -> Self {
         Self {
             number,

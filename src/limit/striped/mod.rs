@@ -13,7 +13,6 @@ use super::algorithm::Debt;
 use super::algorithm::{Attempt, Availability, Charge, Config, Figures, Reading, Refund, Tokens};
 use super::engine::Engine;
 use super::parts::Parts;
-use super::queue::{Positions, RateWaiters};
 use super::receipt::{Amount, Charges};
 #[cfg(feature = "serde")]
 use super::snapshot::LimiterSnapshot;
@@ -21,6 +20,7 @@ use super::snapshot::LimiterSnapshot;
 use super::state::Account;
 use super::state::Settings;
 use super::stats::DecisionCounts;
+use super::wait::{Positions, RateWaiters};
 use super::{Algorithm, BuildError, Decision, LimiterStats, Quota};
 #[cfg(feature = "serde")]
 use crate::RestoreError;

@@ -1,13 +1,38 @@
-//! The future that waits for tokens.
+//! The futures that wait for tokens, on tokio's timer.
 
+use std::borrow::Borrow;
 use std::fmt;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use super::WaitError;
-use super::timer::TimedWait;
+use tokio::time::{Sleep, sleep};
+
+use super::{Wait, WaitError};
 use crate::limit::engine::Engine;
+use crate::limit::{Decision, RateLimit};
+
+type Outcome = Poll<Result<(), WaitError>>;
+
+struct TimedWait {
+    wait: Wait,
+    timer: Option<Pin<Box<Sleep>>>,
+}
+
+impl TimedWait {
+    fn new(cost: u64, timeout: Duration) -> Self {
+        Self { wait: Wait::new(cost, timeout), timer: None }
+    }
+
+    fn poll<K: ?Sized>(&mut self, limiter: &dyn Engine<K>, key: &K, task: &mut Context) -> Outcome {
+        while let Some(pause) = self.wait.advance(limiter, key, task.waker())? {
+            let timer = self.timer.get_or_insert_with(|| Box::pin(sleep(pause)));
+            timer.set(sleep(pause));
+            ready!(timer.as_mut().poll(task));
+        }
+        Poll::Ready(Ok(()))
+    }
+}
 
 /// The future of [`acquire_async`](crate::RateLimit::acquire_async). It is `Send` if the key is `Sync`.
 ///
@@ -53,6 +78,98 @@ impl<K: ?Sized> Future for Acquire<'_, K> {
 
 impl<K: ?Sized> fmt::Debug for Acquire<'_, K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Acquire").field("cost", &self.waiter.cost()).finish_non_exhaustive()
+        f.debug_struct("Acquire").field("cost", &self.waiter.wait.cost).finish_non_exhaustive()
+    }
+}
+
+/// This is [`Acquire`] with its own limiter and key, so that it can be spawned or kept in a struct.
+/// It is `Send`, `Sync`, `Unpin` and `'static`.
+///
+/// ```
+/// use millpond::{AcquireOwned, Limiter, Quota};
+/// use std::time::Duration;
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let per_host = Limiter::builder(Quota::per_second(10)).build_keyed::<String>(1000)?;
+/// let turn = AcquireOwned::new(per_host.clone(), "example.org", 1, Duration::MAX);
+/// tokio::spawn(turn).await??;
+/// # Ok(())
+/// # }
+/// ```
+#[must_use = "futures do nothing unless they are awaited"]
+pub struct AcquireOwned {
+    limit: Box<dyn AnyKeyLimit>,
+    waiter: TimedWait,
+}
+
+impl AcquireOwned {
+    /// Waits as [`RateLimit::acquire_within_async`] does. A limiter without keys takes `&()`.
+    pub fn new<K>(
+        limiter: impl RateLimit<K> + 'static,
+        key: &K,
+        cost: u64,
+        timeout: Duration,
+    ) -> Self
+    where
+        K: ToOwned<Owned: Send + Sync> + ?Sized + 'static,
+    {
+        let limit = Box::new(KeyLimit::<_, K> { limiter, key: key.to_owned() });
+        Self { limit, waiter: TimedWait::new(cost, timeout) }
+    }
+
+    pub(in crate::limit) fn peek(&self, cost: u64) -> Decision {
+        self.limit.peek(cost)
+    }
+
+    /// Gives the next wait the cost that `choose` picks, unless one is running. Returns the cost.
+    pub(in crate::limit) fn cost_or(&mut self, choose: impl FnOnce(&Self) -> u64) -> u64 {
+        if self.waiter.wait.queued.is_none() {
+            self.waiter.wait.cost = choose(self);
+        }
+        self.waiter.wait.cost
+    }
+
+    /// Leaves the queue. The next poll starts another wait.
+    pub(in crate::limit) fn cancel(&mut self) {
+        self.waiter.wait.queued = None;
+    }
+}
+
+impl Future for AcquireOwned {
+    type Output = Result<(), WaitError>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let Self { limit, waiter } = self.get_mut();
+        limit.poll(waiter, context)
+    }
+}
+
+impl fmt::Debug for AcquireOwned {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("AcquireOwned").field("cost", &self.waiter.wait.cost).finish_non_exhaustive()
+    }
+}
+
+/// This holds a limiter together with one key.
+struct KeyLimit<L, K: ToOwned + ?Sized> {
+    limiter: L,
+    key: K::Owned,
+}
+
+/// This trait hides a [`KeyLimit`]'s types.
+trait AnyKeyLimit: Send + Sync {
+    fn peek(&self, cost: u64) -> Decision;
+
+    fn poll(&self, waiter: &mut TimedWait, context: &mut Context<'_>) -> Outcome;
+}
+
+impl<L: RateLimit<K>, K: ToOwned<Owned: Send + Sync> + ?Sized> AnyKeyLimit for KeyLimit<L, K> {
+    fn peek(&self, cost: u64) -> Decision {
+        self.limiter.peek_n(self.key.borrow(), cost)
+    }
+
+    fn poll(&self, waiter: &mut TimedWait, context: &mut Context<'_>) -> Outcome {
+        waiter.poll::<K>(&self.limiter, self.key.borrow(), context)
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! A waiter takes nothing until it leaves, so giving up wastes nothing and a late waiter cannot
 //! break the pace. It has a ticket in its key's [queue](super::queue) with each limit that it has to
-//! pass. The algorithms know nothing of this.
+//! pass. The algorithms know nothing of this. [`waiter`] is the caller's side, and [`limiter`] the
+//! limiter's.
 //!
 //! Rules:
 //! - **Q1** Only the limiter admits, so no fault in a queue can over-admit.
@@ -32,21 +33,19 @@
 //! - *The runtime stalls, and every waiter is late.* Whichever runs first finds the others overdue.
 //!   It gives them one more grace period, counted from then, so the order survives.
 
-mod blocking;
 mod error;
 #[cfg(feature = "tokio")]
 mod future;
-#[cfg(feature = "tokio")]
-mod timer;
+mod limiter;
+mod position;
+mod turn;
 mod waiter;
 
-pub(crate) use blocking::block;
 pub use error::WaitError;
 #[cfg(feature = "tokio")]
-pub use future::Acquire;
-#[cfg(feature = "tokio")]
-pub(crate) use timer::TimedWait;
-#[cfg(any(millpond_loom, millpond_freeze))]
+pub use future::{Acquire, AcquireOwned};
+pub(crate) use limiter::RateWaiters;
+pub use position::Positions;
 pub(crate) use waiter::Wait;
 #[cfg(feature = "redis")]
 pub(crate) use waiter::wait_within;

@@ -1,25 +1,24 @@
-//! One caller's wait for tokens, apart from how it sleeps.
+//! One caller's wait for tokens, on a thread or in a task.
 
 use std::task::Waker;
 use std::time::Duration;
 
-use super::WaitError;
+use super::{Positions, WaitError};
 use crate::clock::nanos;
 use crate::limit::Decision;
 use crate::limit::algorithm::Attempt;
 use crate::limit::engine::Engine;
-use crate::limit::queue::Positions;
-use crate::sync::{SeqCst, fence};
+use crate::sync::thread_waker;
 
-/// Dropping it leaves its queues.
+/// Dropping a wait leaves its queues. One that has ended starts again if it is advanced.
 pub(crate) struct Wait {
     pub(super) cost: u64,
     timeout: u64,
-    queued: Option<Queued>,
+    pub(super) queued: Option<Queued>,
 }
 
 /// The times are on the first limit's clock.
-struct Queued {
+pub(super) struct Queued {
     positions: Positions,
     since: u64,
     /// The waiter does not ask again before this time, unless it is woken.
@@ -29,6 +28,22 @@ struct Queued {
 impl Wait {
     pub(crate) fn new(cost: u64, timeout: Duration) -> Self {
         Self { cost, timeout: nanos(timeout), queued: None }
+    }
+
+    /// Waits on the calling thread.
+    pub(crate) fn block<K: ?Sized>(
+        mut self,
+        limiter: &dyn Engine<K>,
+        key: &K,
+    ) -> Result<(), WaitError> {
+        // A call that need not wait allocates no waker.
+        if self.advance(limiter, key, Waker::noop())?.is_some() {
+            let waker = thread_waker();
+            while let Some(pause) = self.advance(limiter, key, &waker)? {
+                std::thread::park_timeout(pause);
+            }
+        }
+        Ok(())
     }
 
     /// Says how long to sleep, unless woken, before the next call. It gives `None` once the tokens
@@ -46,7 +61,10 @@ impl Wait {
             None if wait_within(request(Attempt::wait(self.cost)), self.timeout)?.is_none() => {
                 return Ok(None);
             }
-            None => self.join(line_up)?,
+            None => {
+                let positions = Positions::join(self.timeout, line_up)?;
+                Queued { since: positions.time().now(), positions, sleep_until: 0 }
+            }
         };
         let was_woken = queued.positions.register(waker);
         let now = queued.positions.time().now();
@@ -61,14 +79,6 @@ impl Wait {
         }
         let left = Duration::from_nanos(queued.sleep_until.saturating_sub(now));
         Ok(Some(self.queued.insert(queued).positions.time().poll_interval(left)))
-    }
-
-    fn join(&self, line_up: &dyn Fn(&mut Positions)) -> Result<Queued, WaitError> {
-        let positions = Positions::join(self.timeout, line_up).ok_or(WaitError::QueueFull)?;
-        // Unmodelled (SeqCst): pairs with the fence in `RateWaiters::after_change` (Q5). The table's
-        // own fences hide its absence.
-        fence(SeqCst);
-        Ok(Queued { since: positions.time().now(), positions, sleep_until: 0 })
     }
 
     /// Takes the tokens if it is the waiter's turn, and otherwise gives the nanoseconds to sleep.
@@ -104,7 +114,7 @@ impl Wait {
     }
 }
 
-/// The nanoseconds to wait, or `None` for an admission.
+/// Returns the nanoseconds to wait, or `None` for an admission.
 pub(crate) fn wait_within(decision: Decision, patience: u64) -> Result<Option<u64>, WaitError> {
     match decision.retry_after().map(nanos) {
         None if decision.is_allowed() => Ok(None),

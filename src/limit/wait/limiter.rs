@@ -4,12 +4,11 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use super::position::{Positions, WaitState};
-use super::queues::{WaitKey, WaitQueue, WaitQueues};
-use super::ticket::Ticket;
 use super::turn::{Peek, Turn};
 use crate::AsKey;
 use crate::clock::{Timeline, nanos};
 use crate::limit::algorithm::Attempt;
+use crate::limit::queue::{Summary, Ticket, WaitKey, WaitQueue, WaitQueues};
 use crate::limit::{Decision, Quota};
 use crate::sync::{AtomicUsize, OnceBox, Relaxed, SeqCst, fence};
 
@@ -38,14 +37,14 @@ impl<K> RateWaiters<K> {
     }
 
     fn after_change(&self) -> Option<&WaitState> {
-        // Pairs with the fence in `Wait::join` (Q5).
+        // Pairs with the fence in `Positions::join` (Q5).
         fence(SeqCst);
         self.in_use()
     }
 }
 
 impl<K: Send + Sync + 'static> RateWaiters<K> {
-    /// A denial, if the request would take room that the key's waiters need (Q2).
+    /// Returns a denial if the request would take room that the key's waiters need (Q2).
     #[cold]
     pub(crate) fn hold_back<Q: AsKey<K> + ?Sized>(
         &self,
@@ -59,7 +58,7 @@ impl<K: Send + Sync + 'static> RateWaiters<K> {
         let first = queue.ordered.first().filter(|_| !state.is_abandoned(&queue))?;
         let first_in = first.due().saturating_sub(state.time.now());
         // This dry run starts a lockout if the request is over the limit by itself.
-        let turn = Turn::new(peek, attempt.dry_run(), queue.ordered.cost(), first_in);
+        let turn = Turn::new(peek, attempt.dry_run(), queue.ordered.summary().cost, first_in);
         let Some(wait) = turn.wait.map(|wait| wait.least) else { return Some(turn.alone) };
         let own_wait = turn.alone.retry_after().map_or(0, nanos);
         (wait > 0).then(|| turn.alone.delayed(wait - own_wait, attempt.cost))
@@ -102,8 +101,8 @@ impl<K: Send + Sync + 'static> RateWaiters<K> {
     /// Call this after a change to every key.
     pub(crate) fn wake_all(&self, peek: &dyn Fn(&K, Attempt) -> (Decision, Quota)) {
         let Some(state) = self.after_change() else { return };
-        for (key, queue) in state.queues.all() {
-            let key = Self::typed(&key).expect("`line_up` stores a `K`");
+        for queue in state.queues.all() {
+            let key = Self::typed(&queue.key).expect("`line_up` stores a `K`");
             wake_after_change(state, &queue, &|attempt| peek(key, attempt));
         }
     }
@@ -122,26 +121,20 @@ impl<K: Send + Sync + 'static> RateWaiters<K> {
 fn wake_after_change(state: &WaitState, queue: &WaitQueue, peek: Peek<'_>) {
     state.wake_first(queue);
     let now = state.time.now();
-    let wait_of = |ticket: &Ticket| {
-        let ahead = queue.ordered.cost_before(ticket);
-        Turn::new(peek, Attempt::peek(ticket.cost), ahead, 0).wait.map(|wait| wait.least)
+    let turn_of =
+        |cost, number| Turn::new(peek, Attempt::peek(cost), queue.ordered.cost_before(number), 0);
+    let can_pass = |ticket: &&Ticket| {
+        turn_of(ticket.cost, ticket.number).wait.is_some_and(|wait| wait.least == 0)
     };
-    let must_fail = |ticket: &Ticket, wait: Option<u64>| {
-        wait.is_none_or(|wait| now.saturating_add(wait) > ticket.deadline)
+    // No waiter in a run waits longer than its largest cost would at its end. On a window that
+    // holds only to within the refill time.
+    let may_fail = |run: Summary| {
+        let turn = turn_of(run.largest_cost, run.last_number);
+        let slack = if run.first_number < run.last_number { turn.refill_time } else { 0 };
+        let latest = now.saturating_add(slack);
+        turn.wait.is_none_or(|wait| latest.saturating_add(wait.least) > run.earliest_deadline)
     };
-    let mut order = queue.ordered.iter().peekable();
-    while let Some(ticket) = order.next_if(|ticket| wait_of(ticket) == Some(0)) {
-        ticket.wake_at(now);
-    }
-    // A waiter with no deadline fails only if its cost is too large, which few need to be asked.
-    let mut largest_possible = 0;
-    for ticket in order.chain(queue.aside.iter()) {
-        if ticket.deadline < u64::MAX || ticket.cost > largest_possible {
-            if must_fail(ticket, wait_of(ticket)) {
-                ticket.wake_at(now);
-            } else {
-                largest_possible = largest_possible.max(ticket.cost);
-            }
-        }
-    }
+    let passing = queue.ordered.select(|_| true).take_while(can_pass);
+    let failing = queue.ordered.select(may_fail).chain(queue.aside.select(may_fail));
+    passing.chain(failing).for_each(|ticket| ticket.wake_at(now));
 }

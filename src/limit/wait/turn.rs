@@ -7,26 +7,26 @@ use crate::limit::algorithm::Attempt;
 use crate::limit::calendar::DAY;
 use crate::limit::{Algorithm, Decision, Quota};
 
-/// A limiter's answer to a dry run for one key, as if nobody waited, and the quota that it used.
+/// This gives a limiter's answer to a dry run for one key, as if nobody waited, and its quota.
 pub(crate) type Peek<'a> = &'a dyn Fn(Attempt) -> (Decision, Quota);
 
-/// One request's prospects with one limiter.
+/// A turn says when one limiter can admit one request.
 pub(super) struct Turn {
-    /// The answer if nobody were ahead.
+    /// This would be the answer if nobody were ahead.
     pub(super) alone: Decision,
-    /// `None` if it can never pass.
+    /// This is `None` if the request can never pass.
     pub(super) wait: Option<WaitTime>,
-    /// Nanoseconds that the limiter needs to make room for the request once it is drained.
+    /// A drained limiter needs this many nanoseconds to make room for the request.
     pub(super) refill_time: u64,
 }
 
-/// Nanoseconds until there is room for a request and for those ahead of it. On a bucket both
-/// figures are exact. On a window, the true wait depends on how the costs fit into it.
+/// These are the nanoseconds until there is room for a request and for those ahead of it. On a
+/// bucket both are exact. On a window, the true wait depends on how the costs fit into it.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct WaitTime {
-    pub(crate) expected: u64,
+pub(super) struct WaitTime {
+    pub(super) expected: u64,
     /// This decides whether a deadline is out of reach. It is zero only if `expected` is.
-    pub(crate) least: u64,
+    pub(super) least: u64,
 }
 
 impl Turn {
@@ -54,7 +54,7 @@ impl Turn {
     }
 }
 
-/// The time in which a token bucket or a window admits `total`, in any number of requests.
+/// Returns the time in which a token bucket or a window admits `total`, in any number of requests.
 fn time_to_admit(total: u64, peek: Peek<'_>, alone: Decision, quota: Quota) -> u64 {
     // A peek can only say "never" here if the quota has just changed, which wakes the waiters.
     let wait_for = |cost| wait_of(peek(Attempt::peek(cost)).0).unwrap_or(1);
@@ -80,7 +80,7 @@ fn time_to_admit(total: u64, peek: Peek<'_>, alone: Decision, quota: Quota) -> u
     start.saturating_add(shortest_period.saturating_mul(periods)).max(1)
 }
 
-/// The nanoseconds in which a bucket gains this many tokens.
+/// Returns the nanoseconds in which a bucket gains this many tokens.
 fn time_for(tokens: u64, quota: Quota) -> u64 {
     let time = u128::from(tokens) * u128::from(nanos(quota.period()));
     time.div_ceil(quota.count().max(1).into()).try_into().unwrap_or(u64::MAX)

@@ -1,21 +1,19 @@
 //! Where one waiter stands in the queue of each rate limit that it has to pass.
-//!
-//! The rules Q1 to Q7 are stated in [`wait`](crate::limit::wait).
 
 use std::sync::Arc;
 use std::task::Waker;
 
-use super::queues::{WaitKey, WaitQueue, WaitQueues};
-use super::ticket::Ticket;
+use super::WaitError;
 use super::turn::{Peek, Turn, WaitTime};
 use crate::clock::Timeline;
 use crate::limit::algorithm::Attempt;
-use crate::sync::{AtomicUsize, Relaxed};
+use crate::limit::queue::{Ticket, WaitKey, WaitQueue, WaitQueues};
+use crate::sync::{AtomicUsize, Relaxed, SeqCst, fence};
 
-/// Nanoseconds that a waiter may be late before others start to pass it over.
+/// A waiter may be this many nanoseconds late before others start to pass it over.
 const GRACE: u64 = 100_000_000;
 
-/// What a limiter shares with its waiters, which may outlive it.
+/// A limiter shares this with its waiters, which may outlive it.
 pub(super) struct WaitState {
     /// This is never less than the number of tickets in the queues.
     pub(super) tickets: AtomicUsize,
@@ -24,7 +22,7 @@ pub(super) struct WaitState {
 }
 
 impl WaitState {
-    /// Whether the first and the last waiter are both overdue. There may then be no waiter left to
+    /// Says whether the first and the last waiter are both overdue. There may then be none left to
     /// pass the others over, so callers who do not wait ignore the queue.
     pub(super) fn is_abandoned(&self, queue: &WaitQueue) -> bool {
         let ends = queue.ordered.first().zip(queue.ordered.last());
@@ -38,32 +36,33 @@ impl WaitState {
     }
 }
 
-/// Whether the grace period that began at `due` is over.
+/// Says whether the grace period that began at `due` is over.
 fn is_late(due: u64, now: u64) -> bool {
     due.saturating_add(GRACE) <= now
 }
 
-/// One waiter's position with each limit, in the order in which `Engine::line_up` visits them.
-/// Dropping it leaves the queues. It is public only so that the sealed `Engine` may name it.
+/// This holds one waiter's position with each limit, in the order in which `Engine::line_up` visits
+/// them. Dropping it leaves the queues. It is public only so that the sealed `Engine` may name it.
 #[expect(missing_debug_implementations, reason = "it cannot be named outside the crate")]
 pub struct Positions {
     all: Vec<Position>,
-    /// The index of the position that `line_up` comes to next. It is `None` while they are made.
-    next: Option<usize>,
+    /// The running call of `line_up` has come to this many limits.
+    visited: usize,
     number: u64,
     timeout: u64,
     is_counted: bool,
-    was_refused: bool,
 }
 
 impl Positions {
-    /// Joins the queue of each limit that `line_up` visits. It gives `None` if one is full.
-    pub(crate) fn join(timeout: u64, line_up: &dyn Fn(&mut Self)) -> Option<Self> {
+    /// Joins the queue of each limit that `line_up` visits.
+    pub(super) fn join(timeout: u64, line_up: &dyn Fn(&mut Self)) -> Result<Self, WaitError> {
         let (all, number) = (Vec::new(), Ticket::next_number());
-        let mut positions =
-            Self { all, next: None, number, timeout, is_counted: true, was_refused: false };
+        let mut positions = Self { all, visited: 0, number, timeout, is_counted: true };
         line_up(&mut positions);
-        (!positions.was_refused).then_some(positions)
+        // Unmodelled (SeqCst): pairs with the fence in `RateWaiters::after_change` (Q5). The table's
+        // own fences hide its absence.
+        fence(SeqCst);
+        (positions.all.len() == positions.visited).then_some(positions).ok_or(WaitError::QueueFull)
     }
 
     /// A composition calls this first, as its waiters count against no limit's `max_waiters`.
@@ -71,20 +70,20 @@ impl Positions {
         self.is_counted = false;
     }
 
-    /// The clock of the first limit, by which the waiter sleeps.
-    pub(crate) fn time(&self) -> &Timeline {
+    /// Returns the clock of the first limit, by which the waiter sleeps.
+    pub(super) fn time(&self) -> &Timeline {
         &self.all.first().expect("only a limit can deny").state.time
     }
 
     /// Stores the waker. Returns true the first time, and if the last one has been woken.
-    pub(crate) fn register(&self, waker: &Waker) -> bool {
+    pub(super) fn register(&self, waker: &Waker) -> bool {
         self.all.iter().fold(false, |was_woken, it| it.ticket.register(waker) | was_woken)
     }
 
     /// Asks each limit for the time until the waiter's turn. Gives the longest, or `None` if some
     /// limit can never admit it.
-    pub(crate) fn time_to_turn(&mut self, line_up: &dyn Fn(&mut Self)) -> Option<WaitTime> {
-        self.next = Some(0);
+    pub(super) fn time_to_turn(&mut self, line_up: &dyn Fn(&mut Self)) -> Option<WaitTime> {
+        self.visited = 0;
         line_up(self);
         self.all.iter().try_fold(WaitTime::default(), |longest, position| {
             let WaitTime { expected, least } = position.outlook.wait?;
@@ -97,7 +96,7 @@ impl Positions {
 
     /// Puts the waiter in order or aside with each limit (Q7), given that it must `wait` this long.
     /// Gives the time to sleep, or `None` if it has gone back into an order and must ask again.
-    pub(crate) fn prepare_to_sleep(&mut self, wait: u64) -> Option<u64> {
+    pub(super) fn prepare_to_sleep(&mut self, wait: u64) -> Option<u64> {
         let is_alone = self.all.len() == 1;
         let (mut turn, mut next_duty, mut has_rejoined) = (wait, u64::MAX, false);
         for position in &mut self.all {
@@ -125,20 +124,19 @@ impl Positions {
     }
 
     /// Leaves with the tokens. Overdue waiters are passed over first, as no other may come to do so.
-    pub(crate) fn leave(self) {
+    pub(super) fn leave(self) {
         for position in self.all.iter().filter(|it| it.overdue_since.is_some()) {
             position.pass_over(position.outlook.now.saturating_sub(GRACE));
         }
     }
 
-    /// The position with the limit that `line_up` has come to, unless the waiter is still joining.
+    /// Returns the position with the limit that `line_up` has come to, unless the waiter is joining.
     pub(super) fn next(&mut self) -> Option<&mut Position> {
-        let index = self.next?;
-        self.next = Some(index + 1);
-        Some(&mut self.all[index])
+        self.visited += 1;
+        self.all.get_mut(self.visited - 1)
     }
 
-    /// Joins the queue whose key `is_key` accepts, or else a new one for `key`.
+    /// Joins the queue whose key `is_key` accepts, or else a new one for `key`, unless it is full.
     pub(super) fn add(
         &mut self,
         state: &Arc<WaitState>,
@@ -160,33 +158,27 @@ impl Positions {
             outlook: Outlook::default(),
             overdue_since: None,
         };
-        let edit = state.queues.update(&position.key, is_key, |queue| {
-            let has_room = !self.is_counted || queue.counted() < max_waiters;
-            has_room.then(|| queue.with(&position.ticket, true))
-        });
-        let Some(edit) = edit else {
-            self.was_refused = true;
-            return;
-        };
-        position.key = edit.key;
-        if state.is_abandoned(&edit.old) {
+        let join = |queue: &WaitQueue| queue.joined_by(&position.ticket, max_waiters);
+        let Some((old, new)) = state.queues.update(&position.key, is_key, join) else { return };
+        position.key = new.key;
+        if state.is_abandoned(&old) {
             position.pass_over(now.saturating_sub(GRACE));
         }
         self.all.push(position);
     }
 }
 
-/// A ticket in one queue. Dropping it leaves the queue.
+/// A position is a ticket in one queue. Dropping it leaves the queue.
 pub(super) struct Position {
     state: Arc<WaitState>,
     key: WaitKey,
     ticket: Arc<Ticket>,
     outlook: Outlook,
-    /// When this waiter found the first one overdue, if that is still so.
+    /// This waiter found the first one overdue at this time, and that is still so.
     overdue_since: Option<u64>,
 }
 
-/// What a waiter learned when it last asked one limit.
+/// An outlook is what a waiter learned when it last asked one limit.
 #[derive(Clone, Copy, Default)]
 struct Outlook {
     now: u64,
@@ -194,7 +186,7 @@ struct Outlook {
     wait: Option<WaitTime>,
     refill_time: u64,
     is_in_order: bool,
-    /// Whether no waiter in the order arrived before this one.
+    /// This is true if no waiter in the order arrived before this one.
     is_first: bool,
 }
 
@@ -212,7 +204,8 @@ impl Position {
         self.overdue_since = is_overdue.then(|| self.overdue_since.unwrap_or(now));
 
         let first_in = first_due.map_or(0, |due| due.saturating_sub(now));
-        let turn = Turn::new(peek, Attempt::peek(ticket.cost), order.cost_before(ticket), first_in);
+        let ahead = order.cost_before(ticket.number);
+        let turn = Turn::new(peek, Attempt::peek(ticket.cost), ahead, first_in);
         self.outlook = Outlook {
             now,
             wait: turn.wait,
@@ -238,11 +231,11 @@ impl Position {
     /// Gives the old queue, unless `edit` declined. If the first waiter has left the order, this
     /// wakes the next (Q4).
     fn edit(&self, edit: impl Fn(&WaitQueue) -> Option<WaitQueue>) -> Option<WaitQueue> {
-        let edit = self.state.queues.update(&self.key, |key| key.is(&self.key), edit)?;
-        if edit.old.ordered.first().is_some_and(|first| !edit.new.ordered.contains(first)) {
-            self.state.wake_first(&edit.new);
+        let (old, new) = self.state.queues.update(&self.key, |key| key.is(&self.key), edit)?;
+        if old.ordered.first().is_some_and(|first| !new.ordered.contains(first)) {
+            self.state.wake_first(&new);
         }
-        Some(edit.old)
+        Some(old)
     }
 }
 
