@@ -5,7 +5,7 @@ use millpond::{Algorithm, Quota};
 
 use crate::cluster::{begin_migration, cluster, finish_migration};
 use crate::server::{START, Server};
-use crate::{MICROSECOND, MILLISECOND, MINUTE, SECOND, passes, take};
+use crate::{MICROSECOND, MILLISECOND, MINUTE, SECOND, eventually, passes, take};
 
 /// Its slot is on the first node.
 const PREFIX: &str = "{b}";
@@ -37,8 +37,16 @@ async fn every_operation_finishes_in_a_migrating_slot() {
         }
     }
 
+    let long = store.limiter("long", Quota::per_day(400)).algorithm(Algorithm::SlidingLog);
+    let long = long.build().unwrap();
+    for _ in 0..300 {
+        clock.advance(MICROSECOND);
+        assert_eq!(passes(&long, "alice", 1).await, 1);
+    }
+
     let slot = nodes[0].run(&["CLUSTER", "KEYSLOT", PREFIX]);
     begin_migration(slot, &nodes[0], &nodes[1]);
+    assert!(long.reset("alice").await.unwrap());
     permit.release().await;
     for (algorithm, receipt) in algorithms().zip(receipts) {
         receipt.refund().await.unwrap();
@@ -124,6 +132,32 @@ async fn a_refund_or_an_expiry_in_a_very_long_log_takes_few_commands() {
     assert!((2..1000).contains(&(before - size())));
     let hourly = limiter.with_quota(Quota::per_hour(100)).unwrap();
     assert_eq!([remaining(&hourly, "alice").await, remaining(&hourly, "alice").await], [89; 2]);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_long_log_that_is_reset_or_converted_is_freed_in_the_background() {
+    let server = Server::start();
+    let (store, clock) = server.timed_store().await;
+    let build = |algorithm| store.limiter("api", Quota::per_day(400)).algorithm(algorithm).build();
+    let [log, bucket] =
+        [Algorithm::SlidingLog, Algorithm::TokenBucket].map(|it| build(it).unwrap());
+    for _ in 0..300 {
+        clock.advance(MICROSECOND);
+        for key in ["reset", "converted", "forbidden"] {
+            assert_eq!(passes(&log, key, 1).await, 1);
+        }
+    }
+    assert!(log.reset("reset").await.unwrap());
+    assert_eq!([remaining(&log, "reset").await, remaining(&bucket, "converted").await], [400, 100]);
+    assert_eq!(server.calls("unlink"), 2);
+    let is_freed = async || server.run::<String>(&["INFO"]).contains("lazyfreed_objects:2\r");
+    eventually("both are freed", is_freed).await;
+
+    // Version 0.1 did not ask for this permission.
+    server.run::<()>(&["ACL", "SETUSER", "default", "-unlink"]);
+    assert!(log.reset("forbidden").await.unwrap());
+    assert_eq!(remaining(&log, "forbidden").await, 400);
 }
 
 #[tokio::test]

@@ -90,7 +90,8 @@ async fn the_documented_acl_is_enough_and_connect_names_what_is_missing() {
         server.run::<()>(&[&words[..], changes].concat());
         Store::builder(&url).timeout(MINUTE).connect().await
     };
-    for command in words.iter().filter_map(|word| word.strip_prefix('+')) {
+    // UNLINK only frees a long log sooner.
+    for command in words.iter().filter_map(|it| it.strip_prefix('+')).filter(|&it| it != "unlink") {
         let error = connect(&[&format!("-{command}")]).await.expect_err(command);
         assert!(command == "time" || error.to_string().to_lowercase().contains(command), "{error}");
     }

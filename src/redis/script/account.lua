@@ -151,6 +151,7 @@ local function read_account(key, config)
   end
   local algorithm = meter.config.algorithm
   if (algorithm.is_log or false) ~= (members ~= nil or meter.loose ~= nil) then error(FOREIGN, 0) end
+  account.is_set = members ~= nil
   if members then meter.key, meter.first_record = key, members[3] and { members[3], members[4] } end
   algorithm.load(meter, at, stored_number(a), stored_number(b))
   account.meter, account.locked_until, account.aside_until = meter, stored_number(locked_until), stored_number(aside_until)
@@ -203,10 +204,17 @@ local function write_account(account)
       config.text, now, a, b, account.locked_until, account.aside, account.aside_until, words)
   end
   local life = max(account.reset, account.locked_until - now, account.aside_until - now, account.own and YEAR or 0)
+  -- Overwriting a long log would block the server while it is freed. That is still what happens for a
+  -- user who may not run UNLINK.
+  local key = account.key
+  if account.is_set and meter.is_string and redis.call('ZCARD', key) > MOST_REMOVED and can_delete(key) then
+    fail_if_full(key)
+    redis.pcall('UNLINK', key)
+  end
   if config.algorithm.is_log then
-    config.algorithm.write(account.key, meter, header_of, account.header, expiry_after(life))
+    config.algorithm.write(key, meter, header_of, account.header, expiry_after(life))
   else
-    redis.call('SET', account.key, header_of(''), 'PX', expiry_after(life))
+    redis.call('SET', key, header_of(''), 'PX', expiry_after(life))
   end
 end
 

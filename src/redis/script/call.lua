@@ -50,6 +50,13 @@ local function fail_if_full(key)
   redis.call('ZADD', key, 'XX', 0, FOREIGN)
 end
 
+-- Whether a command can still follow the key's removal, which it cannot in a slot that is migrating.
+-- Only there does a key that is never stored give this error.
+local function can_delete(key)
+  local reply = redis.pcall('TYPE', key .. '\0')
+  return not (reply.err and string.find(reply.err, 'non local key', 1, true))
+end
+
 local function failure_reply(failure, position)
   if failure == FOREIGN then return { position } end
   return redis.error_reply(type(failure) == 'table' and failure.err or failure)

@@ -198,13 +198,6 @@ function make.sliding_log()
     return best + meter.config.period - meter.now
   end
 
-  -- A string must be deleted before it can become a set, and in a slot that is migrating no command
-  -- can follow that. Only there does a key that is never stored give this error.
-  local function can_change_type(key)
-    local reply = redis.pcall('TYPE', key .. '\0')
-    return not (reply.err and string.find(reply.err, 'non local key', 1, true))
-  end
-
   -- The names of a batch of expired records, and of one of expired nodes.
   local function expired_members(meter)
     local function batch(base)
@@ -220,8 +213,8 @@ function make.sliding_log()
   -- `header_of` gives the header for the meter as it then is, with these words at its end.
   function log.write(key, meter, header_of, old_header, expiry)
     local members, stale, words = {}, expired_members(meter), ''
-    if meter.is_string and can_change_type(key) then
-      -- Unlike DEL, this fails if the server is full.
+    if meter.is_string and can_delete(key) then
+      -- A string must be deleted before it can become a set. Unlike DEL, this fails if the server is full.
       redis.call('SET', key, '')
       redis.call('DEL', key)
       for index, record in ipairs(meter.loose) do
