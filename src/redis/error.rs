@@ -2,9 +2,6 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
-
-use redis::{ConnectionAddr, ErrorKind, RedisError};
 
 use crate::BuildError;
 
@@ -37,41 +34,14 @@ impl ConnectError {
         Self { message: message.into(), is_unreachable: false }
     }
 
-    pub(super) fn at(address: &ConnectionAddr, cause: impl fmt::Display) -> Self {
-        Self::new(format!("Redis at {address} cannot be used: {cause}"))
-    }
-
-    pub(super) fn no_answer(address: &ConnectionAddr, timeout: Duration) -> Self {
-        Self::at(address, format_args!("it gave no answer within {timeout:?}")).unreachable_if(true)
-    }
-
-    pub(super) fn wrong_login(address: &ConnectionAddr) -> Self {
-        Self::at(address, "the user name or password is wrong or missing")
-    }
-
     pub(super) fn not_found() -> Self {
         Self::new("Redis cannot be used: no server of the URL has answered yet")
             .unreachable_if(true)
     }
 
-    /// The server's own words, after what they mean here.
-    pub(super) fn refusal(address: &ConnectionAddr, error: &RedisError) -> Self {
-        let Some(code) = error.code() else {
-            return match error.kind() {
-                ErrorKind::Io => Self::at(address, error).unreachable_if(true),
-                _ => Self::at(address, "its answer was unexpected"),
-            };
-        };
-        let detail = error.detail().unwrap_or_default();
-        let meaning = match code {
-            "NOAUTH" => return Self::wrong_login(address),
-            _ if code == "READONLY" || detail.contains("READONLY") => "it is a read-only replica",
-            "NOPERM" => "the user lacks a permission",
-            "TRYAGAIN" => "a slot is migrating",
-            _ => "it refused a call",
-        };
-        Self::at(address, format_args!("{meaning} ({code} {detail})"))
-            .unreachable_if(matches!(code, "LOADING" | "BUSY" | "CLUSTERDOWN" | "TRYAGAIN"))
+    /// Whether the server refused a write for want of memory. No code tells that in a script.
+    pub(super) fn is_full(&self) -> bool {
+        self.message.contains("'maxmemory'")
     }
 }
 

@@ -5,6 +5,10 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use crate::Cache;
 
+/// These are the kinds of key in Redis, as their names spell them.
+pub(super) const RATES: &str = "";
+pub(super) const PERMITS: &str = "permits:";
+
 /// What a limit on Redis can be keyed by: text, bytes, an integer or an IP address.
 ///
 /// An integer or an address is the same key as its text, so `42_u32`, `42_i64` and `"42"` share a
@@ -53,12 +57,8 @@ macro_rules! keys_as_text {
         }
     )*};
 }
-keys_as_text!(u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize => number_text);
+keys_as_text!(u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize => |it| format!("{it}"));
 keys_as_text!(IpAddr, Ipv4Addr, Ipv6Addr => address_text);
-
-fn number_text(number: impl ToString) -> String {
-    number.to_string()
-}
 
 /// A socket that takes both families shows an IPv4 client as an IPv6 address.
 fn address_text(address: impl Into<IpAddr>) -> String {
@@ -90,11 +90,7 @@ impl KeyDigest {
     }
 
     /// The braces put all of one client's limits in one slot of a cluster.
-    pub(super) fn rate_key(self, prefix: &str, limit: &str) -> String {
-        format!("{prefix}:v1:{{{:032x}}}:{limit}", u128::from_be_bytes(self.0))
-    }
-
-    pub(super) fn permits_key(self, prefix: &str, limit: &str) -> String {
-        format!("{prefix}:v1:permits:{{{:032x}}}:{limit}", u128::from_be_bytes(self.0))
+    pub(super) fn redis_key(self, prefix: &str, kind: &str, limit: &str) -> String {
+        format!("{prefix}:v1:{kind}{{{:032x}}}:{limit}", u128::from_be_bytes(self.0))
     }
 }

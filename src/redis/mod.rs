@@ -36,8 +36,8 @@ pub use limiter::{
     Claim, SharedConcurrencyLimiter, SharedConcurrencyLimiterBuilder, SharedLimiter,
     SharedLimiterBuilder, SharedPermit, SharedReceipt, reserve_all, try_acquire_all,
 };
-#[cfg(feature = "rules")]
-pub(crate) use limiter::{decide_each, peek_each};
 pub use outage::Outage;
 pub use stats::StoreStats;
 pub use store::{Store, StoreBuilder};
+#[cfg(feature = "rules")]
+pub(crate) use {limiter::decide, script::Operation};

@@ -21,9 +21,9 @@ pub struct StoreStats {
     pub fallbacks: u64,
     /// Decisions that were denied because too many calls were waiting.
     pub overloads: u64,
-    /// How often a server went down or a slot became unavailable.
+    /// How often a server went down, or keys turned out to have none.
     pub outages: u64,
-    /// How many are so now.
+    /// How many of those outages are not over.
     pub ongoing_outages: u64,
 }
 
@@ -33,4 +33,5 @@ pub(super) struct StoreCounts {
     pub(super) failures: AtomicU64,
     pub(super) fallbacks: AtomicU64,
     pub(super) overloads: AtomicU64,
+    pub(super) outages: AtomicU64,
 }

@@ -8,11 +8,11 @@ use std::time::Duration;
 #[cfg(feature = "redis-tls")]
 use super::cluster::Certificates;
 use super::cluster::{PasswordSource, Router, SendError, ServerUrl};
-use super::error::{ConnectError, KeyError, StoreError};
+use super::error::{ConnectError, KeyError};
 use super::outage::Outage;
 use super::pending::PendingUpdates;
 use super::script::{KeyAnswer, KeyArguments, Operation, ScriptCall};
-use super::stats::{StoreCounts, StoreStats};
+use super::stats::StoreStats;
 use crate::Clock;
 use crate::clock::Timeline;
 
@@ -22,21 +22,10 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(3600);
 /// connections.
 ///
 /// Calls can come from any tokio runtime that has time and I/O enabled. Each has its own connections.
-///
-/// ```no_run
-/// use millpond::Quota;
-/// use millpond::redis::Store;
-///
-/// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
-/// let store = Store::connect("redis://:password@127.0.0.1:6379").await?;
-/// let logins = store.limiter("login", Quota::per_minute(5)).build()?;
-/// # Ok(())
-/// # }
-/// ```
+/// The [module](super) has an example.
 #[derive(Clone)]
 pub struct Store {
     router: Arc<Router>,
-    counts: Arc<StoreCounts>,
     pub(super) settings: Arc<StoreSettings>,
     pub(super) pending: Arc<PendingUpdates>,
     pub(super) time: Timeline,
@@ -90,12 +79,13 @@ impl Store {
     /// This store's counts since it connected. It probes as
     /// [`outage_cause`](Self::outage_cause) does.
     pub fn stats(&self) -> StoreStats {
+        let counts = &self.router.counts;
         StoreStats {
-            calls: self.counts.calls.load(Relaxed),
-            failures: self.counts.failures.load(Relaxed),
-            fallbacks: self.counts.fallbacks.load(Relaxed),
-            overloads: self.counts.overloads.load(Relaxed),
-            outages: self.router.outages_begun(),
+            calls: counts.calls.load(Relaxed),
+            failures: counts.failures.load(Relaxed),
+            fallbacks: counts.fallbacks.load(Relaxed),
+            overloads: counts.overloads.load(Relaxed),
+            outages: counts.outages.load(Relaxed),
             ongoing_outages: self.router.outage_causes().len() as u64,
         }
     }
@@ -107,7 +97,7 @@ impl Store {
     }
 
     pub(super) fn count_fallback(&self) {
-        self.counts.fallbacks.fetch_add(1, Relaxed);
+        self.router.counts.fallbacks.fetch_add(1, Relaxed);
     }
 
     /// Keys can be decided in one call if this is the same for them.
@@ -115,51 +105,23 @@ impl Store {
         (Arc::as_ptr(&self.router).addr(), self.router.slot(redis_key))
     }
 
-    /// There is an answer for each key.
-    pub(super) async fn call(
+    /// Gives an answer for each key. A test's clock is read at once, even if the call is made later.
+    pub(super) fn call(
         &self,
         operation: Operation,
-        keys: &[KeyArguments],
-    ) -> Result<Result<Vec<KeyAnswer>, SendError>, KeyError> {
-        self.send(ScriptCall { operation, time: self.time_to_send(), keys }).await
-    }
-
-    fn time_to_send(&self) -> Option<u64> {
-        self.settings.clock.as_ref().map(|clock| clock.now().as_micros() as u64)
-    }
-
-    async fn send(
-        &self,
-        call: ScriptCall<'_>,
-    ) -> Result<Result<Vec<KeyAnswer>, SendError>, KeyError> {
-        let reply = self.router.send(&call).await;
-        match reply {
-            Ok(_) => self.counts.calls.fetch_add(1, Relaxed),
-            Err(SendError::Outage(_)) => self.counts.failures.fetch_add(1, Relaxed),
-            Err(SendError::Backlog) => self.counts.overloads.fetch_add(1, Relaxed),
-            Err(SendError::CrossSlot) => 0,
-        };
-        let foreign = |position: usize| KeyError::foreign(call.keys[position].redis_key.clone());
-        match reply {
-            Ok(numbers) => KeyAnswer::parse_all(&numbers).map(Ok).map_err(foreign),
-            Err(error) => Ok(Err(error)),
-        }
-    }
-
-    /// Changes one key. A test's clock is read at once, even if the call is made later.
-    pub(super) fn update(
-        &self,
-        operation: Operation,
-        key: KeyArguments,
-    ) -> impl Future<Output = Result<KeyAnswer, StoreError>> + use<> {
-        let (store, time) = (self.clone(), self.time_to_send());
+        keys: Vec<KeyArguments>,
+    ) -> impl Future<Output = Result<Result<Vec<KeyAnswer>, SendError>, KeyError>> + use<> {
+        let time = self.settings.clock.as_ref().map(|clock| clock.now().as_micros() as u64);
+        let call = ScriptCall { operation, time, keys };
+        let (router, timeline) = (Arc::clone(&self.router), self.time.clone());
         async move {
-            let call = ScriptCall { operation, time, keys: &[key] };
-            match store.send(call).await.map_err(StoreError::Key)? {
-                Ok(answers) => Ok(answers[0]),
-                Err(SendError::Outage(cause)) => Err(StoreError::Outage(cause)),
-                Err(_) => unreachable!("one key is in one slot, and only decisions are shed"),
+            let sent = timeline.now();
+            let (reply, received) = (router.send(&call).await, timeline.now());
+            if let Ok(&[position]) = reply.as_deref() {
+                return Err(KeyError::foreign(call.keys[position as usize].redis_key.clone()));
             }
+            let answer = |numbers: &_| KeyAnswer::new(*numbers, sent, received);
+            Ok(reply.map(|numbers| numbers.as_chunks().0.iter().map(answer).collect()))
         }
     }
 }
@@ -311,8 +273,8 @@ impl StoreBuilder {
         let url = url.secured(&self.certificates)?;
         let router = Router::new(url, &settings.prefix, settings.timeout);
         let time = Timeline::start(settings.clock.clone());
-        let (counts, pending) = (Arc::default(), Arc::new(PendingUpdates::new(settings.timeout)));
-        Ok(Store { router, counts, pending, settings: Arc::new(settings), time })
+        let pending = Arc::new(PendingUpdates::new(settings.timeout));
+        Ok(Store { router, pending, settings: Arc::new(settings), time })
     }
 }
 

@@ -1,11 +1,11 @@
 //! A cluster of three primaries.
 
 use millpond::Quota;
-use millpond::redis::{SharedLimiter, try_acquire_all};
+use millpond::redis::{SharedLimiter, reserve_all, try_acquire_all};
 
 use crate::outage::{fallback_passes, recovery};
 use crate::server::Server;
-use crate::{MILLISECOND, eventually, passes, sum_of_tasks, take};
+use crate::{eventually, passes, sum_of_tasks, take};
 
 const RANGES: [[u16; 2]; 3] = [[0, 5460], [5461, 10_922], [10_923, 16_383]];
 
@@ -188,30 +188,31 @@ async fn a_dead_node_affects_only_its_keys_until_its_replica_takes_over() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
-async fn a_slot_that_stays_in_migration_is_one_outage_that_names_its_cause() {
+async fn a_decision_over_keys_on_both_sides_of_a_migration_is_made_by_redis() {
     let nodes = cluster().await;
     let store = nodes[0].store().await;
-    let [old, new] = ["old", "new"].map(|name| store.limiter(name, Quota::per_day(999)));
-    let (old, new) = (old.build().unwrap(), new.build().unwrap());
-    let [key, other_key, _] = spread_keys(&nodes[0], &old);
-    let both = async |key| try_acquire_all(&[old.claim(key), new.claim(key)]).await.unwrap();
+    let build = |name, count| store.limiter(name, Quota::per_day(count)).max_keys(0).build();
+    let (old, new) = (build("old", 20).unwrap(), build("new", 5).unwrap());
+    let places = store.concurrency_limiter("places", 9).build().unwrap();
+    let [key, ..] = spread_keys(&nodes[0], &old);
     assert_eq!(passes(&old, &key, 1).await, 1);
 
     let slot = slot(&nodes[0], &old, &key);
     begin_migration(slot, &nodes[0], &nodes[1]);
-    for _ in 0..100 {
-        assert!(both(&key).await.decision().is_fallback());
-        assert!(!both(&other_key).await.decision().is_fallback());
-        assert_eq!(passes(&old, &key, 1).await, 1);
-        tokio::time::sleep(10 * MILLISECOND).await;
-        let cause = store.outage_cause().unwrap().to_string();
-        assert!(cause.contains("a slot is migrating (TRYAGAIN"), "{cause}");
+    let mut held = Vec::new();
+    for request in 0..8 {
+        let answer = reserve_all(&[old.claim(&key), places.claim(&key), new.claim(&key)]).await;
+        match answer.unwrap() {
+            Ok((receipts, permits)) => held.push((receipts, permits)),
+            Err(denial) => assert_eq!((request >= 5, denial.limit()), (true, Some("new"))),
+        }
     }
+    assert_eq!((held.len(), places.in_flight(&key).await.unwrap()), (5, 5));
+    assert_eq!((store.outage_cause(), store.stats().fallbacks), (None, 0));
+
     finish_migration(slot, &nodes[0], &nodes[1]);
-    eventually("the outage is over", async || store.outage_cause().is_none()).await;
-    let decision = both(&key).await.decision();
-    assert_eq!((decision.is_fallback(), decision.remaining()), (false, 999 - 102));
-    assert_eq!(store.stats().outages, 1);
+    assert_eq!((passes(&old, &key, 20).await, passes(&new, &key, 1).await), (14, 0));
+    assert_eq!(store.stats().outages, 0);
 }
 
 #[tokio::test]

@@ -8,7 +8,7 @@ use millpond::redis::{SharedLimiter, Store};
 use crate::cluster::{cluster, spread_keys};
 use crate::outage::{fallback_passes, recovery};
 use crate::server::Server;
-use crate::{MINUTE, eventually, passes, sum_of_tasks};
+use crate::{MINUTE, SECOND, eventually, passes, sum_of_tasks};
 
 fn limiter(store: &Store) -> SharedLimiter {
     store.limiter("api", Quota::per_day(3)).build().unwrap()
@@ -139,6 +139,24 @@ async fn a_replica_that_takes_writes_is_refused_at_start_and_on_reconnecting() {
     .await;
     server.run::<()>(&["REPLICAOF", "NO", "ONE"]);
     recovery(&limiter, "alice").await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_server_that_becomes_a_writable_replica_is_noticed_within_a_second() {
+    let (primary, server) = (Server::start(), Server::start());
+    let store = server.store().await;
+    let limiter = limiter(&store);
+    assert_eq!(passes(&limiter, "alice", 1).await, 1);
+    server.set("replica-read-only", "no");
+    server.run::<()>(&["REPLICAOF", "127.0.0.1", &primary.port.to_string()]);
+    tokio::time::sleep(SECOND).await;
+    assert_eq!(fallback_passes(&limiter, "alice", 5).await, 2);
+    assert!(store.outage_cause().unwrap().to_string().contains("replica"));
+
+    server.run::<()>(&["REPLICAOF", "NO", "ONE"]);
+    recovery(&limiter, "alice").await;
+    assert_eq!(store.stats().outages, 1);
 }
 
 #[tokio::test]

@@ -36,7 +36,7 @@ async fn be_a_process(url: String) {
         store.limiter(name, Quota::per_second(RATE).with_burst(BURST)).on_outage(outage).build()
     };
     let limiters = POLICIES.map(|outage| limiter(format!("{outage:?}"), outage).unwrap());
-    // A second key, which is never stored, makes a migrating slot refuse the call.
+    // A second key, which is never stored, makes a migrating slot refuse the call for both.
     let free = limiter("free".into(), Outage::Allow).unwrap();
     for _tick in std::io::stdin().lines() {
         clock.advance(SECOND);
@@ -140,7 +140,8 @@ async fn every_policy_keeps_its_bound_and_every_process_returns() {
 
     fleet.see_outage("cannot be used", || nodes[0].kill()).await;
     fleet.see_recovery(|| ()).await;
-    fleet.see_outage("TRYAGAIN", || begin_migration(slot, &replica, &nodes[1])).await;
+    // A migration is no outage, however long it lasts.
+    fleet.see_recovery(|| begin_migration(slot, &replica, &nodes[1])).await;
     fleet.see_recovery(|| finish_migration(slot, &replica, &nodes[1])).await;
     fleet.see_outage("maxmemory", || nodes[1].set("maxmemory", "1")).await;
     fleet.see_recovery(|| nodes[1].set("maxmemory", "0")).await;
@@ -159,7 +160,7 @@ async fn every_policy_keeps_its_bound_and_every_process_returns() {
         let keeps_share = |process: usize| {
             fits_bucket(history.iter().map(|tick| tick[process][policy][1]), PROCESSES)
         };
-        assert!(answered >= 4 * 5 * PROCESSES * REQUESTS);
+        assert!(answered >= 3 * 5 * PROCESSES * REQUESTS);
         match outage {
             Outage::Deny => assert_eq!(admitted, 0),
             Outage::Allow => assert_eq!(admitted, answered),

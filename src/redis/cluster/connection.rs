@@ -3,265 +3,260 @@
 //! Requests wait in a bounded queue, and only so many are on the wire at once. The task times each
 //! reply from the one before it, so however long the queue is, a server that keeps answering is
 //! never silent. It also notices a silence that every caller has given up on.
+//!
+//! The task drops a request that may have been sent only after it has noted a failure. So a request
+//! that is dropped without one is safe to send again.
 
-use std::collections::HashMap;
-use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::Arc;
-use std::task::Poll;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use redis::{Cmd, RedisError, Value, cmd, parse_redis_value_async};
+use redis::{Cmd, RedisResult, Value, cmd, parse_redis_value_async};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::runtime::{Handle, Id};
-use tokio::sync::mpsc::error::TrySendError;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc::{self, Receiver, Sender};
+use tokio::sync::oneshot;
 use tokio::task::coop::unconstrained;
+use tokio::time::{Instant, timeout};
 
-use super::discovery::Greeting;
+use super::breaker::{Breaker, CONNECT_TIMEOUT};
+use super::discovery::{greeting, says};
 use super::endpoint::{Endpoint, Socket};
-use super::health::{CONNECT_TIMEOUT, Health, within};
+use crate::clock::nanos;
 use crate::redis::error::ConnectError;
 
 const MOST_QUEUED: usize = 32_768;
 /// A request that is still queued when its caller gives up is never sent, and so never charged.
 const MOST_ON_THE_WIRE: usize = 1024;
-/// A decision waits behind other requests for so many times as long as the server may be silent.
-const PATIENCE: u32 = 4;
+/// No error tells when a server becomes a replica that takes writes, so it is asked this often.
+const ROLE_INTERVAL: Duration = Duration::from_secs(1);
+const TIMEOUT_STEPS: u32 = 4;
+
+/// The outer error is why the server is down. The inner one is its refusal of a command, which some
+/// proxies give by hanging up.
+pub(super) type Reply<T> = Result<RedisResult<T>, ConnectError>;
 
 /// A socket makes progress only while the runtime that opened it runs, so only that runtime's calls
 /// may use it. Once this is dropped, it closes after the last reply.
 pub(super) struct Connection {
     pub(super) runtime: Id,
-    queue: mpsc::Sender<Request>,
+    pub(super) driver: Arc<Driver>,
+    queue: Sender<Request>,
 }
 
-/// Why a request has no reply.
-#[derive(Clone)]
-pub(super) enum Unanswered {
-    /// Too many requests were ahead of it.
-    Backlog,
-    /// The connection had closed while it was idle, and nothing was sent.
-    Closed,
-    /// The server cannot be reached, refused the greeting, or is silent.
-    Failed(ConnectError),
-    /// The server hung up.
-    Cut(ConnectError),
+/// What a connection shares with its task.
+pub(super) struct Driver {
+    endpoint: Endpoint,
+    breaker: Arc<Breaker>,
+    failure: OnceLock<ConnectError>,
 }
 
 struct Request {
     bytes: Vec<u8>,
-    caller: Caller,
-}
-
-struct Caller {
-    /// Only the reply to the last of so many commands counts.
+    /// Only the reply to the last of so many commands goes to the caller.
     commands: usize,
     /// How long the server may be silent.
     limit: Duration,
-    reply: oneshot::Sender<Result<Value, Unanswered>>,
-}
-
-/// The server, as the task knows it.
-pub(super) struct Peer {
-    pub(super) endpoint: Endpoint,
-    pub(super) health: Health,
-    /// Whether to ask each new connection for its role. Some proxies hang up on the question.
-    pub(super) checks_role: bool,
+    reply: oneshot::Sender<RedisResult<Value>>,
 }
 
 impl Connection {
     /// It dials when the first request comes.
-    pub(super) fn new(peer: Arc<Peer>) -> Self {
-        let (queue, requests) = mpsc::channel(MOST_QUEUED);
-        let runtime = Handle::current();
+    pub(super) fn new(endpoint: Endpoint, breaker: Arc<Breaker>) -> Self {
+        let (queue, mut requests) = mpsc::channel(MOST_QUEUED);
+        let driver = Arc::new(Driver { endpoint, breaker, failure: OnceLock::new() });
+        let connection = Self { runtime: Handle::current().id(), driver: driver.clone(), queue };
         // With a budget, the task would wait behind every caller between two small batches.
-        runtime.spawn(unconstrained(async move { peer.drive(requests).await }));
-        Self { runtime: runtime.id(), queue }
+        tokio::spawn(unconstrained(async move {
+            driver.drive(&mut requests).await;
+            requests.close();
+            while requests.recv().await.is_some() {}
+        }));
+        connection
     }
 
     pub(super) fn is_open(&self) -> bool {
-        !self.queue.is_closed()
+        !self.queue.is_closed() && self.driver.failure.get().is_none()
     }
 
-    /// Sends the commands with no other in between, and gives the reply to the last. Only a request
-    /// that `may_be_shed` gives up on a backlog.
-    pub(super) async fn send(
-        &self,
-        commands: &[Cmd],
-        limit: Duration,
-        may_be_shed: bool,
-    ) -> Result<Value, Unanswered> {
+    pub(super) fn is_full(&self) -> bool {
+        self.queue.capacity() == 0
+    }
+
+    /// Sends the commands with no other in between, and gives the reply to the last. It gives `None`
+    /// if the connection had closed while it was idle, and nothing was sent.
+    pub(super) async fn send(&self, commands: &[Cmd], limit: Duration) -> Option<Reply<Value>> {
         let (mut bytes, (reply, answer)) = (Vec::new(), oneshot::channel());
         commands.iter().for_each(|command| command.write_packed_command(&mut bytes));
-        let request = Request { bytes, caller: Caller { commands: commands.len(), limit, reply } };
-        let answer = if may_be_shed {
-            self.queue.try_send(request).map_err(|error| match error {
-                TrySendError::Full(_) => Unanswered::Backlog,
-                TrySendError::Closed(_) => Unanswered::Closed,
-            })?;
-            within(PATIENCE * limit, answer).await.ok_or(Unanswered::Backlog)?
-        } else {
-            self.queue.send(request).await.map_err(|_| Unanswered::Closed)?;
-            answer.await
-        };
-        answer.unwrap_or(Err(Unanswered::Closed))
+        let _ = self.queue.send(Request { bytes, commands: commands.len(), limit, reply }).await;
+        answer.await.ok().map(Ok).or_else(|| self.driver.failure.get().cloned().map(Err))
     }
 }
 
-impl Peer {
-    async fn drive(&self, mut requests: mpsc::Receiver<Request>) {
-        let Some(first) = requests.recv().await else { return };
-        let (limit, mut batch) = (first.caller.limit, vec![first]);
-        let ((sent, mut on_the_wire), mut next) = (mpsc::channel(MOST_ON_THE_WIRE), None);
-        let result = async {
-            let socket = self.open(limit).await?;
-            let (reader, writer) = tokio::io::split(socket);
-            let mut reading = pin!(self.read(reader, &mut on_the_wire, &mut next));
-            let mut writing = pin!(write(writer, &mut requests, &mut batch, sent));
-            let mut is_writing = true;
-            // Reading goes first, so that nothing is written to a socket that is known to be closed.
-            poll_fn(|context| {
-                let read = reading.as_mut().poll(context);
-                if read.is_pending() && is_writing {
-                    is_writing = writing.as_mut().poll(context).is_pending();
-                }
-                read
-            })
-            .await
-        };
-        let Err(failure) = result.await else { return };
-        if let Unanswered::Failed(cause) | Unanswered::Cut(cause) = &failure {
-            self.health.take_down(cause.clone());
-        }
-        requests.close();
-        let queued = batch.into_iter().chain(std::iter::from_fn(|| requests.try_recv().ok()));
-        let sent = next.into_iter().chain(std::iter::from_fn(|| on_the_wire.try_recv().ok()));
-        for caller in sent.chain(queued.map(|request| request.caller)) {
-            let _ = caller.reply.send(Err(failure.clone()));
+impl Driver {
+    /// Takes the server down, and lets no new call use the connection: the name may lead to another
+    /// server next time, and the password may be new. Any failure after the first is old news.
+    pub(super) fn fail(&self, cause: ConnectError) {
+        if self.failure.set(cause.clone()).is_ok() {
+            self.breaker.open(cause);
         }
     }
 
-    async fn open(&self, limit: Duration) -> Result<Box<dyn Socket>, Unanswered> {
-        let Endpoint { address, login, .. } = &self.endpoint;
-        let refuse = |cause: &str| Unanswered::Failed(ConnectError::at(address, cause));
-        let auth = within(limit.min(CONNECT_TIMEOUT), self.endpoint.auth()).await;
-        let auth = auth.ok_or_else(|| refuse("the password did not come in time"))?;
-        let auth = auth.map_err(Unanswered::Failed)?;
-        let socket = self.wait_for(limit, self.endpoint.dial()).await?;
-        let mut socket = socket.map_err(|error| {
-            // Only a failed TLS handshake is of this kind.
-            let is_unreachable = error.kind() != std::io::ErrorKind::Other;
-            Unanswered::Failed(ConnectError::at(address, error).unreachable_if(is_unreachable))
-        })?;
-        let mut ask = async |command: &Cmd| {
+    async fn drive(&self, requests: &mut Receiver<Request>) {
+        let Some(first) = requests.recv().await else { return };
+        let (reader, writer) = match self.open(first.limit).await {
+            Ok(socket) => tokio::io::split(socket),
+            Err(cause) => return self.fail(cause),
+        };
+        let (sent, on_the_wire) = mpsc::channel(MOST_ON_THE_WIRE);
+        let writing = async {
+            self.write(writer, vec![first], requests, sent).await;
+            std::future::pending().await
+        };
+        tokio::select! {
+            // Reading goes first, so that nothing is written to a socket that is known to be closed.
+            biased;
+            () = self.read(reader, on_the_wire) => {}
+            () = writing => {}
+        }
+    }
+
+    /// Dials, logs in and chooses the database.
+    async fn open(&self, limit: Duration) -> Result<Box<dyn Socket>, ConnectError> {
+        let endpoint = &self.endpoint;
+        let auth = within(limit.min(CONNECT_TIMEOUT), endpoint.auth()).await;
+        let auth = auth.ok_or_else(|| endpoint.error("the password did not come in time"))??;
+        let mut socket = self.wait_for(limit, endpoint.dial()).await??;
+        let mut refusal_of = async |command: &Cmd| {
             let exchange = async {
                 socket.write_all(&command.get_packed_command()).await?;
                 socket.flush().await?;
                 parse_redis_value_async(&mut Default::default(), &mut socket).await
             };
-            let reply = self.wait_for(limit, exchange).await?;
-            self.health.note_reply();
-            reply.map_err(|error| Unanswered::Failed(self.broken(&error)))
+            let reply =
+                self.wait_for(limit, exchange).await?.map_err(|it| endpoint.refusal(&it))?;
+            self.breaker.abandoned_waits.store(0, Relaxed);
+            Ok::<_, ConnectError>(reply.extract_error().err())
         };
         // The server's own words are left out, as it may quote the password.
         if let Some(auth) = auth
-            && ask(&auth).await?.extract_error().is_err()
+            && refusal_of(&auth).await?.is_some()
         {
-            return Err(Unanswered::Failed(ConnectError::wrong_login(address)));
+            return Err(endpoint.wrong_login());
         }
-        if login.database != 0
-            && let Err(error) = ask(cmd("SELECT").arg(login.database)).await?.extract_error()
+        if endpoint.login.database != 0
+            && let Some(refusal) = refusal_of(cmd("SELECT").arg(endpoint.login.database)).await?
         {
-            return Err(match error.code() {
-                Some("NOAUTH") => Unanswered::Failed(ConnectError::wrong_login(address)),
-                _ => refuse("it refused the database number"),
+            return Err(match refusal.code() {
+                Some("NOAUTH") => endpoint.wrong_login(),
+                _ => endpoint.error("it refused the database number"),
             });
-        }
-        // A replica that takes writes would count them where no other process looks.
-        if self.checks_role {
-            let fields: HashMap<String, Value> =
-                redis::from_redis_value(ask(&Greeting::command()).await?).unwrap_or_default();
-            if Greeting(fields).is_lone_replica() {
-                return Err(refuse("it is a read-only replica, or one whose writes no other sees"));
-            }
         }
         Ok(socket)
     }
 
-    /// Hands each reply to its caller. `next` is the caller whose reply is awaited.
-    async fn read(
+    /// Writes requests in batches, starting with `batch`. If a write fails, the reader finds out why.
+    async fn write(
         &self,
-        mut reader: impl AsyncRead + Unpin,
-        on_the_wire: &mut mpsc::Receiver<Caller>,
-        next: &mut Option<Caller>,
-    ) -> Result<(), Unanswered> {
-        let mut decoder = Default::default();
+        mut writer: impl AsyncWrite + Unpin,
+        mut batch: Vec<Request>,
+        requests: &mut Receiver<Request>,
+        on_the_wire: Sender<Request>,
+    ) -> Option<()> {
+        let (mut buffer, mut role_is_due) = (Vec::new(), Instant::now());
+        while !batch.is_empty() {
+            let now = Instant::now();
+            for mut request in batch.drain(..).filter(|request| !request.reply.is_closed()) {
+                if self.endpoint.checks_role && now >= role_is_due {
+                    greeting().write_packed_command(&mut buffer);
+                    (request.commands, role_is_due) = (request.commands + 1, now + ROLE_INTERVAL);
+                }
+                buffer.append(&mut request.bytes);
+                on_the_wire.try_send(request).ok()?;
+            }
+            writer.write_all(&buffer).await.ok()?;
+            writer.flush().await.ok()?;
+            buffer.clear();
+            drop(on_the_wire.reserve().await.ok()?);
+            requests.recv_many(&mut batch, on_the_wire.capacity()).await;
+        }
+        None
+    }
+
+    /// Hands each reply to its caller.
+    async fn read(&self, mut reader: impl AsyncRead + Unpin, mut on_the_wire: Receiver<Request>) {
+        let (mut decoder, mut awaited) = (Default::default(), None);
         loop {
             let mut reply = pin!(parse_redis_value_async(&mut decoder, &mut reader));
-            if next.is_none() {
-                // While nobody waits, whatever comes ends the connection, and nothing is lost.
-                *next = poll_fn(|context| match on_the_wire.poll_recv(context) {
-                    Poll::Pending => reply.as_mut().poll(context).map(|_| Err(Unanswered::Closed)),
-                    caller => caller.map(Ok),
-                })
-                .await?;
+            if awaited.is_none() {
+                tokio::select! {
+                    biased;
+                    request = on_the_wire.recv() => awaited = request,
+                    // While nobody waits, whatever comes ends the connection, and nothing is lost.
+                    _ = &mut reply => {}
+                }
             }
-            let Some(caller) = next else { return Ok(()) };
-            let reply = self.wait_for(caller.limit, reply).await?;
-            let reply = reply.map_err(|error| Unanswered::Cut(self.broken(&error)))?;
-            self.health.note_reply();
-            caller.commands -= 1;
-            if let Some(caller) = next.take_if(|caller| caller.commands == 0) {
-                let _ = caller.reply.send(Ok(reply));
+            let Some(request) = awaited.take() else { return };
+            let reply = match self.wait_for(request.limit, reply).await {
+                Ok(Ok(reply)) => reply,
+                Ok(Err(error)) => {
+                    self.fail(self.endpoint.refusal(&error));
+                    return drop(request.reply.send(Err(error)));
+                }
+                Err(silence) => return self.fail(silence),
+            };
+            self.breaker.abandoned_waits.store(0, Relaxed);
+            if request.commands == 1 {
+                let _ = request.reply.send(reply.extract_error());
+            } else if says(&reply, "role", "replica") && !says(&reply, "mode", "cluster") {
+                // A cluster's replica sends calls on to its primary, but this one would not.
+                let cause = "it is a read-only replica, or one whose writes no other sees";
+                return self.fail(self.endpoint.error(cause));
+            } else {
+                awaited = Some(Request { commands: request.commands - 1, ..request });
             }
         }
     }
 
-    async fn wait_for<T>(
+    async fn wait_for<F: Future>(
         &self,
         limit: Duration,
-        answer: impl Future<Output = T>,
-    ) -> Result<T, Unanswered> {
-        let silence = || ConnectError::no_answer(&self.endpoint.address, limit);
-        self.health.wait_for(limit, silence, answer).await.map_err(Unanswered::Failed)
-    }
-
-    fn broken(&self, error: &RedisError) -> ConnectError {
-        let cause = if !error.is_io_error() {
-            "what answers there is not Redis".to_owned()
-        } else if self.endpoint.is_tls() {
-            // TLS 1.3 refuses a client only after the handshake.
-            format!("{error}: it may want another client certificate")
-        } else {
-            error.to_string()
-        };
-        let is_unreachable = error.is_io_error() && !self.endpoint.is_tls();
-        ConnectError::at(&self.endpoint.address, cause).unreachable_if(is_unreachable)
+        work: F,
+    ) -> Result<F::Output, ConnectError> {
+        let wait = Wait { driver: self, began: Instant::now(), limit };
+        let answer = within(limit, work).await;
+        std::mem::forget(wait);
+        answer.ok_or_else(|| self.endpoint.silence(limit))
     }
 }
 
-/// Writes requests in batches, starting with `batch`. If a write fails, the reader finds out why.
-async fn write(
-    mut writer: impl AsyncWrite + Unpin,
-    requests: &mut mpsc::Receiver<Request>,
-    batch: &mut Vec<Request>,
-    on_the_wire: mpsc::Sender<Caller>,
-) -> Option<()> {
-    let mut buffer = Vec::new();
-    loop {
-        for Request { bytes, caller } in batch.drain(..) {
-            if !caller.reply.is_closed() {
-                buffer.extend(bytes);
-                on_the_wire.try_send(caller).ok()?;
-            }
-        }
-        writer.write_all(&buffer).await.ok()?;
-        writer.flush().await.ok()?;
-        buffer.clear();
-        drop(on_the_wire.reserve().await.ok()?);
-        if requests.recv_many(batch, on_the_wire.capacity()).await == 0 {
-            return None;
+/// This is dropped only if its runtime is. Runtimes that each live for less than the limit thus find
+/// a silence between them.
+struct Wait<'a> {
+    driver: &'a Driver,
+    began: Instant,
+    limit: Duration,
+}
+
+impl Drop for Wait<'_> {
+    fn drop(&mut self) {
+        let waited = nanos(self.began.elapsed().min(self.limit / TIMEOUT_STEPS));
+        let before = self.driver.breaker.abandoned_waits.fetch_add(waited, Relaxed);
+        if before + waited > nanos(self.limit) {
+            self.driver.fail(self.driver.endpoint.silence(self.limit));
         }
     }
+}
+
+/// A timeout that a stall of this process does not use up. It is counted in steps, each of which
+/// begins only once the last has been seen to end.
+pub(in crate::redis) async fn within<F: Future>(limit: Duration, work: F) -> Option<F::Output> {
+    let mut work = pin!(work);
+    for _ in 0..TIMEOUT_STEPS {
+        if let Ok(result) = timeout(limit / TIMEOUT_STEPS, &mut work).await {
+            return Some(result);
+        }
+    }
+    None
 }

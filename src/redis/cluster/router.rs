@@ -1,34 +1,36 @@
 //! Follows a call to its server, and keeps the topology up to date.
 //!
-//! A call is sent again only after a reply which says that it did not run. The `redis` crate's
-//! cluster client also repeats calls that were cut off, which may charge twice, so it is not used.
+//! A call is sent again only after a reply which says that it did not run. While a server is down,
+//! its calls fail at once, and now and then one of them starts a probe.
 
-use std::collections::HashMap;
+use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
+use redis::RedisResult;
 use redis::cluster_routing::Slot;
 use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
-use super::attempts::{Attempts, RETRY_INTERVAL};
-use super::discovery::{Found, ask_seeds, ask_sentinels, slot_ranges};
+use super::breaker::{Breaker, RETRY_INTERVAL};
+use super::connection::within;
+use super::discovery::{Found, ask_seeds, ask_sentinels, ask_slots};
 use super::endpoint::Endpoint;
-use super::health::{CONNECT_TIMEOUT, Health, within};
-use super::server::{CallError, Server};
+use super::server::Server;
 use super::topology::Topology;
 use super::url::ServerUrl;
 use crate::redis::error::ConnectError;
-use crate::redis::key::KeyDigest;
+use crate::redis::key::{KeyDigest, RATES};
 use crate::redis::script::ScriptCall;
+use crate::redis::stats::StoreCounts;
 
-const MOST_ATTEMPTS: u32 = 8;
-/// A small slot moves in less time than a few of these.
-const MIGRATION_PAUSE: Duration = Duration::from_millis(10);
+const MOST_REDIRECTS: u32 = 8;
+/// A decision waits behind other calls for so many times as long as the server may be silent.
+const PATIENCE: u32 = 4;
 /// After a planned failover the old primary takes writes for some seconds more, so no error tells.
 const SENTINEL_INTERVAL: Duration = Duration::from_secs(1);
 /// So many keys are enough to find one on every node of a large cluster.
@@ -44,33 +46,25 @@ pub(in crate::redis) struct Router {
     is_cluster: AtomicBool,
     /// Whether the server is no cluster, but wants the keys of one call in one slot all the same.
     has_slots: AtomicBool,
-    unavailable: ArcSwap<HashMap<Slot, SlotOutage>>,
-    refreshes: Arc<Attempts>,
-    /// It is down while no server has been found.
-    search: Health,
-    /// It has no permits, and is closed once the first search is over.
+    /// It is open while keys have no server. Its attempts refresh the topology.
+    breaker: Arc<Breaker>,
+    /// It has no permits, and is closed once the first search for servers is over.
     first_search: Semaphore,
-    outages: Arc<AtomicU64>,
-}
-
-#[derive(Clone)]
-struct SlotOutage {
-    /// This key is in the slot and is never stored, so it is redirected while the slot migrates.
-    absent_key: String,
-    cause: ConnectError,
+    pub(in crate::redis) counts: Arc<StoreCounts>,
 }
 
 pub(in crate::redis) enum SendError {
     Outage(ConnectError),
     /// The server is answering, but too many of this process's calls were ahead of this one.
     Backlog,
-    /// The call did not run. Its keys now have different [slots](Router::slot).
-    CrossSlot,
+    /// The call did not run, and each key needs its own. They are in different slots, or on both
+    /// sides of a migration.
+    KeysApart,
 }
 
 impl Router {
     pub(in crate::redis) fn new(url: ServerUrl, prefix: &str, timeout: Duration) -> Arc<Self> {
-        let outages = Arc::default();
+        let counts = Arc::default();
         let sentinels = url.hosts.iter().filter(|_| url.primary.is_some());
         Arc::new(Self {
             sentinels: sentinels.map(Server::guide).collect(),
@@ -80,11 +74,9 @@ impl Router {
             topology: ArcSwap::default(),
             is_cluster: AtomicBool::new(false),
             has_slots: AtomicBool::new(false),
-            unavailable: ArcSwap::default(),
-            refreshes: Arc::default(),
-            search: Health::new(&outages),
+            breaker: Breaker::new(Arc::clone(&counts)),
             first_search: Semaphore::new(0),
-            outages,
+            counts,
         })
     }
 
@@ -92,14 +84,16 @@ impl Router {
     /// while another works.
     pub(in crate::redis) async fn connect(&self) -> Result<(), ConnectError> {
         self.find_servers().await?;
-        self.refreshes.put_off();
+        self.breaker.put_off();
         let (mut first_failure, mut is_usable) = (None, false);
         for server in &self.topology.load_full().servers {
             let key = self.probe_key(server);
-            if let Err(CallError::Failed(failure)) = server.probe(&key, CONNECT_TIMEOUT).await {
-                first_failure.get_or_insert(failure);
-            } else if !std::mem::replace(&mut is_usable, true) {
-                server.may_load_scripts(&key).await?;
+            match Arc::clone(server).probe(key.clone()).await {
+                Err(failure) if !failure.is_full() => {
+                    first_failure = first_failure.or(Some(failure))
+                }
+                _ if is_usable => {}
+                _ => is_usable = server.may_load_scripts(&key).await.map(|()| true)?,
             }
         }
         first_failure.filter(|_| !is_usable).map_or(Ok(()), Err)
@@ -111,111 +105,128 @@ impl Router {
         has_slots.then(|| Slot::for_key(redis_key))
     }
 
-    /// The cause for each server that is down, and for each slot that is unavailable. It starts
-    /// probes as a call does, so that a process which has no calls also sees an outage end.
+    /// The failure of each breaker that is open. It starts attempts as a call does, so that a process
+    /// which has no calls also sees an outage end.
     pub(in crate::redis) fn outage_causes(self: &Arc<Self>) -> Vec<ConnectError> {
-        let (topology, slots) = (self.topology.load(), self.unavailable.load());
-        let mut causes: Vec<_> =
-            self.search.failure().filter(|_| topology.servers.is_empty()).into_iter().collect();
-        for server in &topology.servers {
-            if let Some(cause) = server.failure() {
-                causes.push(cause);
-                server.start_probe(|| self.probe_key(server));
-            }
+        let (topology, mut causes) = (self.topology.load(), Vec::new());
+        for server in topology.servers.iter().filter(|server| !server.is_up()) {
+            causes.extend(server.breaker.failure());
+            self.start_probe(server);
         }
-        causes.extend(slots.values().map(|outage| outage.cause.clone()));
+        causes.extend(self.breaker.failure());
         if !causes.is_empty() || topology.servers.is_empty() {
             self.start_refresh(RETRY_INTERVAL);
         }
         causes
     }
 
-    pub(in crate::redis) fn outages_begun(&self) -> u64 {
-        self.outages.load(Relaxed)
-    }
-
+    /// Gives the numbers that the script returned.
     pub(in crate::redis) async fn send(
         self: &Arc<Self>,
-        call: &ScriptCall<'_>,
+        call: &ScriptCall,
     ) -> Result<Vec<u64>, SendError> {
         if self.topology.load().servers.is_empty() {
             Box::pin(self.wait_for_servers()).await;
         } else if !self.sentinels.is_empty() {
-            self.refresh(SENTINEL_INTERVAL).await;
+            self.wait_for(self.start_refresh(SENTINEL_INTERVAL)).await;
         }
-        let (mut redirect, mut attempts) = (None, 0);
-        let cause = loop {
-            attempts += 1;
-            let slot = self.slot(call.first_key());
-            let owner = || Some((Arc::clone(self.topology.load().owner(slot)?), false));
-            let Some((server, is_redirected)) = redirect.take().or_else(owner) else {
-                let cause = self.search.failure().unwrap_or_else(ConnectError::not_found);
-                return Err(SendError::Outage(cause));
-            };
-            let error = match server.call(call, is_redirected, self.timeout).await {
-                Ok(numbers) => return Ok(numbers),
-                Err(error) => error,
-            };
-            match error {
-                CallError::Redirected { host, port, for_good } if attempts < MOST_ATTEMPTS => {
-                    redirect = Some((self.add(server.endpoint().moved_to(&host, port)), !for_good));
-                    if for_good {
-                        self.is_cluster.store(true, Relaxed);
-                        self.start_refresh(RETRY_INTERVAL);
-                    }
-                }
-                CallError::SlotUnavailable(cause) => {
-                    let is_known =
-                        self.unavailable.load().contains_key(&Slot::for_key(call.first_key()));
-                    let is_late = attempts * MIGRATION_PAUSE > self.timeout;
-                    if is_known || is_late || attempts >= MOST_ATTEMPTS - 1 {
-                        self.note_slot_outage(call.first_key(), &cause);
-                        break cause;
-                    }
-                    sleep(MIGRATION_PAUSE).await;
-                }
-                CallError::CrossSlot if call.spans_slots() => {
-                    self.has_slots.store(true, Relaxed);
-                    return Err(SendError::CrossSlot);
-                }
-                CallError::CrossSlot | CallError::Redirected { .. } => {
-                    let address = &server.endpoint().address;
-                    break ConnectError::at(address, "no node takes the call's keys");
-                }
-                CallError::Backlog => return Err(SendError::Backlog),
-                CallError::Failed(cause) | CallError::OutOfMemory(cause) => break cause,
+        let reply = self.follow(call).await;
+        match reply {
+            Ok(_) => self.counts.calls.fetch_add(1, Relaxed),
+            Err(SendError::Outage(_)) => {
+                // A replica may have taken over.
+                self.wait_for(self.start_refresh(RETRY_INTERVAL)).await;
+                self.counts.failures.fetch_add(1, Relaxed)
             }
+            Err(SendError::Backlog) => self.counts.overloads.fetch_add(1, Relaxed),
+            Err(SendError::KeysApart) => 0,
         };
-        // A replica may have taken over.
-        self.refresh(RETRY_INTERVAL).await;
-        Err(SendError::Outage(cause))
+        reply
+    }
+
+    /// Sends the call to its keys' owner, and on to wherever that says.
+    async fn follow(self: &Arc<Self>, call: &ScriptCall) -> Result<Vec<u64>, SendError> {
+        let slot = self.slot(&call.keys[0].redis_key);
+        let no_server = || self.breaker.failure().unwrap_or_else(ConnectError::not_found);
+        let owner = self.topology.load().owner(slot).cloned();
+        let mut server = owner.ok_or_else(|| SendError::Outage(no_server()))?;
+        let mut is_asked = false;
+        for _ in 0..MOST_REDIRECTS {
+            let refusal = match self.call(&server, call, is_asked).await? {
+                Ok(numbers) => return Ok(numbers),
+                Err(refusal) => refusal,
+            };
+            let code = refusal.code().unwrap_or_default();
+            if let Some(target) = server.endpoint.redirected_by(&refusal) {
+                (server, is_asked) = (self.add(target), code == "ASK");
+                if !is_asked {
+                    self.is_cluster.store(true, Relaxed);
+                    self.start_refresh(RETRY_INTERVAL);
+                }
+            } else if matches!(code, "CROSSSLOT" | "TRYAGAIN") && call.keys.len() > 1 {
+                self.has_slots.store(true, Relaxed);
+                return Err(SendError::KeysApart);
+            } else {
+                let cause = server.endpoint.refusal(&refusal);
+                self.breaker.open(cause.clone());
+                return Err(SendError::Outage(cause));
+            }
+        }
+        Err(SendError::Outage(server.endpoint.error("no node takes the call's keys")))
+    }
+
+    /// Makes the call on one server, unless that is down or too far behind.
+    async fn call(
+        &self,
+        server: &Arc<Server>,
+        call: &ScriptCall,
+        is_asked: bool,
+    ) -> Result<RedisResult<Vec<u64>>, SendError> {
+        if !server.is_up() {
+            self.wait_for(self.start_probe(server)).await;
+            server.breaker.failure().map_or(Ok(()), |cause| Err(SendError::Outage(cause)))?;
+        }
+        let reply = pin!(server.run(call, is_asked, self.timeout));
+        // A refund or a late charge that was shed would be lost, and admissions bound their number.
+        let reply = if !call.operation.is_decision() {
+            Some(reply.await)
+        } else if server.connection().is_full() {
+            None
+        } else {
+            within(PATIENCE * self.timeout, reply).await
+        };
+        reply.ok_or(SendError::Backlog)?.map_err(SendError::Outage)
+    }
+
+    async fn wait_for(&self, attempt: Option<JoinHandle<()>>) {
+        if let Some(attempt) = attempt {
+            let _ = timeout(self.timeout / 2, attempt).await;
+        }
     }
 
     /// The first calls of a lazy store wait to learn whether there is an outage at all.
     async fn wait_for_servers(self: &Arc<Self>) {
         if self.first_search.is_closed() {
-            return self.refresh(RETRY_INTERVAL).await;
+            return self.wait_for(self.start_refresh(RETRY_INTERVAL)).await;
         }
         self.start_refresh(Duration::ZERO);
         if within(self.timeout, self.first_search.acquire()).await.is_none() {
-            self.search.take_down(ConnectError::not_found());
+            self.breaker.open(ConnectError::not_found());
             self.first_search.close();
         }
+    }
+
+    fn start_probe(&self, server: &Arc<Server>) -> Option<JoinHandle<()>> {
+        server.breaker.attempt(RETRY_INTERVAL, || Arc::clone(server).probe(self.probe_key(server)))
     }
 
     /// A key that the server holds, if it holds any.
     fn probe_key(&self, server: &Arc<Server>) -> String {
         let topology = self.topology.load();
-        let key = |number: u32| KeyDigest::of(number.to_be_bytes()).rate_key(&self.prefix, "probe");
+        let key = |number: u32| KeyDigest::of(number).redis_key(&self.prefix, RATES, "probe");
         let is_held =
             |key: &String| topology.owner(self.slot(key)).is_some_and(|it| Arc::ptr_eq(it, server));
         (0..PROBE_KEYS).map(key).find(is_held).unwrap_or_else(|| key(0))
-    }
-
-    /// The server at this address. One that is known keeps its connections and its health.
-    fn server_at(&self, endpoint: Endpoint, checks_role: bool) -> Arc<Server> {
-        let known = self.topology.load().find(&endpoint).cloned();
-        known.unwrap_or_else(|| Server::new(endpoint, Health::new(&self.outages), checks_role))
     }
 
     /// The cluster's node at this address, which is added if it is new.
@@ -226,115 +237,65 @@ impl Router {
                 return Arc::clone(server);
             }
             let mut larger = Topology::clone(&topology);
-            larger.servers.push(self.server_at(endpoint.clone(), false));
+            larger.servers.push(Server::new(endpoint.clone(), Arc::clone(&self.counts)));
             self.topology.compare_and_swap(&topology, Arc::new(larger));
         }
     }
 
-    fn note_slot_outage(&self, key: &str, cause: &ConnectError) {
-        let slot = Slot::for_key(key);
-        if self.unavailable.load().contains_key(&slot) {
-            return;
-        }
-        let outage = SlotOutage { absent_key: format!("{key}\0"), cause: cause.clone() };
-        let before = self.unavailable.rcu(|slots| {
-            let mut slots = HashMap::clone(slots);
-            slots.insert(slot, outage.clone());
-            slots
-        });
-        self.outages.fetch_add((!before.contains_key(&slot)).into(), Relaxed);
-    }
-
-    async fn refresh(self: &Arc<Self>, interval: Duration) {
-        if let Some(refresh) = self.start_refresh(interval) {
-            let _ = timeout(self.timeout / 2, refresh).await;
-        }
-    }
-
-    /// Starts to look at the topology if that is due, and gives the task if a call should wait.
+    /// Starts to look for the servers if that is due, and gives the task if a call should wait.
     pub(in crate::redis) fn start_refresh(
         self: &Arc<Self>,
         interval: Duration,
     ) -> Option<JoinHandle<()>> {
-        let is_first = self.topology.load().servers.is_empty();
-        let can_change = is_first || !self.sentinels.is_empty() || self.is_cluster.load(Relaxed);
-        if !can_change && self.unavailable.load().is_empty() {
+        let can_move = !self.sentinels.is_empty() || self.is_cluster.load(Relaxed);
+        let is_lost = self.topology.load().servers.is_empty() || self.breaker.failure().is_some();
+        if !can_move && !is_lost {
             return None;
         }
-        self.refreshes.start(interval, || {
+        self.breaker.attempt(interval, || {
             let router = Arc::clone(self);
-            async move {
-                if can_change {
-                    let _ = router.find_servers().await;
-                }
-                router.probe_unavailable_slots().await;
-            }
+            async move { router.find_servers().await }
         })
     }
 
     async fn find_servers(&self) -> Result<(), ConnectError> {
-        let result = self.ask_the_way().await.map(|found| self.topology.store(found));
-        match &result {
-            Ok(()) => self.search.bring_up(),
-            Err(cause) if self.topology.load().servers.is_empty() => {
-                self.search.take_down(cause.clone());
-            }
-            Err(_) => {}
+        let result = self.ask_the_way().await.map(|found| self.adopt(found));
+        if let Err(cause) = &result
+            && self.topology.load().servers.is_empty()
+        {
+            self.breaker.open(cause.clone());
         }
         self.first_search.close();
         result
     }
 
-    async fn ask_the_way(&self) -> Result<Arc<Topology>, ConnectError> {
+    async fn ask_the_way(&self) -> Result<Found, ConnectError> {
         if let Some((name, login)) = &self.url.primary {
-            let primary = ask_sentinels(&self.sentinels, name).await?;
-            let present = self.topology.load_full();
-            // Sentinels that are set up afresh count from zero again.
-            let is_up = present.owner(None).is_some_and(|server| server.failure().is_none());
-            if primary.epoch < present.epoch && is_up {
-                return Ok(present);
-            }
-            let server =
-                self.server_at(Endpoint { login: login.clone(), ..primary.endpoint }, true);
-            return Ok(Arc::new(Topology::single(server, primary.epoch)));
+            return ask_sentinels(&self.sentinels, name, login).await;
         }
-        Ok(Arc::new(match self.ask_cluster().await? {
-            Found::Single { endpoint, greets } => {
-                Topology::single(self.server_at(endpoint, greets), 0)
+        let (topology, is_cluster) = (self.topology.load_full(), self.is_cluster.load(Relaxed));
+        for node in topology.servers.iter().filter(|node| is_cluster && node.is_up()) {
+            if let Ok(Some(found)) = ask_slots(node, self.timeout).await {
+                return Ok(found);
             }
-            Found::Cluster(ranges) => {
-                self.is_cluster.store(true, Relaxed);
-                Topology::of_slots(ranges, |endpoint| self.server_at(endpoint, false))
-            }
-        }))
+        }
+        // The seeds come last. Their names may lead to a cluster whose every address has changed.
+        ask_seeds(&self.url.hosts).await
     }
 
-    /// The seeds come last. Their names may lead to a cluster whose every address has changed.
-    async fn ask_cluster(&self) -> Result<Found, ConnectError> {
-        let topology = self.topology.load_full();
-        for server in topology.servers.iter().filter(|server| server.failure().is_none()) {
-            if let Ok(ranges) = slot_ranges(server, self.timeout).await
-                && !ranges.is_empty()
-            {
-                return Ok(Found::Cluster(ranges));
-            }
+    /// Goes by what was found, unless that is older than what is known.
+    fn adopt(&self, found: Found) {
+        let known = self.topology.load();
+        let found = Arc::new(known.succeeded_by(found, &self.counts));
+        let was_cluster = self.is_cluster.fetch_or(found.is_cluster(), Relaxed);
+        // Sentinels that are set up afresh count from zero again, so a lower epoch may be the newer.
+        let is_stale = found.epoch < known.epoch && known.servers.iter().all(|it| it.is_up());
+        if is_stale || was_cluster && !found.is_cluster() {
+            return;
         }
-        match ask_seeds(&self.url.hosts).await? {
-            Found::Single { .. } if self.is_cluster.load(Relaxed) => Err(ConnectError::not_found()),
-            found => Ok(found),
-        }
-    }
-
-    async fn probe_unavailable_slots(&self) {
-        for (slot, outage) in self.unavailable.load_full().iter() {
-            let Some(owner) = self.topology.load().owner(Some(*slot)).cloned() else { return };
-            if owner.probe(&outage.absent_key, self.timeout).await.is_ok() {
-                self.unavailable.rcu(|slots| {
-                    let mut slots = HashMap::clone(slots);
-                    slots.remove(slot);
-                    slots
-                });
-            }
+        self.topology.store(Arc::clone(&found));
+        if known.servers.is_empty() || found.serves_every_key() {
+            self.breaker.close();
         }
     }
 }

@@ -5,7 +5,6 @@ use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use redis::ConnectionAddr;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
@@ -71,19 +70,11 @@ impl Certificates {
 /// How to secure the connections to a host of the URL, and to the servers that it names.
 #[derive(Clone)]
 pub(super) struct Tls {
-    connector: TlsConnector,
-    host_in_url: Option<String>,
+    pub(super) connector: TlsConnector,
+    pub(super) host_in_url: String,
 }
 
 impl Tls {
-    pub(super) fn new(connector: TlsConnector, address: &ConnectionAddr) -> Self {
-        let host_in_url = match address {
-            ConnectionAddr::Tcp(host, _) => Some(host.clone()),
-            _ => None,
-        };
-        Self { connector, host_in_url }
-    }
-
     /// A cluster or a sentinel may announce bare addresses, with a certificate for the URL's host
     /// alone. That is the name which the user trusts, so it serves for any such address.
     pub(super) async fn connect<F: Future<Output = io::Result<TcpStream>>>(
@@ -91,9 +82,9 @@ impl Tls {
         host: &str,
         dial: impl Fn() -> F,
     ) -> io::Result<TlsStream<TcpStream>> {
-        let is_announced = |name: &&str| *name != host && host.parse::<IpAddr>().is_ok();
-        if let Some(name) = self.host_in_url.as_deref().filter(is_announced)
-            && let Ok(stream) = self.handshake(name, dial().await?).await
+        if host != self.host_in_url
+            && host.parse::<IpAddr>().is_ok()
+            && let Ok(stream) = self.handshake(&self.host_in_url, dial().await?).await
         {
             return Ok(stream);
         }

@@ -5,38 +5,43 @@ use std::sync::Arc;
 
 use redis::cluster_routing::Slot;
 
-use super::discovery::SlotRange;
+use super::discovery::Found;
 use super::endpoint::Endpoint;
 use super::server::Server;
+use crate::redis::stats::StoreCounts;
+
+const SLOTS: usize = 16_384;
 
 #[derive(Clone, Default)]
 pub(super) struct Topology {
     /// It is empty until a seed or a sentinel has answered.
     pub(super) servers: Vec<Arc<Server>>,
-    /// Indexes into `servers`. The first is asked about any other slot.
+    /// These are indexes into `servers`. The first server is asked about any other slot.
     owners: Arc<HashMap<Slot, usize>>,
-    /// The epoch of the sentinel that named the server.
     pub(super) epoch: u64,
 }
 
 impl Topology {
-    pub(super) fn single(server: Arc<Server>, epoch: u64) -> Self {
-        Self { servers: vec![server], owners: Arc::default(), epoch }
-    }
-
-    pub(super) fn of_slots(
-        ranges: Vec<SlotRange>,
-        server_at: impl Fn(Endpoint) -> Arc<Server>,
-    ) -> Self {
-        let (mut cluster, mut owners) = (Self::default(), HashMap::new());
-        for (slots, endpoint) in ranges {
-            let index = cluster.position(&endpoint).unwrap_or_else(|| {
-                cluster.servers.push(server_at(endpoint));
-                cluster.servers.len() - 1
+    /// A server that is known keeps its connections and its breaker.
+    pub(super) fn succeeded_by(&self, found: Found, counts: &Arc<StoreCounts>) -> Self {
+        let (mut next, mut owners) = (Self::default(), HashMap::new());
+        for (slots, endpoint) in found.servers {
+            let index = next.position(&endpoint).unwrap_or_else(|| {
+                let known = self.find(&endpoint).cloned();
+                next.servers.push(known.unwrap_or_else(|| Server::new(endpoint, counts.clone())));
+                next.servers.len() - 1
             });
             owners.extend(slots.filter_map(Slot::new).map(|slot| (slot, index)));
         }
-        Self { owners: Arc::new(owners), ..cluster }
+        Self { owners: Arc::new(owners), epoch: found.epoch, ..next }
+    }
+
+    pub(super) fn is_cluster(&self) -> bool {
+        !self.owners.is_empty()
+    }
+
+    pub(super) fn serves_every_key(&self) -> bool {
+        !self.is_cluster() || self.owners.len() == SLOTS
     }
 
     pub(super) fn owner(&self, slot: Option<Slot>) -> Option<&Arc<Server>> {
@@ -49,6 +54,6 @@ impl Topology {
     }
 
     fn position(&self, endpoint: &Endpoint) -> Option<usize> {
-        self.servers.iter().position(|server| server.endpoint().address == endpoint.address)
+        self.servers.iter().position(|server| server.endpoint.address == endpoint.address)
     }
 }

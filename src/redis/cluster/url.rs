@@ -8,6 +8,8 @@ use crate::redis::error::ConnectError;
 const FORM: &str = "redis://[[USER]:PASSWORD@]HOST[:PORT][,HOST[:PORT]...][/DATABASE]";
 const SENTINEL_FORM: &str = "redis+sentinel://[[USER]:PASSWORD@]HOST[:PORT][,HOST[:PORT]...]/NAME\
                              [/DATABASE][?sentinel_user=USER&sentinel_password=PASSWORD]";
+/// This is the advice when no part of the URL is safe to show.
+const ENCODE: &str = "percent-encode any / ? # or @ in a password";
 const SENTINEL_PORT: u16 = 26379;
 
 pub(in crate::redis) struct ServerUrl {
@@ -17,9 +19,6 @@ pub(in crate::redis) struct ServerUrl {
     pub(super) primary: Option<(String, Login)>,
     is_tls: bool,
 }
-
-/// The part of a URL that is not understood, if it is safe to show.
-struct Wrong(Option<String>);
 
 impl ServerUrl {
     pub(in crate::redis) fn parse(
@@ -31,24 +30,23 @@ impl ServerUrl {
         let (scheme, has_sentinels) =
             scheme.strip_suffix("+sentinel").map_or((&*scheme, false), |scheme| (scheme, true));
         let login = Login { password_source, ..Login::default() };
-        let url =
-            Self::parse_parts(scheme, rest, has_sentinels, login).map_err(|Wrong(part)| {
-                let form = if has_sentinels { SENTINEL_FORM } else { FORM };
-                let advice = part.unwrap_or("percent-encode any / ? # or @ in a password".into());
-                ConnectError::new(format!("the Redis URL is wrong: expected {form}; {advice}"))
-            })?;
+        let form = if has_sentinels { SENTINEL_FORM } else { FORM };
+        let url = Self::parse_parts(scheme, rest, has_sentinels, login).map_err(|advice| {
+            ConnectError::new(format!("the Redis URL is wrong: expected {form}; {advice}"))
+        })?;
         if url.is_tls && !cfg!(feature = "redis-tls") {
             return Err(ConnectError::new("a rediss URL needs the feature `redis-tls`"));
         }
         Ok(url)
     }
 
+    /// The error is advice on mending the URL.
     fn parse_parts(
         scheme: &str,
         rest: &str,
         has_sentinels: bool,
         mut login: Login,
-    ) -> Result<Self, Wrong> {
+    ) -> Result<Self, String> {
         let is_tls = matches!(scheme, "rediss" | "valkeys");
         let (scheme, is_unix) = (if is_tls { "redis" } else { scheme }, scheme.ends_with("unix"));
         let rest = rest.strip_prefix("//").unwrap_or(rest);
@@ -56,13 +54,13 @@ impl ServerUrl {
         let (user_info, hosts) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
         // Part of such a password would be taken for the host, and be sent out and shown.
         if tail.contains('@') && !is_unix {
-            return Err(Wrong(None));
+            return Err(ENCODE.into());
         }
 
         let parse = |host: &str| {
             redis::parse_redis_url(&format!("{scheme}://{user_info}{}{tail}", host.trim()))
         };
-        let urls: Vec<_> = hosts.split(',').map(parse).collect::<Option<_>>().ok_or(Wrong(None))?;
+        let urls: Vec<_> = hosts.split(',').map(parse).collect::<Option<_>>().ok_or(ENCODE)?;
         if let Some(fragment) = urls[0].fragment() {
             return Err(unknown('#', fragment));
         }
@@ -84,11 +82,11 @@ impl ServerUrl {
         databases.retain(|database| !database.is_empty());
         login.database = match &databases[..] {
             [] => 0,
-            [only] => only.parse::<u32>().map_err(|_| Wrong(None))?.into(),
-            _ => return Err(Wrong(Some("it names the database twice".into()))),
+            [only] => only.parse::<u32>().map_err(|_| ENCODE)?.into(),
+            _ => return Err("it names the database twice".into()),
         };
         if has_sentinels && name.is_empty() {
-            return Err(Wrong(Some("it lacks the primary's NAME".into())));
+            return Err("it lacks the primary's NAME".into());
         }
 
         let (name, mut addresses) = (name.to_owned(), Vec::<ConnectionAddr>::new());
@@ -98,9 +96,9 @@ impl ServerUrl {
                 url.set_path("");
             }
             if has_sentinels {
-                url.set_port(url.port().or(Some(SENTINEL_PORT))).map_err(|()| Wrong(None))?;
+                url.set_port(url.port().or(Some(SENTINEL_PORT))).map_err(|()| ENCODE)?;
             }
-            let info = url.into_connection_info().map_err(|_| Wrong(None))?;
+            let info = url.into_connection_info().map_err(|_| ENCODE)?;
             let settings = info.redis_settings();
             login.user = settings.username().map(str::to_owned).or(login.user);
             login.password = settings.password().map(str::to_owned).or(login.password);
@@ -120,7 +118,10 @@ impl ServerUrl {
         if self.is_tls {
             let connector = certificates.connector()?;
             for endpoint in &mut self.hosts {
-                endpoint.tls = Some(super::tls::Tls::new(connector.clone(), &endpoint.address));
+                if let ConnectionAddr::Tcp(host, _) = &endpoint.address {
+                    let (connector, host_in_url) = (connector.clone(), host.clone());
+                    endpoint.tls = Some(super::tls::Tls { connector, host_in_url });
+                }
             }
         } else if !certificates.is_empty() {
             return Err(ConnectError::new("certificates need a URL that starts with rediss"));
@@ -130,11 +131,11 @@ impl ServerUrl {
 }
 
 /// Only a plain word is shown, as anything else may be a secret that was put in the wrong place.
-fn unknown(mark: char, name: &str) -> Wrong {
+fn unknown(mark: char, name: &str) -> String {
     let is_word = name.len() <= 32 && name.chars().all(|it| it.is_ascii_alphabetic() || it == '_');
     let shown = if is_word { name } else { "..." };
     let is_about_tls = ["ssl", "tls", "insecure"].iter().any(|it| name.to_lowercase().contains(it));
     let advice =
         if is_about_tls { "; for TLS, which is always verified, write rediss" } else { "" };
-    Wrong(Some(format!("`{mark}{shown}` is not supported{advice}")))
+    format!("`{mark}{shown}` is not supported{advice}")
 }

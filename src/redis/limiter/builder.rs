@@ -4,15 +4,17 @@ use std::hash::RandomState;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::concurrency::SharedConcurrencyLimiter;
+use super::concurrency::{ConcurrencyState, SharedConcurrencyLimiter};
 use super::denials::Denials;
-use super::fallback::RateFallback;
+use super::fallback::LocalFallback;
+use super::keyspace::Keyspace;
 use super::lease::Leases;
-use super::permit::ConcurrencyState;
 use super::rate::SharedLimiter;
 use super::state::RateState;
 use super::waiters::SharedWaiters;
 use crate::clock::nanos;
+use crate::limit::algorithm::Terms;
+use crate::redis::key::{PERMITS, RATES};
 use crate::redis::outage::Outage;
 use crate::redis::script::{LONGEST_SPAN, MOST_TOKENS, ScriptConfig};
 use crate::redis::store::Store;
@@ -25,14 +27,9 @@ impl Store {
     /// Starts on a limiter. Every process that uses this name under this prefix shares its limit.
     pub fn limiter(&self, name: impl Into<String>, quota: Quota) -> SharedLimiterBuilder {
         SharedLimiterBuilder {
-            store: self.clone(),
-            name: name.into().into(),
+            keys: Keyspace { store: self.clone(), kind: RATES, name: name.into().into() },
             quota,
-            algorithm: if quota.needs_fixed_window() {
-                Algorithm::FixedWindow
-            } else {
-                Algorithm::default()
-            },
+            algorithm: Terms::implied(quota, Algorithm::default()).algorithm,
             lockout: Duration::ZERO,
             lease: None,
             outage: self.settings.outage,
@@ -49,8 +46,7 @@ impl Store {
         limit: u64,
     ) -> SharedConcurrencyLimiterBuilder {
         SharedConcurrencyLimiterBuilder {
-            store: self.clone(),
-            name: name.into().into(),
+            keys: Keyspace { store: self.clone(), kind: PERMITS, name: name.into().into() },
             limit,
             lease_time: Duration::from_secs(30),
             outage: self.settings.outage,
@@ -77,8 +73,7 @@ impl Store {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct SharedLimiterBuilder {
-    store: Store,
-    name: Arc<str>,
+    keys: Keyspace,
     quota: Quota,
     algorithm: Algorithm,
     lockout: Duration,
@@ -133,18 +128,13 @@ impl SharedLimiterBuilder {
     /// empty or goes with a lockout or the leaky bucket.
     pub fn build(self) -> Result<SharedLimiter, BuildError> {
         let leases = self.leases()?;
-        let Self { store, name, quota, max_keys, .. } = self;
-        let config = ScriptConfig::new(quota, self.algorithm, self.lockout)?;
-        let limit = RateState {
-            fallback: RateFallback::new(self.outage, &config, &store.settings, max_keys)?,
-            denials: Denials::new(max_keys),
-            waiters: SharedWaiters::new(max_keys, self.max_waiters as u64),
-            store,
-            name,
-            algorithm: config.algorithm,
-            config,
-            leases,
-        };
+        let Self { keys, quota, algorithm, outage, max_keys, .. } = self;
+        let config = ScriptConfig::new(quota, algorithm, self.lockout)?;
+        let local = || LocalFallback::new(&config, &keys.store.settings, max_keys);
+        let local = (outage == Outage::Local).then(local).transpose()?;
+        let denials = Denials::new(max_keys);
+        let waiters = SharedWaiters::new(max_keys, self.max_waiters);
+        let limit = RateState { keys, config, algorithm, denials, leases, waiters, outage, local };
         Ok(SharedLimiter { limit: Arc::new(limit) })
     }
 
@@ -159,7 +149,8 @@ impl SharedLimiterBuilder {
         } else {
             return Ok(Some(Leases::new(batch, nanos(lifetime), self.max_keys)));
         };
-        Err(BuildError::new(format!("the limit {:?} cannot have this lease: {cause}", self.name)))
+        let name = &self.keys.name;
+        Err(BuildError::new(format!("the limit {name:?} cannot have this lease: {cause}")))
     }
 }
 
@@ -176,8 +167,7 @@ impl SharedLimiterBuilder {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct SharedConcurrencyLimiterBuilder {
-    store: Store,
-    name: Arc<str>,
+    keys: Keyspace,
     limit: u64,
     lease_time: Duration,
     outage: Outage,
@@ -206,18 +196,18 @@ impl SharedConcurrencyLimiterBuilder {
     /// # Errors
     /// If the limit is above 10^15, or the lease time is below 100 ms or above 50 years.
     pub fn build(self) -> Result<SharedConcurrencyLimiter, BuildError> {
-        let Self { store, name, limit, lease_time, outage, max_keys } = self;
+        let Self { keys, limit, lease_time, outage, max_keys } = self;
         let refuse =
-            |cause| Err(BuildError::new(format!("the limit {name:?} cannot work: {cause}")));
+            |cause| Err(BuildError::new(format!("the limit {:?} cannot work: {cause}", keys.name)));
         if limit > MOST_TOKENS {
             return refuse("on Redis, places are exact only up to 10^15");
         }
         if !(SHORTEST_LEASE_TIME..=LONGEST_SPAN).contains(&lease_time) {
             return refuse("its lease time must be from 100 ms to 50 years");
         }
-        let share = limit.div_ceil(store.settings.processes);
+        let share = limit.div_ceil(keys.store.settings.processes);
         let local = KeyedConcurrencyLimiter::with_hasher(share, max_keys, RandomState::new());
-        let limit = ConcurrencyState { store, name, limit, lease_time, outage, local };
+        let limit = ConcurrencyState { keys, limit, lease_time, outage, local };
         Ok(SharedConcurrencyLimiter { limit: Arc::new(limit) })
     }
 }

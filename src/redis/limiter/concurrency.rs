@@ -1,14 +1,20 @@
 //! A cap on each key's requests in flight that every process shares.
 
 use std::fmt;
+use std::hash::RandomState;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::claim::{Claim, ClaimedLimit};
 use super::decide::decide;
-use super::permit::{ConcurrencyState, SharedPermit};
+use super::fallback::fixed_decision;
+use super::keyspace::Keyspace;
+use super::permit::SharedPermit;
 use crate::redis::error::KeyError;
 use crate::redis::key::{KeyDigest, SharedKey};
-use crate::redis::script::{KeyArguments, MOST_TOKENS, Operation};
+use crate::redis::outage::Outage;
+use crate::redis::script::{KeyArguments, MOST_TOKENS, Operation, micros};
+use crate::{Algorithm, Decision, KeyedConcurrencyLimiter, Permit};
 
 /// A cap on each key's requests in flight, across every process that uses the same name on the
 /// same [`Store`](crate::redis::Store). Clones share their state.
@@ -57,10 +63,10 @@ impl SharedConcurrencyLimiter {
     /// As for [`try_acquire`](Self::try_acquire).
     pub async fn in_flight<K>(&self, key: impl SharedKey<K>) -> Result<u64, KeyError> {
         let (limit, key) = (&self.limit, KeyDigest::of(key));
-        limit.store.pending.wait(key).await;
+        limit.keys.store.pending.wait(key).await;
         // More than the limit can be taken, after it was lowered.
-        let keys = [KeyArguments { most: MOST_TOKENS, ..limit.arguments(key, 0, 0) }];
-        Ok(match limit.store.call(Operation::Peek, &keys).await? {
+        let keys = vec![KeyArguments { most: MOST_TOKENS, ..limit.arguments(key, 0, 0) }];
+        Ok(match limit.keys.store.call(Operation::Peek, keys).await? {
             Ok(answers) => MOST_TOKENS - answers[0].figures.remaining,
             Err(_) => limit.local.in_flight(&key),
         })
@@ -95,8 +101,46 @@ impl SharedConcurrencyLimiter {
 impl fmt::Debug for SharedConcurrencyLimiter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("SharedConcurrencyLimiter")
-            .field("name", &self.limit.name)
+            .field("name", &self.limit.keys.name)
             .field("limit", &self.limit())
             .finish_non_exhaustive()
+    }
+}
+
+/// What a concurrency limiter's clones, claims and permits share.
+pub(super) struct ConcurrencyState {
+    pub(super) keys: Keyspace,
+    pub(super) limit: u64,
+    pub(super) lease_time: Duration,
+    pub(super) outage: Outage,
+    /// This process's permits, up to its share of the limit.
+    pub(super) local: KeyedConcurrencyLimiter<KeyDigest, RandomState>,
+}
+
+impl ConcurrencyState {
+    /// An `id` matters only to a call that takes, renews or releases.
+    pub(super) fn arguments(&self, key: KeyDigest, cost: u64, id: u128) -> KeyArguments {
+        let (text, span) = (format!("{cost}:{id:032x}"), micros(self.lease_time));
+        KeyArguments { redis_key: self.keys.redis_key(key), text, span, cost, most: self.limit }
+    }
+
+    /// There is a permit if the local limiter gave one.
+    pub(super) fn fall_back(
+        &self,
+        key: KeyDigest,
+        cost: u64,
+        takes: bool,
+    ) -> (Decision, Option<Permit>) {
+        let decision = |cost, free| fixed_decision(Algorithm::default(), cost, free, self.limit);
+        let free = || self.local.available(&key);
+        match self.outage {
+            Outage::Allow => (decision(cost, self.limit), None),
+            Outage::Deny => (decision(cost, 0), None),
+            Outage::Local if !takes => (decision(cost, free()), None),
+            Outage::Local => match self.local.try_acquire_n(&key, cost) {
+                Some(permit) => (decision(0, free()), Some(permit)),
+                None => (decision(cost, free().min(cost.saturating_sub(1))), None),
+            },
+        }
     }
 }

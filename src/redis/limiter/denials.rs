@@ -23,17 +23,9 @@ struct RememberedDenial {
     plan: Option<Quota>,
     cost: u64,
     answer: KeyAnswer,
-    trip: RoundTrip,
-    holds_until: u64,
-}
-
-/// When a call left and when its reply came. Redis read its clock at some time in between.
-#[derive(Clone, Copy)]
-pub(super) struct RoundTrip {
-    pub(super) sent: u64,
-    pub(super) received: u64,
     /// The key's [changes](crate::redis::pending::PendingUpdates::changes) when the call left.
-    pub(super) changes: u64,
+    changes: u64,
+    holds_until: u64,
 }
 
 impl Denials {
@@ -58,22 +50,22 @@ impl Denials {
             let denial = denials
                 .iter()
                 .find(is_same)
-                .filter(|old| now < old.holds_until && old.trip.changes == changes)?;
-            Some(denial.answer.aged(now.saturating_sub(denial.trip.received)))
+                .filter(|old| now < old.holds_until && old.changes == changes)?;
+            Some(denial.answer.at(now))
         })?
     }
 
-    pub(super) fn remember(&self, key: KeyDigest, cost: u64, answer: KeyAnswer, trip: RoundTrip) {
-        let changes = [answer.figures.refill, answer.locked_for];
-        let life = changes.into_iter().filter(|&time| time > 0).fold(LONGEST_MEMORY, u64::min);
-        let holds_until = trip.sent.saturating_add(life);
+    pub(super) fn remember(&self, key: KeyDigest, cost: u64, answer: KeyAnswer, changes: u64) {
+        let times = [answer.figures.refill, answer.locked_for];
+        let life = times.into_iter().filter(|&time| time > 0).fold(LONGEST_MEMORY, u64::min);
+        let holds_until = answer.sent.saturating_add(life);
         let mut denials =
-            vec![RememberedDenial { plan: self.plan, cost, answer, trip, holds_until }];
+            vec![RememberedDenial { plan: self.plan, cost, answer, changes, holds_until }];
         let still_holds = |old: &&RememberedDenial| {
             let is_as_locked = (old.answer.locked_for > 0) == (answer.locked_for > 0);
             old.cost != cost
                 && old.plan == self.plan
-                && trip.received < old.holds_until
+                && answer.received < old.holds_until
                 && is_as_locked
         };
         self.by_key

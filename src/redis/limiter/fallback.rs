@@ -7,6 +7,7 @@ use std::hash::RandomState;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::state::RateState;
 use crate::limit::algorithm::{Availability, Figures};
 use crate::redis::key::{ByDigest, KeyDigest, by_digest};
 use crate::redis::outage::Outage;
@@ -18,13 +19,6 @@ use crate::{Algorithm, BuildError, ChangeError, Decision, KeyedLimiter, Limiter,
 const RETRY: u64 = 1_000_000_000;
 /// What Redis last said is kept for at least so many keys, however few `max_keys` allows.
 const FEWEST_HEARD: usize = 1024;
-
-#[derive(Clone)]
-pub(super) enum RateFallback {
-    Local(LocalFallback),
-    Allow,
-    Deny,
-}
 
 #[derive(Clone)]
 pub(super) struct LocalFallback {
@@ -64,129 +58,81 @@ impl Heard {
             [self.refills_at, self.resets_at, self.locked_until].map(|at| at.saturating_sub(now));
         let remaining = self.remaining_at(now, config.capacity).min(config.capacity);
         let wait = if cost == remaining + 1 { refill } else { reset };
-        let answer = KeyAnswer {
-            availability: Availability::of(cost, remaining, config.capacity),
-            taken: 0,
-            figures: Figures { remaining, wait, refill, reset },
-            locked_for,
-            receipt: [0; 2],
-        };
-        (remaining == 0 || locked_for > 0).then(|| answer.decision(config.algorithm, cost))
+        let figures = Figures { remaining, wait, refill, reset };
+        let availability = Availability::of(cost, remaining, config.capacity);
+        let decision = Decision::new(config.algorithm, availability, figures.into());
+        match locked_for {
+            0 => (remaining == 0).then_some(decision),
+            _ => Some(decision.locked_for(locked_for, cost)),
+        }
     }
 }
 
 impl LocalFallback {
-    /// This process's part of a quota.
-    pub(super) fn share(&self, quota: Quota) -> Quota {
-        share(quota, self.processes)
-    }
-
-    /// Moves what Redis last said into the local limiter, unless that is a denial which still holds.
-    fn catch_up(
-        &self,
-        config: &ScriptConfig,
-        key: KeyDigest,
-        cost: u64,
-        now: u64,
-    ) -> Option<Decision> {
-        let heard = self.heard.get(&key)?;
-        let denial = heard.denial(config, cost, now);
-        if denial.is_none() && self.heard.remove(&key).is_some() {
-            let left = heard.remaining_at(now, config.capacity).div_ceil(self.processes);
-            let surplus = self.limiter.peek_n(&key, 0).remaining().saturating_sub(left);
-            self.limiter.charge(&key, surplus);
-        }
-        denial
-    }
-}
-
-impl RateFallback {
     pub(super) fn new(
-        outage: Outage,
         config: &ScriptConfig,
-        settings: &StoreSettings,
+        &StoreSettings { processes, ref clock, .. }: &StoreSettings,
         max_keys: usize,
     ) -> Result<Self, BuildError> {
-        Ok(match outage {
-            Outage::Allow => Self::Allow,
-            Outage::Deny => Self::Deny,
-            Outage::Local => {
-                let mut builder = Limiter::builder(share(config.quota, settings.processes))
-                    .algorithm(config.algorithm)
-                    .lockout(Duration::from_micros(config.lockout));
-                if let Some(clock) = &settings.clock {
-                    builder = builder.clock(Arc::clone(clock));
-                }
-                Self::Local(LocalFallback {
-                    limiter: builder.hasher(RandomState::new()).build_keyed(max_keys)?,
-                    heard: by_digest(max_keys.max(FEWEST_HEARD)),
-                    processes: settings.processes,
-                })
-            }
-        })
-    }
-
-    pub(super) fn local(&self) -> Option<&LocalFallback> {
-        if let Self::Local(local) = self { Some(local) } else { None }
+        let mut builder = Limiter::builder(share(config.quota, processes))
+            .algorithm(config.algorithm)
+            .lockout(Duration::from_micros(config.lockout));
+        if let Some(clock) = clock {
+            builder = builder.clock(Arc::clone(clock));
+        }
+        let limiter = builder.hasher(RandomState::new()).build_keyed(max_keys)?;
+        Ok(Self { limiter, heard: by_digest(max_keys.max(FEWEST_HEARD)), processes })
     }
 
     pub(super) fn with_quota(&self, quota: Quota) -> Result<Self, BuildError> {
-        let Some(local) = self.local() else { return Ok(self.clone()) };
-        let limiter =
-            local.limiter.with_quota(local.share(quota)).map_err(|error| match error {
-                ChangeError::Quota(error) => error,
-                other => BuildError::new(other.to_string()),
-            })?;
-        Ok(Self::Local(LocalFallback { limiter, heard: local.heard.clone(), ..*local }))
-    }
-
-    /// Goes on from what `old` knows, under this one's settings.
-    #[cfg(feature = "rules")]
-    pub(super) fn carry_from(&mut self, old: &Self, config: &ScriptConfig, max_keys: usize) {
-        if let (Self::Local(new), Some(old)) = (self, old.local()) {
-            let (algorithm, quota) = (new.limiter.algorithm(), new.limiter.quota());
-            old.limiter.set_algorithm(algorithm, quota).expect("a limiter was built with these");
-            old.limiter.set_lockout(Duration::from_micros(config.lockout));
-            old.limiter.set_max_keys(max_keys);
-            *new = old.clone();
+        match self.limiter.with_quota(share(quota, self.processes)) {
+            Ok(limiter) => Ok(Self { limiter, heard: self.heard.clone(), ..*self }),
+            Err(ChangeError::Quota(error)) => Err(error),
+            Err(other) => Err(BuildError::new(other.to_string())),
         }
     }
 
-    /// Notes an answer from Redis.
-    pub(super) fn hear(&self, config: &ScriptConfig, key: KeyDigest, answer: KeyAnswer, now: u64) {
-        let Some(local) = self.local() else { return };
-        let Figures { remaining, refill, reset, .. } = answer.figures;
-        let times = [refill, reset, answer.locked_for];
-        let [refills_at, resets_at, locked_until] = times.map(|time| now.saturating_add(time));
-        if times == [0; 3] {
-            local.heard.invalidate(&key);
-        } else {
-            let capacity = config.capacity;
-            local
-                .heard
-                .insert(key, Heard { capacity, remaining, refills_at, resets_at, locked_until });
-        }
+    pub(super) fn set_key_quota(&self, key: KeyDigest, quota: Quota) {
+        let _ = self.limiter.set_key_quota(&key, share(quota, self.processes));
     }
 
     pub(super) fn reset(&self, key: KeyDigest) {
-        if let Some(local) = self.local() {
-            local.heard.invalidate(&key);
-            local.limiter.reset(&key);
+        self.heard.invalidate(&key);
+        self.limiter.reset(&key);
+    }
+}
+
+impl RateState {
+    pub(super) fn note_for_outage(&self, key: KeyDigest, answer: KeyAnswer) {
+        let Some(LocalFallback { heard, .. }) = &self.local else { return };
+        let Figures { remaining, refill, reset, .. } = answer.figures;
+        let (times, capacity) = ([refill, reset, answer.locked_for], self.config.capacity);
+        let [refills_at, resets_at, locked_until] =
+            times.map(|it| answer.received.saturating_add(it));
+        if times == [0; 3] {
+            heard.invalidate(&key);
+        } else {
+            heard.insert(key, Heard { capacity, remaining, refills_at, resets_at, locked_until });
         }
     }
 
+    /// Moves what Redis last said into the local limiter, unless that is a denial which still holds.
+    fn catch_up(&self, local: &LocalFallback, key: KeyDigest, cost: u64) -> Option<Decision> {
+        let (heard, now) = (local.heard.get(&key)?, self.now());
+        let denial = heard.denial(&self.config, cost, now);
+        if denial.is_none() && local.heard.remove(&key).is_some() {
+            let left = heard.remaining_at(now, self.config.capacity).div_ceil(local.processes);
+            let surplus = local.limiter.peek_n(&key, 0).remaining().saturating_sub(left);
+            local.limiter.charge(&key, surplus);
+        }
+        denial
+    }
+
     /// Replaces a cost that Redis has counted, now that Redis cannot be told.
-    pub(super) fn settle(
-        &self,
-        config: &ScriptConfig,
-        key: KeyDigest,
-        counted: u64,
-        actual: u64,
-        now: u64,
-    ) {
-        let Some(local) = self.local() else { return };
+    pub(super) fn settle_locally(&self, key: KeyDigest, counted: u64, actual: u64) {
+        let Some(local) = &self.local else { return };
         if actual > counted {
-            local.catch_up(config, key, 0, now);
+            self.catch_up(local, key, 0);
             local.limiter.charge(&key, actual - counted);
         } else if let Some(mut heard) = local.heard.get(&key) {
             heard.remaining += counted - actual;
@@ -194,40 +140,22 @@ impl RateFallback {
         }
     }
 
-    /// Settles what the policy admitted, and gives false if it keeps no count.
-    pub(super) fn settle_own(
-        &self,
-        key: KeyDigest,
-        receipt: Option<Box<Receipt>>,
-        actual: u64,
-    ) -> bool {
-        let settle =
-            |(local, receipt): (&LocalFallback, _)| local.limiter.settle(&key, receipt, actual);
-        self.local().zip(receipt.map(|receipt| *receipt)).map(settle) == Some(0)
-    }
-
     /// There is a receipt if the local limiter was charged.
-    pub(super) fn decide(
+    pub(super) fn fall_back(
         &self,
-        config: &ScriptConfig,
         key: KeyDigest,
         cost: u64,
         operation: Operation,
-        now: u64,
     ) -> (Decision, Option<Receipt>) {
-        let fixed = |remaining| {
-            (fixed_decision(config.algorithm, cost, remaining, config.capacity).as_fallback(), None)
+        let Some(local) = &self.local else {
+            let ScriptConfig { algorithm, capacity, .. } = self.config;
+            let remaining = if self.outage == Outage::Allow { capacity } else { 0 };
+            return (fixed_decision(algorithm, cost, remaining, capacity), None);
         };
-        let local = match self {
-            Self::Local(local) => local,
-            Self::Allow => return fixed(config.capacity),
-            Self::Deny => return fixed(0),
-        };
-        if let Some(denial) = local.catch_up(config, key, cost, now) {
-            return (denial.as_fallback(), None);
+        if let Some(denial) = self.catch_up(local, key, cost) {
+            return (denial, None);
         }
-        let local = &local.limiter;
-        let peeked = local.peek_n(&key, cost);
+        let peeked = local.limiter.peek_n(&key, cost);
         let asks = match operation {
             Operation::Take => true,
             Operation::Wait => peeked.is_allowed(),
@@ -235,12 +163,11 @@ impl RateFallback {
             Operation::Check => !peeked.is_allowed(),
             _ => false,
         };
-        let (decision, receipt) = match asks.then(|| local.reserve(&key, cost)) {
+        match asks.then(|| local.limiter.reserve(&key, cost)) {
             Some(Ok(receipt)) => (receipt.decision(), Some(receipt)),
             Some(Err(denial)) => (denial, None),
             None => (peeked, None),
-        };
-        (decision.as_fallback(), receipt)
+        }
     }
 }
 
@@ -256,6 +183,7 @@ pub(super) fn fixed_decision(
     Decision::new(algorithm, Availability::of(cost, remaining, capacity), figures.into())
 }
 
+/// This process's part of a quota.
 fn share(quota: Quota, processes: u64) -> Quota {
     let part = quota.with_count(quota.count().div_ceil(processes));
     if quota.has_burst() { part.with_burst(quota.burst().div_ceil(processes)) } else { part }

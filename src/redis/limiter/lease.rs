@@ -7,40 +7,39 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use arc_swap::ArcSwap;
 use crossbeam_utils::CachePadded;
 use tokio::sync::OnceCell;
 
-use super::denials::RoundTrip;
+use super::state::RateState;
+use crate::Change;
+use crate::redis::error::KeyError;
 use crate::redis::key::{ByDigest, KeyDigest, by_digest};
-use crate::redis::script::KeyAnswer;
+use crate::redis::script::{KeyAnswer, KeyArguments, Operation};
 
 pub(super) struct Leases {
     batch: u64,
-    /// Nanoseconds.
+    /// It is in nanoseconds.
     lifetime: u64,
-    held: ByDigest<Arc<ArcSwap<TokenLease>>>,
+    held: ByDigest<Arc<TokenLease>>,
 }
 
 #[derive(Default)]
 pub(super) struct TokenLease {
     left: CachePadded<AtomicU64>,
-    /// What Redis said as it gave the tokens, and when that came.
-    grant: Option<(KeyAnswer, u64)>,
+    /// What Redis said as it gave the tokens.
+    grant: Option<KeyAnswer>,
     expires: u64,
-    /// Lets one caller fetch the next lease, while the others wait for it.
+    /// It lets one caller fetch the next lease, while the others wait for it.
     renewal: OnceCell<()>,
 }
 
 impl TokenLease {
     /// Takes `charge` tokens if `cost` are there.
     #[inline]
-    pub(super) fn spend(&self, cost: u64, charge: u64, now: u64) -> Option<KeyAnswer> {
-        let (grant, received) = self.grant.filter(|_| now < self.expires)?;
+    fn spend(&self, cost: u64, charge: u64, now: u64) -> Option<KeyAnswer> {
+        let mut answer = self.grant.filter(|_| now < self.expires)?.at(now);
         let take = |left| (left >= cost).then(|| left - charge);
-        let left = self.left.fetch_update(Relaxed, Relaxed, take).ok()? - charge;
-        let mut answer = grant.aged(now.saturating_sub(received));
-        answer.figures.remaining += left;
+        answer.figures.remaining += self.left.fetch_update(Relaxed, Relaxed, take).ok()? - charge;
         Some(answer)
     }
 
@@ -48,16 +47,6 @@ impl TokenLease {
     pub(super) fn put_back(&self, tokens: u64) {
         self.left.fetch_add(tokens, Relaxed);
     }
-}
-
-/// How a request fared once the lease that it found had been replaced.
-pub(super) enum Renewal<E> {
-    /// It fetched this lease, from which its cost is taken if Redis allowed it.
-    Fetched(Arc<TokenLease>, KeyAnswer),
-    /// Another request fetched this lease.
-    Joined(Arc<TokenLease>),
-    Unanswered,
-    Failed(E),
 }
 
 impl Leases {
@@ -73,7 +62,7 @@ impl Leases {
         charge: u64,
         now: u64,
     ) -> Option<KeyAnswer> {
-        self.held.read(&key, |holder| holder.load().spend(cost, charge, now))?
+        self.held.read(&key, |lease| lease.spend(cost, charge, now))?
     }
 
     /// Its tokens are lost.
@@ -81,53 +70,63 @@ impl Leases {
         self.held.invalidate(&key);
     }
 
-    /// The key's present lease, and where the next one goes.
-    pub(super) fn holder(&self, key: KeyDigest) -> Arc<ArcSwap<TokenLease>> {
-        self.held.get(&key).unwrap_or_else(|| {
-            let _ = self.held.insert_if_absent(key, Arc::default());
-            self.held.get(&key).unwrap_or_default()
-        })
+    /// Takes the cost from the key's lease, or else from the next one, which Redis may deny. It gives
+    /// `None` if Redis gave no answer, or if another caller fetched a lease that is too small.
+    pub(super) async fn draw(
+        &self,
+        limit: &RateState,
+        key: KeyDigest,
+        cost: u64,
+        changes: u64,
+    ) -> Result<Option<(KeyAnswer, Arc<TokenLease>)>, KeyError> {
+        let spend = |lease: Arc<TokenLease>| Some((lease.spend(cost, cost, limit.now())?, lease));
+        let add = || self.held.update(key, |lease| lease.cloned().unwrap_or_default());
+        let old = self.held.get(&key).unwrap_or_else(add);
+        if let Some(paid) = spend(Arc::clone(&old)) {
+            return Ok(Some(paid));
+        }
+        let mut fetched = None;
+        let renew = async {
+            let used_up = old.grant.filter(|_| limit.now() < old.expires);
+            let most = used_up.map_or(0, |grant| 2 * grant.taken).min(self.batch).max(cost);
+            let keys = vec![KeyArguments { most, ..limit.arguments(key, cost) }];
+            let reply = limit.keys.store.call(Operation::Take, keys).await;
+            let answer = reply.map(|answers| Some(answers.ok()?[0]));
+            if let Ok(Some(answer)) = answer {
+                limit.hear(key, cost, answer, Operation::Take, changes);
+            }
+            let lease = self.replace(key, &old, answer.clone().ok().flatten(), cost);
+            fetched = Some((answer, lease));
+        };
+        old.renewal.get_or_init(|| renew).await;
+        let Some((answer, lease)) = fetched else { return Ok(self.held.get(&key).and_then(spend)) };
+        Ok(answer?.map(|mut answer| {
+            answer.figures.remaining += answer.taken.saturating_sub(cost);
+            (answer, lease)
+        }))
     }
 
-    /// Replaces the `spent` lease with one that `fetch` gets, given the most tokens to take.
-    pub(super) async fn renew<E, F: Future<Output = Result<Option<(KeyAnswer, RoundTrip)>, E>>>(
+    /// Puts what Redis gave, less `cost`, in the place of the `old` lease, unless that was discarded.
+    fn replace(
         &self,
-        holder: &ArcSwap<TokenLease>,
-        spent: &TokenLease,
+        key: KeyDigest,
+        old: &Arc<TokenLease>,
+        answer: Option<KeyAnswer>,
         cost: u64,
-        now: u64,
-        fetch: impl FnOnce(u64) -> F,
-    ) -> Renewal<E> {
-        let was_used_up = spent.grant.filter(|_| now < spent.expires);
-        let size = was_used_up.map_or(0, |(grant, _)| 2 * grant.taken).min(self.batch).max(cost);
-        let mut own = None;
-        let replace = async {
-            let fetched = fetch(size).await;
-            let lease = Arc::new(match fetched {
-                Ok(Some((answer, trip))) if answer.taken > 0 => TokenLease {
-                    left: AtomicU64::new(answer.taken.saturating_sub(cost)).into(),
-                    grant: Some((answer, trip.received)),
-                    expires: trip.sent.saturating_add(self.lifetime),
-                    renewal: OnceCell::new(),
-                },
-                // What is left still serves a smaller cost.
-                _ => TokenLease {
-                    left: AtomicU64::new(spent.left.swap(0, Relaxed)).into(),
-                    renewal: OnceCell::new(),
-                    ..*spent
-                },
-            });
-            holder.store(Arc::clone(&lease));
-            own = Some(match fetched {
-                Ok(Some((mut answer, _))) => {
-                    answer.figures.remaining += answer.taken.saturating_sub(cost);
-                    Renewal::Fetched(lease, answer)
-                }
-                Ok(None) => Renewal::Unanswered,
-                Err(error) => Renewal::Failed(error),
-            });
+    ) -> Arc<TokenLease> {
+        let (left, grant, expires) = match answer.filter(|answer| answer.taken > 0) {
+            Some(it) => {
+                (it.taken.saturating_sub(cost), answer, it.sent.saturating_add(self.lifetime))
+            }
+            // What is left still serves a smaller cost.
+            None => (old.left.swap(0, Relaxed), old.grant, old.expires),
         };
-        spent.renewal.get_or_init(|| replace).await;
-        own.unwrap_or_else(|| Renewal::Joined(holder.load_full()))
+        let left = AtomicU64::new(left).into();
+        let new = Arc::new(TokenLease { left, grant, expires, renewal: OnceCell::new() });
+        self.held.compute(key, |present| match present {
+            Some(present) if Arc::ptr_eq(present, old) => Change::Put(Arc::clone(&new)),
+            _ => Change::Keep,
+        });
+        new
     }
 }

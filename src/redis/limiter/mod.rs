@@ -6,7 +6,9 @@ mod concurrency;
 mod decide;
 mod denials;
 mod fallback;
+mod keyspace;
 mod lease;
+mod part;
 mod permit;
 mod rate;
 mod receipt;
@@ -17,7 +19,7 @@ pub use builder::{SharedConcurrencyLimiterBuilder, SharedLimiterBuilder};
 pub use claim::Claim;
 pub use concurrency::SharedConcurrencyLimiter;
 #[cfg(feature = "rules")]
-pub(crate) use decide::{decide_each, peek_each};
+pub(crate) use decide::decide;
 pub use decide::{reserve_all, try_acquire_all};
 pub use permit::SharedPermit;
 pub use rate::SharedLimiter;

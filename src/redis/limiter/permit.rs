@@ -9,91 +9,57 @@ use tokio::sync::oneshot;
 use tokio::sync::oneshot::error::TryRecvError;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::fallback::fixed_decision;
-use crate::redis::error::StoreError;
+use super::concurrency::ConcurrencyState;
 use crate::redis::key::KeyDigest;
-use crate::redis::outage::Outage;
-use crate::redis::script::{KeyArguments, Operation, micros};
-use crate::redis::store::Store;
-use crate::{Algorithm, Decision, KeyedConcurrencyLimiter, Permit};
+use crate::redis::script::{KeyAnswer, KeyArguments, Operation};
+use crate::{Decision, Permit};
 
 /// The time between attempts to renew or release during an outage.
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 
-/// What a concurrency limiter's clones, claims and permits share.
-pub(super) struct ConcurrencyState {
-    pub(super) store: Store,
-    pub(super) name: Arc<str>,
-    pub(super) limit: u64,
-    pub(super) lease_time: Duration,
-    pub(super) outage: Outage,
-    /// This process's permits, up to its share of the limit.
-    pub(super) local: KeyedConcurrencyLimiter<KeyDigest, RandomState>,
-}
-
-impl ConcurrencyState {
-    pub(super) fn redis_key(&self, key: KeyDigest) -> String {
-        key.permits_key(&self.store.settings.prefix, &self.name)
-    }
-
-    /// An `id` matters only to a call that takes, renews or releases.
-    pub(super) fn arguments(&self, key: KeyDigest, cost: u64, id: u128) -> KeyArguments {
-        let (text, span) = (format!("{cost}:{id:032x}"), micros(self.lease_time));
-        KeyArguments { redis_key: self.redis_key(key), text, span, cost, most: self.limit }
-    }
-
-    /// There is a permit if the local limiter gave one.
-    pub(super) fn fall_back(
-        &self,
-        key: KeyDigest,
-        cost: u64,
-        takes: bool,
-    ) -> (Decision, Option<Permit>) {
-        let decision =
-            |cost, free| fixed_decision(Algorithm::default(), cost, free, self.limit).as_fallback();
-        match self.outage {
-            Outage::Allow => (decision(cost, self.limit), None),
-            Outage::Deny => (decision(cost, 0), None),
-            Outage::Local if !takes => (decision(cost, self.local.available(&key)), None),
-            Outage::Local => match self.local.try_acquire_n(&key, cost) {
-                Some(permit) => (decision(0, self.local.available(&key)), Some(permit)),
-                None => {
-                    (decision(cost, self.local.available(&key).min(cost.saturating_sub(1))), None)
-                }
-            },
-        }
-    }
-}
-
-/// A permit's entry in Redis, from before it is asked for. If it may be there, dropping this
-/// removes it, so a call that is cancelled holds no place.
-pub(super) struct PermitEntry {
+/// A permit's entry in Redis.
+#[derive(Clone)]
+struct Entry {
     limit: Arc<ConcurrencyState>,
     key: KeyDigest,
     cost: u64,
-    pub(super) id: u128,
-    pub(super) may_be_stored: bool,
+    id: u128,
     /// Whether Redis gave the place. An outage policy can give permits without bound, so only
     /// these are worth releasing again after an outage.
     is_from_redis: bool,
 }
 
-impl PermitEntry {
-    pub(super) fn new(limit: &Arc<ConcurrencyState>, key: KeyDigest, cost: u64) -> Self {
-        let random = RandomState::new();
-        let id = u128::from(random.hash_one(0)) << 64 | u128::from(random.hash_one(1));
-        Self { limit: Arc::clone(limit), key, cost, id, may_be_stored: false, is_from_redis: false }
-    }
-
-    /// One that does nothing when it is dropped.
-    fn copy(&self) -> Self {
-        Self { limit: Arc::clone(&self.limit), may_be_stored: false, ..*self }
-    }
-
-    /// False during an outage.
+impl Entry {
+    /// It gives false during an outage.
     async fn send(&self, operation: Operation) -> bool {
-        let arguments = self.limit.arguments(self.key, self.cost, self.id);
-        !matches!(self.limit.store.update(operation, arguments).await, Err(StoreError::Outage(_)))
+        let keys = vec![self.limit.arguments(self.key, self.cost, self.id)];
+        !matches!(self.limit.keys.store.call(operation, keys).await, Ok(Err(_)))
+    }
+
+    /// Renews the lease until `dropped` ends.
+    async fn renew(self, mut dropped: oneshot::Receiver<()>) {
+        let (interval, mut is_current) = (self.limit.lease_time / 3, self.is_from_redis);
+        loop {
+            let pause = if is_current { interval } else { RETRY_INTERVAL.min(interval) };
+            if timeout(pause, &mut dropped).await.is_ok() {
+                return;
+            }
+            // A lease that has lapsed, or that the outage policy gave, is put in whatever the limit.
+            is_current = self.send(Operation::Renew).await;
+            // The release may have overtaken that renewal.
+            if dropped.try_recv() == Err(TryRecvError::Closed) {
+                return self.release_in_background();
+            }
+        }
+    }
+
+    fn release_in_background(&self) {
+        let entry = self.clone();
+        self.limit.keys.store.pending.start(self.key, async move {
+            if !entry.send(Operation::Release).await && entry.is_from_redis {
+                tokio::spawn(entry.release_after_outage());
+            }
+        });
     }
 
     /// Tries again until the lease would have ended anyway.
@@ -105,38 +71,6 @@ impl PermitEntry {
                 return;
             }
         }
-    }
-
-    /// Renews the lease until `dropped` ends.
-    async fn renew(mut self, mut dropped: oneshot::Receiver<()>) {
-        let (interval, mut is_current) = (self.limit.lease_time / 3, self.is_from_redis);
-        loop {
-            let pause = if is_current { interval } else { RETRY_INTERVAL.min(interval) };
-            if timeout(pause, &mut dropped).await.is_ok() {
-                return;
-            }
-            // A lease that has lapsed, or that the outage policy gave, is put in whatever the limit.
-            is_current = self.send(Operation::Renew).await;
-            // The release may have overtaken that renewal.
-            if dropped.try_recv() == Err(TryRecvError::Closed) {
-                self.may_be_stored = true;
-                return;
-            }
-        }
-    }
-}
-
-impl Drop for PermitEntry {
-    fn drop(&mut self) {
-        if !self.may_be_stored || self.cost == 0 {
-            return;
-        }
-        let entry = self.copy();
-        self.limit.store.pending.start(self.key, async move {
-            if !entry.send(Operation::Release).await && entry.is_from_redis {
-                tokio::spawn(entry.release_after_outage());
-            }
-        });
     }
 }
 
@@ -157,21 +91,46 @@ impl Drop for PermitEntry {
 /// ```
 #[must_use = "dropping a permit frees its place"]
 pub struct SharedPermit {
-    decision: Decision,
-    _local: Option<Permit>,
+    entry: Entry,
+    may_be_stored: bool,
+    /// The local fallback counts the place too, if it has room.
+    pub(super) local: Option<Permit>,
     /// The task that renews the lease sees this dropped.
-    held: oneshot::Sender<()>,
-    entry: PermitEntry,
+    held: Option<oneshot::Sender<()>>,
 }
 
 impl SharedPermit {
-    pub(super) fn new(mut entry: PermitEntry, decision: Decision, local: Option<Permit>) -> Self {
-        let (held, dropped) = oneshot::channel();
-        (entry.may_be_stored, entry.is_from_redis) = (true, !decision.is_fallback());
-        if entry.cost > 0 {
-            tokio::spawn(entry.copy().renew(dropped));
+    /// A permit that Redis is about to be asked for.
+    pub(super) fn new(limit: &Arc<ConcurrencyState>, key: KeyDigest, cost: u64) -> Self {
+        let random = RandomState::new();
+        let id = u128::from(random.hash_one(0)) << 64 | u128::from(random.hash_one(1));
+        let entry = Entry { limit: Arc::clone(limit), key, cost, id, is_from_redis: false };
+        Self { entry, may_be_stored: false, local: None, held: None }
+    }
+
+    /// Once a call has these, it may store the entry.
+    pub(super) fn arguments(&mut self) -> KeyArguments {
+        self.may_be_stored = true;
+        self.entry.limit.arguments(self.entry.key, self.entry.cost, self.entry.id)
+    }
+
+    pub(super) fn hear(&mut self, answer: KeyAnswer) {
+        self.may_be_stored = answer.taken > 0;
+        if self.may_be_stored {
+            self.entry.is_from_redis = true;
+            self.local = self.entry.limit.local.try_acquire_n(&self.entry.key, self.entry.cost);
         }
-        Self { decision, _local: local, held, entry }
+    }
+
+    /// Starts to renew the lease, now that the whole request is admitted.
+    pub(super) fn granted(mut self, decision: Decision) -> Self {
+        self.entry.is_from_redis = !decision.is_fallback();
+        if self.entry.cost > 0 {
+            let (held, dropped) = oneshot::channel();
+            self.held = Some(held);
+            tokio::spawn(self.entry.clone().renew(dropped));
+        }
+        self
     }
 
     /// How many places it holds.
@@ -181,13 +140,22 @@ impl SharedPermit {
 
     /// Whether Redis could not be asked, and the outage policy gave the place instead.
     pub fn is_fallback(&self) -> bool {
-        self.decision.is_fallback()
+        !self.entry.is_from_redis
     }
 
     /// Frees the place, and waits until Redis has heard or the store's timeout is over.
     pub async fn release(mut self) {
-        drop(self.held);
-        self.entry.may_be_stored = !self.entry.send(Operation::Release).await;
+        self.held = None;
+        self.may_be_stored = !self.entry.send(Operation::Release).await;
+    }
+}
+
+impl Drop for SharedPermit {
+    fn drop(&mut self) {
+        self.held = None;
+        if self.may_be_stored && self.entry.cost > 0 {
+            self.entry.release_in_background();
+        }
     }
 }
 

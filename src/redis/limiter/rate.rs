@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::claim::{Claim, ClaimedLimit};
-use super::decide::{decide, decide_each};
-use super::receipt::SharedReceipt;
+use super::decide::decide;
+use super::receipt::{Charge, SharedReceipt};
 use super::state::RateState;
+use crate::limit::algorithm::Terms;
 use crate::redis::error::{KeyError, StoreError};
 use crate::redis::key::{KeyDigest, SharedKey};
 use crate::redis::script::{KeyAnswer, KeyArguments, Operation, micros};
@@ -16,8 +17,8 @@ use crate::{Algorithm, BuildError, Decision, Quota, WaitError};
 /// One limit for each key, across every process that uses the same name on the same
 /// [`Store`](crate::redis::Store).
 ///
-/// A [key](SharedKey) is text, bytes, an integer or an address; a limit on everything uses one fixed key. Clones share their state.
-/// A call that is dropped halfway may have taken its tokens.
+/// A [key](SharedKey) is text, bytes, an integer or an address; a limit on everything uses one fixed
+/// key. Clones share their state. A call that is dropped halfway may have taken its tokens.
 ///
 /// ```no_run
 /// use millpond::Quota;
@@ -80,7 +81,8 @@ impl SharedLimiter {
         key: impl SharedKey<K>,
         cost: u64,
     ) -> Result<Result<SharedReceipt, Decision>, KeyError> {
-        let result = decide_each(&[self.claim(key).cost(cost).with_receipt()]).await?.remove(0);
+        let claim = self.claim(key).cost(cost).with_receipt();
+        let result = decide(&[claim], Operation::Take).await?.remove(0);
         Ok(result.receipt.ok_or(result.decision.expect("a lone claim is decided")))
     }
 
@@ -92,14 +94,14 @@ impl SharedLimiter {
     /// As for [`try_acquire`](Self::try_acquire).
     pub async fn charge<K>(&self, key: impl SharedKey<K>, cost: u64) -> Result<(), KeyError> {
         let (limit, key) = (&self.limit, KeyDigest::of(key));
-        limit.store.pending.wait(key).await;
-        limit.settle(key, [0; 2], 0, cost).await.map(drop)
+        limit.keys.store.pending.wait(key).await;
+        limit.settle(key, Charge::NONE, 0, cost).await.map(drop)
     }
 
     /// Charges for a caller that cannot wait, ahead of this process's next call on the key.
     #[cfg(feature = "rules")]
     pub(crate) fn charge_in_background<K>(&self, key: impl SharedKey<K>, cost: u64) {
-        self.limit.settle_in_background(KeyDigest::of(key), [0; 2], 0, cost);
+        self.limit.settle_in_background(KeyDigest::of(key), Charge::NONE, 0, cost);
     }
 
     /// Waits for one token.
@@ -126,7 +128,7 @@ impl SharedLimiter {
     ) -> Result<Result<(), WaitError>, KeyError> {
         let (limit, claim) = (&self.limit, self.claim(key).cost(cost));
         let ask = |operation| self.decide(claim, operation);
-        limit.waiters.acquire(claim.key, cost, &limit.store.time, timeout, ask).await
+        limit.waiters.acquire(claim.key, cost, &limit.keys.store.time, timeout, ask).await
     }
 
     /// Forgives the key's debt, and ends its lockout or pause. Its receipts become worthless.
@@ -137,8 +139,8 @@ impl SharedLimiter {
     /// been changed all the same.
     pub async fn reset<K>(&self, key: impl SharedKey<K>) -> Result<bool, StoreError> {
         let key = KeyDigest::of(key);
-        self.limit.fallback.reset(key);
-        Ok(self.change(key, Operation::Reset, self.limit.arguments(key, 0, 0)).await?.taken > 0)
+        self.limit.local.as_ref().inspect(|local| local.reset(key));
+        Ok(self.change(key, Operation::Reset, self.limit.arguments(key, 0)).await?.taken > 0)
     }
 
     /// Denies the key in every process for so long, as a lockout does. It never shortens one.
@@ -151,9 +153,9 @@ impl SharedLimiter {
         duration: Duration,
     ) -> Result<(), StoreError> {
         let key = KeyDigest::of(key);
-        let arguments = KeyArguments { span: micros(duration), ..self.limit.arguments(key, 0, 0) };
+        let arguments = KeyArguments { span: micros(duration), ..self.limit.arguments(key, 0) };
         let answer = self.change(key, Operation::Pause, arguments).await;
-        if let (Err(_), Some(local)) = (&answer, self.limit.fallback.local()) {
+        if let (Err(_), Some(local)) = (&answer, &self.limit.local) {
             let _ = local.limiter.pause(&key, duration);
         }
         answer.map(drop)
@@ -170,12 +172,10 @@ impl SharedLimiter {
         quota: Quota,
     ) -> Result<(), StoreError> {
         let (limit, key) = (&self.limit, KeyDigest::of(key));
-        let text = limit.config.plan(quota, limit.algorithm).map_err(StoreError::Quota)?.text;
-        let _ = limit
-            .fallback
-            .local()
-            .map(|local| local.limiter.set_key_quota(&key, local.share(quota)));
-        let arguments = KeyArguments { text, ..limit.arguments(key, 0, 0) };
+        let plan = limit.config.plan(Terms::implied(quota, limit.algorithm));
+        let text = plan.map_err(StoreError::Quota)?.text;
+        limit.local.as_ref().inspect(|local| local.set_key_quota(key, quota));
+        let arguments = KeyArguments { text, ..limit.arguments(key, 0) };
         self.change(key, Operation::SetQuota, arguments).await.map(drop)
     }
 
@@ -185,8 +185,8 @@ impl SharedLimiter {
     /// As for [`reset`](Self::reset).
     pub async fn clear_key_quota<K>(&self, key: impl SharedKey<K>) -> Result<(), StoreError> {
         let key = KeyDigest::of(key);
-        self.limit.fallback.local().inspect(|local| local.limiter.clear_key_quota(&key));
-        self.change(key, Operation::ClearQuota, self.limit.arguments(key, 0, 0)).await.map(drop)
+        self.limit.local.as_ref().inspect(|local| local.limiter.clear_key_quota(&key));
+        self.change(key, Operation::ClearQuota, self.limit.arguments(key, 0)).await.map(drop)
     }
 
     /// A handle on the same keys whose calls bring this quota, such as a plan from a database. It goes
@@ -195,7 +195,17 @@ impl SharedLimiter {
     /// # Errors
     /// If the quota cannot work.
     pub fn with_quota(&self, quota: Quota) -> Result<Self, BuildError> {
-        Ok(Self { limit: Arc::new(self.limit.with_quota(quota)?) })
+        let limit = RateState {
+            keys: self.limit.keys.clone(),
+            config: self.limit.config.plan(Terms::implied(quota, self.limit.algorithm))?,
+            denials: self.limit.denials.with_quota(quota),
+            // Leased tokens would outlive the quota.
+            leases: None,
+            waiters: self.limit.waiters.clone(),
+            local: self.limit.local.as_ref().map(|local| local.with_quota(quota)).transpose()?,
+            ..*self.limit
+        };
+        Ok(Self { limit: Arc::new(limit) })
     }
 
     /// One token of the key, as a part of [`try_acquire_all`](super::try_acquire_all).
@@ -224,13 +234,19 @@ impl SharedLimiter {
     #[cfg(feature = "rules")]
     pub(crate) fn carried_from(mut self, old: &Self, max_keys: usize) -> Self {
         let limit = Arc::get_mut(&mut self.limit).expect("it has no clone yet");
-        limit.fallback.carry_from(&old.limit.fallback, &limit.config, max_keys);
+        if let (Some(new), Some(old)) = (&mut limit.local, &old.limit.local) {
+            let (algorithm, quota) = (new.limiter.algorithm(), new.limiter.quota());
+            old.limiter.set_algorithm(algorithm, quota).expect("a limiter was built with these");
+            old.limiter.set_lockout(Duration::from_micros(limit.config.lockout));
+            old.limiter.set_max_keys(max_keys);
+            *new = old.clone();
+        }
         self
     }
 
     #[inline]
     async fn decide(&self, claim: Claim<'_>, operation: Operation) -> Result<Decision, KeyError> {
-        let (now, charge) = (claim.now(), if operation.takes() { claim.cost } else { 0 });
+        let (now, charge) = (self.limit.now(), if operation.takes() { claim.cost } else { 0 });
         let leases = self.limit.leases.as_ref();
         let leased = leases.and_then(|leases| leases.spend(claim.key, claim.cost, charge, now));
         match leased.map(|answer| claim.decision(answer)).or_else(|| claim.remembered_denial(now)) {
@@ -248,7 +264,7 @@ impl SharedLimiter {
         operation: Operation,
         arguments: KeyArguments,
     ) -> Result<KeyAnswer, StoreError> {
-        self.limit.store.pending.wait(key).await;
+        self.limit.keys.store.pending.wait(key).await;
         let answer = self.limit.update(key, operation, arguments).await;
         self.limit.leases.as_ref().inspect(|leases| leases.discard(key));
         answer
@@ -258,7 +274,7 @@ impl SharedLimiter {
 impl fmt::Debug for SharedLimiter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("SharedLimiter")
-            .field("name", &self.limit.name)
+            .field("name", &self.limit.keys.name)
             .field("quota", &self.quota())
             .field("algorithm", &self.algorithm())
             .finish_non_exhaustive()

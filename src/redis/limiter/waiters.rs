@@ -23,14 +23,15 @@ use crate::{Decision, WaitError};
 #[derive(Clone)]
 pub(super) struct SharedWaiters {
     queues: ByDigest<Arc<KeyQueue>>,
-    max_waiters: u64,
+    max_waiters: usize,
 }
 
 struct KeyQueue {
     /// One permit, which tokio hands out in order.
     front: Semaphore,
-    waiters: AtomicU64,
-    /// The sum of their costs.
+    /// It has a permit for each waiter that may still join.
+    room: Semaphore,
+    /// The sum of the waiters' costs.
     tokens: AtomicU64,
 }
 
@@ -44,8 +45,8 @@ impl Drop for Counted<'_> {
 }
 
 impl SharedWaiters {
-    pub(super) fn new(max_keys: usize, max_waiters: u64) -> Self {
-        Self { queues: by_digest(max_keys), max_waiters }
+    pub(super) fn new(max_keys: usize, max_waiters: usize) -> Self {
+        Self { queues: by_digest(max_keys), max_waiters: max_waiters.min(Semaphore::MAX_PERMITS) }
     }
 
     pub(super) async fn acquire<F: Future<Output = Result<Decision, KeyError>>>(
@@ -75,12 +76,9 @@ impl SharedWaiters {
         }
 
         let queue = self.queue(key);
-        let has_room = |waiters| (waiters < self.max_waiters).then_some(waiters + 1);
-        if queue.waiters.fetch_update(Relaxed, Relaxed, has_room).is_err() {
-            return Ok(Err(WaitError::QueueFull));
-        }
+        let Ok(_room) = queue.room.try_acquire() else { return Ok(Err(WaitError::QueueFull)) };
         queue.tokens.fetch_add(cost, Relaxed);
-        let _counted = [Counted(&queue.waiters, 1), Counted(&queue.tokens, cost)];
+        let _counted = Counted(&queue.tokens, cost);
 
         let interval =
             |wait: u64| time.poll_interval(Duration::from_nanos(wait.min(LONGEST_MEMORY)));
@@ -108,12 +106,9 @@ impl SharedWaiters {
 
     fn queue(&self, key: KeyDigest) -> Arc<KeyQueue> {
         let new = || {
-            let (waiters, tokens) = Default::default();
-            Arc::new(KeyQueue { front: Semaphore::new(1), waiters, tokens })
+            let (front, room) = (Semaphore::new(1), Semaphore::new(self.max_waiters));
+            Arc::new(KeyQueue { front, room, tokens: AtomicU64::new(0) })
         };
-        self.queues.get(&key).unwrap_or_else(|| {
-            let _ = self.queues.insert_if_absent(key, new());
-            self.queues.get(&key).unwrap_or_else(new)
-        })
+        self.queues.update(key, |queue| queue.cloned().unwrap_or_else(new))
     }
 }

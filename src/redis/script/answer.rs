@@ -4,7 +4,7 @@ use crate::limit::algorithm::{Availability, Figures};
 use crate::{Algorithm, Decision};
 
 /// What the algorithm said, and the lockout beside it. Times are in nanoseconds.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub(in crate::redis) struct KeyAnswer {
     pub(in crate::redis) availability: Availability,
     pub(in crate::redis) taken: u64,
@@ -12,20 +12,17 @@ pub(in crate::redis) struct KeyAnswer {
     pub(in crate::redis) locked_for: u64,
     /// What the script needs to know a charge again.
     pub(in crate::redis) receipt: [u64; 2],
+    /// The call left and its reply came at these times on the store's timeline. Redis read its clock
+    /// in between.
+    pub(in crate::redis) sent: u64,
+    pub(in crate::redis) received: u64,
 }
 
 impl KeyAnswer {
     pub(super) const NUMBERS: usize = 9;
 
-    /// One for each key, or the position of a key that holds something else.
-    pub(in crate::redis) fn parse_all(numbers: &[u64]) -> Result<Vec<Self>, usize> {
-        match numbers {
-            &[position] => Err(position as usize),
-            _ => Ok(numbers.as_chunks().0.iter().map(Self::new).collect()),
-        }
-    }
-
-    fn new(&[availability, taken, remaining, times @ .., at, era]: &[u64; Self::NUMBERS]) -> Self {
+    pub(in crate::redis) fn new(numbers: [u64; Self::NUMBERS], sent: u64, received: u64) -> Self {
+        let [availability, taken, remaining, times @ .., at, era] = numbers;
         let [wait, refill, reset, locked_for] = times.map(|micros| micros.saturating_mul(1000));
         let availability = match availability {
             0 => Availability::Allowed,
@@ -33,15 +30,16 @@ impl KeyAnswer {
             _ => Availability::Never,
         };
         let figures = Figures { remaining, wait, refill, reset };
-        Self { availability, taken, figures, locked_for, receipt: [at, era] }
+        Self { availability, taken, figures, locked_for, receipt: [at, era], sent, received }
     }
 
-    /// The same answer, so many nanoseconds later.
+    /// The same answer, with its times counted from `now`.
     #[inline]
-    pub(in crate::redis) fn aged(self, by: u64) -> Self {
+    pub(in crate::redis) fn at(self, now: u64) -> Self {
         let Figures { remaining, wait, refill, reset } = self.figures;
+        let age = now.saturating_sub(self.received);
         let [wait, refill, reset, locked_for] =
-            [wait, refill, reset, self.locked_for].map(|time| time.saturating_sub(by));
+            [wait, refill, reset, self.locked_for].map(|time| time.saturating_sub(age));
         Self { figures: Figures { remaining, wait, refill, reset }, locked_for, ..self }
     }
 

@@ -2,7 +2,6 @@
 
 use std::sync::LazyLock;
 
-use redis::cluster_routing::Slot;
 use redis::{Cmd, Script};
 
 use super::answer::KeyAnswer;
@@ -20,7 +19,7 @@ const SOURCE: &str = concat!(
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(SOURCE));
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
-pub(in crate::redis) enum Operation {
+pub(crate) enum Operation {
     Take,
     /// Take, but start no lockout.
     Wait,
@@ -83,24 +82,15 @@ pub(in crate::redis) struct KeyArguments {
     pub(in crate::redis) most: u64,
 }
 
-pub(in crate::redis) struct ScriptCall<'a> {
+pub(in crate::redis) struct ScriptCall {
     pub(in crate::redis) operation: Operation,
     /// Microseconds since the Unix epoch, in place of the server's time.
     pub(in crate::redis) time: Option<u64>,
-    /// Never empty.
-    pub(in crate::redis) keys: &'a [KeyArguments],
+    /// There is at least one.
+    pub(in crate::redis) keys: Vec<KeyArguments>,
 }
 
-impl ScriptCall<'_> {
-    pub(in crate::redis) fn first_key(&self) -> &str {
-        &self.keys[0].redis_key
-    }
-
-    pub(in crate::redis) fn spans_slots(&self) -> bool {
-        let first = Slot::for_key(self.first_key());
-        self.keys.iter().any(|key| Slot::for_key(&key.redis_key) != first)
-    }
-
+impl ScriptCall {
     /// Whether the script could have given this reply.
     pub(in crate::redis) fn accepts(&self, numbers: &[u64]) -> bool {
         let answers = if self.operation == Operation::Probe { 0 } else { self.keys.len() };
@@ -122,7 +112,7 @@ impl ScriptCall<'_> {
         let keys = self.keys.len();
         let mut command = Cmd::with_capacity(5 + 5 * keys, script.len() + 32 + 160 * keys);
         command.arg(name).arg(script).arg(keys);
-        for key in self.keys {
+        for key in &self.keys {
             command.arg(&key.redis_key);
         }
         command.arg(self.operation.name());
@@ -130,7 +120,7 @@ impl ScriptCall<'_> {
             Some(time) => command.arg(time),
             None => command.arg(""),
         };
-        for KeyArguments { text, span, cost, most, .. } in self.keys {
+        for KeyArguments { text, span, cost, most, .. } in &self.keys {
             command.arg(text).arg(span).arg(cost).arg(most);
         }
         if let Operation::Refund { receipt: [at, era] } = self.operation {

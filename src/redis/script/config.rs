@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::limit::algorithm::Config;
+use crate::limit::algorithm::{Config, Terms};
 use crate::limit::calendar::Calendar;
 use crate::{Algorithm, BuildError, Quota};
 
@@ -33,9 +33,6 @@ impl ScriptConfig {
         let refuse = |cause: &str| {
             Err(BuildError::quota(quota, algorithm, format_args!("on Redis, {cause}")))
         };
-        if quota.needs_fixed_window() && algorithm != Algorithm::FixedWindow {
-            return refuse("a month or a start needs the fixed window");
-        }
         if count.max(capacity) > MOST_TOKENS {
             return refuse("the count and the burst are exact only up to 10^15");
         }
@@ -56,19 +53,14 @@ impl ScriptConfig {
             Some(Calendar::Even { phase: phase @ 1.., .. }) => format!("@{}", phase.div_ceil(1000)),
             _ => String::new(),
         };
-        let text = format!("{}{start} {count} {period} {capacity}", script_name(algorithm));
+        // The algorithm's name is part of the stored format.
+        let text = format!("{algorithm}{start} {count} {period} {capacity}");
         Ok(Self { quota, algorithm, capacity, lockout: micros(lockout), text })
     }
 
-    /// A plan, which goes before a key's own quota. A month or a start implies the fixed window, and
-    /// any other quota has `algorithm`.
-    pub(in crate::redis) fn plan(
-        &self,
-        quota: Quota,
-        algorithm: Algorithm,
-    ) -> Result<Self, BuildError> {
-        let algorithm = if quota.needs_fixed_window() { Algorithm::FixedWindow } else { algorithm };
-        let plan = Self::new(quota, algorithm, Duration::from_micros(self.lockout))?;
+    /// A plan, which goes before a key's own quota.
+    pub(in crate::redis) fn plan(&self, terms: Terms) -> Result<Self, BuildError> {
+        let plan = Self::new(terms.quota, terms.algorithm, Duration::from_micros(self.lockout))?;
         Ok(Self { text: format!("+{}", plan.text), ..plan })
     }
 }
@@ -76,16 +68,4 @@ impl ScriptConfig {
 /// Rounded up, and at most the longest span.
 pub(in crate::redis) fn micros(span: Duration) -> u64 {
     span.min(LONGEST_SPAN).as_nanos().div_ceil(1000) as u64
-}
-
-/// The name in the stored format. `meters.lua` or `log.lua` must know it.
-fn script_name(algorithm: Algorithm) -> &'static str {
-    match algorithm {
-        Algorithm::TokenBucket => "token_bucket",
-        Algorithm::FixedWindow => "fixed_window",
-        Algorithm::FirstHitWindow => "first_hit_window",
-        Algorithm::SlidingLog => "sliding_log",
-        Algorithm::SlidingCounter => "sliding_counter",
-        Algorithm::LeakyBucket => "leaky_bucket",
-    }
 }

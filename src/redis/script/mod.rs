@@ -5,5 +5,6 @@ mod call;
 mod config;
 
 pub(super) use answer::KeyAnswer;
-pub(super) use call::{KeyArguments, Operation, ScriptCall};
+pub(crate) use call::Operation;
+pub(super) use call::{KeyArguments, ScriptCall};
 pub(super) use config::{LONGEST_SPAN, MOST_TOKENS, ScriptConfig, micros};

@@ -9,9 +9,7 @@ use super::answers::Answer;
 use super::backend::{Backend, Mode, Rate};
 use crate::clock::nanos;
 use crate::limit::algorithm::{Availability, Figures};
-use crate::redis::{
-    SharedConcurrencyLimiter, SharedLimiter, Store, StoreError, decide_each, peek_each,
-};
+use crate::redis::{Operation, SharedConcurrencyLimiter, SharedLimiter, Store, StoreError, decide};
 use crate::rules::matching::{ClientKey, Match};
 use crate::rules::{CheckError, Rule, RulesError};
 use crate::{Cache, Clock, Decision, Quota};
@@ -106,8 +104,8 @@ impl Backend for Redis {
                 origins.push((at, true));
             }
         }
-        let results =
-            if mode == Mode::Peek { peek_each(&claims).await } else { decide_each(&claims).await };
+        let operation = if mode == Mode::Peek { Operation::Peek } else { Operation::Take };
+        let results = decide(&claims, operation).await;
         for ((at, is_in_flight), result) in
             origins.into_iter().zip(results.map_err(CheckError::Key)?)
         {
