@@ -638,6 +638,30 @@ fn rules_decide_with_no_allocation() {
 }
 
 #[test]
+#[cfg(feature = "rules")]
+fn rules_hold_places_and_charges_with_no_allocation() {
+    use millpond::rules::{Request, RuleLimiter, RuleSet};
+
+    alone();
+    let rules = RuleSet::from_toml(
+        "rule = [{ name = 'exports', in_flight = 2 },
+                 { name = 'tokens', limit = '100/s', cost = 'app', in_flight = 3 },
+                 { name = 'logins', limit = '9/s', count_status = 401, lockout = '1s' }]",
+    );
+    let clock = ManualClock::new();
+    let limiter = RuleLimiter::with_clock(rules.unwrap(), clock.clone()).unwrap();
+    let allocations = allocations_of(|call| {
+        let request = Request::new("GET", "/").peer([192, 0, 2, call as u8 % 50].into()).cost(5);
+        let verdicts = [(); 3].map(|()| limiter.check(&request).unwrap());
+        assert_eq!(verdicts.each_ref().map(|it| it.is_allowed()), [true, true, false]);
+        verdicts[0].settle(7);
+        verdicts[1].finish(200);
+        clock.advance(SECOND / 50);
+    });
+    assert_eq!(allocations, 0);
+}
+
+#[test]
 fn a_keyed_permit_allocates_nothing_however_many_are_in_flight() {
     alone();
     for in_flight in [1, 100, 1000] {

@@ -1,6 +1,7 @@
 //! Deciding on a request, and acting on the verdict.
 
-use std::pin::Pin;
+use std::mem;
+use std::ops::ControlFlow::{Break, Continue};
 
 use http::{Request, Response};
 
@@ -8,15 +9,11 @@ use super::fields::Fields;
 use super::head::RequestHead;
 use super::response::{self, Refusal};
 use super::settings::{HttpRequest, LayerSettings};
-use crate::rules::{CheckError, Mode, Outcome, Permits, Verdict};
+use crate::rules::{CheckError, Holds, LateVerdict, Mode, Outcome, Verdict};
 
-pub(super) type LateVerdict = Pin<Box<dyn Future<Output = Result<Verdict, CheckError>> + Send>>;
-
-/// What comes between a request and the service.
-pub(super) enum SlowPath {
+/// Why a request does not go straight to the service.
+pub(super) enum Detour {
     Refused(Box<Refusal>),
-    /// To be given to [`admit`].
-    Decided(Result<Verdict, CheckError>),
     Undecided(LateVerdict),
 }
 
@@ -25,16 +22,16 @@ pub(super) struct Admission {
     fields: Option<Fields>,
     /// The verdict, if it needs the response's status.
     open: Option<Box<Verdict>>,
-    permits: Option<Permits>,
+    places: Holds,
 }
 
-/// Boxed, so that a request that holds nothing has nothing to move about.
+/// It is boxed, so that a request that holds nothing has nothing to move about.
 pub(super) type Admitted = Option<Box<Admission>>;
 
 impl Admission {
     /// Gives what the response's body must hold. A request that gets no response stays charged.
     #[inline]
-    pub(super) fn finish<B>(mut self, response: &mut Response<B>) -> Option<Permits> {
+    pub(super) fn finish<B>(mut self, response: &mut Response<B>) -> Holds {
         if let Some(verdict) = self.open {
             verdict.finish(response.status().as_u16());
             if let Some((fields, binding)) = self.fields.as_mut().zip(verdict.binding()) {
@@ -44,80 +41,77 @@ impl Admission {
         if let Some(fields) = self.fields {
             fields.add_to(response.status(), response.headers_mut());
         }
-        self.permits
+        self.places
     }
 }
 
-/// `Ok` if the request goes straight to the service.
+/// Decides on the request as far as that can be done without waiting.
 #[inline]
-pub(super) fn now(
+pub(super) fn now<B>(
     settings: &LayerSettings,
-    head: &RequestHead<'_>,
-) -> Result<Admitted, Box<SlowPath>> {
-    // Found first, its cache misses overlap the atomic load of the rules.
-    let request = HttpRequest { head, settings, peer: head.peer() };
-    match settings.limiter.in_memory() {
-        _ if settings.skips_preflights && head.is_preflight() => Ok(None),
-        Some(limiter) if !settings.attaches_verdict && !settings.may_sleep() => {
-            let simple = |outcome: Outcome<'_>| {
-                if outcome.decision.is_allowed() && !settings.sends_fields {
-                    return Ok(None);
-                }
-                act_on_one(settings, head, outcome)
-            };
-            let general = |verdict| act_on_verdict(settings, head, verdict);
-            limiter.check_with(&request, simple, general).unwrap_or(Ok(None))
-        }
-        _ => later(&request),
-    }
-}
-
-#[inline(never)]
-fn act_on_one(
-    settings: &LayerSettings,
-    head: &RequestHead<'_>,
-    outcome: Outcome<'_>,
-) -> Result<Admitted, Box<SlowPath>> {
-    holding_nothing(act_on(settings, head, Some(outcome), [outcome]))
-}
-
-#[inline(never)]
-fn act_on_verdict(
-    settings: &LayerSettings,
-    head: &RequestHead<'_>,
-    verdict: Result<Verdict, CheckError>,
-) -> Result<Admitted, Box<SlowPath>> {
-    match &verdict {
-        Ok(verdict) if verdict.permits.is_none() && !verdict.has_open_charges() => {
-            holding_nothing(act_on(settings, head, verdict.binding(), verdict.outcomes()))
-        }
-        _ => Err(Box::new(SlowPath::Decided(verdict))),
-    }
-}
-
-#[inline]
-fn holding_nothing(acted: Result<Option<Fields>, Box<Refusal>>) -> Result<Admitted, Box<SlowPath>> {
-    let fields = acted.map_err(SlowPath::Refused)?;
-    Ok(fields.is_some().then(|| Box::new(Admission { fields, open: None, permits: None })))
-}
-
-#[inline(never)]
-fn later(request: &HttpRequest<'_>) -> Result<Admitted, Box<SlowPath>> {
-    let settings = request.settings;
-    if let Some(limiter) = settings.limiter.in_memory().filter(|_| !settings.may_sleep()) {
-        return Err(Box::new(SlowPath::Decided(limiter.judge(request, Mode::Take))));
-    }
-    let undecided = settings.limiter.select(request, Mode::Take);
-    let undecided = undecided.map_err(|error| SlowPath::Decided(Err(error)))?;
-    if undecided.budgets().next().is_none() && !settings.attaches_verdict {
+    request: &mut Request<B>,
+) -> Result<Admitted, Detour> {
+    let head = &RequestHead::of(request);
+    // Found first, the peer's cache misses overlap the atomic load of the rules.
+    let view = &HttpRequest { head, settings, peer: head.peer() };
+    if settings.skips_preflights && head.is_preflight() {
         return Ok(None);
     }
-    #[cfg(feature = "tokio")]
-    if let Some(waiting) = settings.waiting.clone() {
-        let verdict = Box::pin(async move { waiting.decide(undecided).await });
-        return Err(Box::new(SlowPath::Undecided(verdict)));
+    let may_take = !settings.attaches_verdict && !settings.may_sleep();
+    let taken = settings.limiter.take_or_select(
+        view,
+        may_take,
+        |version, answer| {
+            let is_silent = !answer.is_denied() && !settings.sends_fields;
+            Break(if is_silent {
+                Ok(None)
+            } else {
+                admit_one(settings, head, version.outcome(answer))
+            })
+        },
+        Continue,
+    );
+    match taken {
+        Break(admitted) => admitted.map_err(Detour::Refused),
+        Continue(selected) => decide(settings, request, selected),
     }
-    Err(Box::new(SlowPath::Undecided(Box::pin(undecided.decide(Mode::Take)))))
+}
+
+#[inline(never)]
+fn admit_one(
+    settings: &LayerSettings,
+    head: &RequestHead<'_>,
+    outcome: Option<Outcome<'_>>,
+) -> Result<Admitted, Box<Refusal>> {
+    let fields = act_on(settings, head, outcome, outcome)?;
+    Ok(fields
+        .is_some()
+        .then(|| Box::new(Admission { fields, open: None, places: Holds::default() })))
+}
+
+#[inline(never)]
+fn decide<B>(
+    settings: &LayerSettings,
+    request: &mut Request<B>,
+    selected: Result<Verdict, CheckError>,
+) -> Result<Admitted, Detour> {
+    let must_wait = !settings.limiter.is_in_memory || settings.may_sleep();
+    let decided = match selected {
+        Ok(verdict) if verdict.answers.0.is_empty() && !settings.attaches_verdict => {
+            return Ok(None);
+        }
+        Ok(verdict) if must_wait => {
+            #[cfg(feature = "tokio")]
+            if let Some(waiting) = settings.waiting.clone() {
+                return Err(Detour::Undecided(Box::pin(
+                    async move { waiting.decide(verdict).await },
+                )));
+            }
+            return Err(Detour::Undecided(verdict.decide_later(Mode::Take)));
+        }
+        selected => selected.map(|verdict| verdict.decide_now(Mode::Take)),
+    };
+    admit(settings, request, decided).map_err(Detour::Refused)
 }
 
 /// Refuses the request, or readies it for the service.
@@ -126,22 +120,24 @@ pub(super) fn admit<B>(
     request: &mut Request<B>,
     verdict: Result<Verdict, CheckError>,
 ) -> Result<Admitted, Box<Refusal>> {
-    let head = RequestHead::of(request);
-    let mut verdict = verdict.map_err(|error| response::failure(&head, &error))?;
-    let fields = act_on(settings, &head, verdict.binding(), verdict.outcomes())?;
+    let head = &RequestHead::of(request);
+    let mut verdict = verdict.map_err(|error| response::failure(head, &error))?;
+    let fields = act_on(settings, head, verdict.binding(), verdict.outcomes())?;
     // The response's body holds the places, however long the handler keeps the verdict. But an
     // upgraded connection outlives its response, and there the handler's verdict holds them too.
-    let is_upgrade = verdict.permits.is_some() && head.asks_for_upgrade();
-    let permits = if is_upgrade { verdict.permits.clone() } else { verdict.permits.take() };
-    let open = verdict.has_open_charges().then(|| Box::new(verdict.clone()));
+    let places = &mut verdict.held.places;
+    let is_upgrade = !places.is_empty() && head.asks_for_upgrade();
+    let places = if is_upgrade { places.clone() } else { mem::take(places) };
+    let open = (!verdict.held.charges.is_empty()).then(|| Box::new(verdict.clone()));
     if open.is_some() || is_upgrade || settings.attaches_verdict {
         request.extensions_mut().insert(verdict);
     }
-    let holds_any = fields.is_some() || open.is_some() || permits.is_some();
-    Ok(holds_any.then(|| Box::new(Admission { fields, open, permits })))
+    let holds_any = fields.is_some() || open.is_some() || !places.is_empty();
+    Ok(holds_any.then(|| Box::new(Admission { fields, open, places })))
 }
 
-#[inline(always)]
+/// Reports each denial, and then gives the fields or the refusal of the outcome that binds.
+#[inline]
 fn act_on<'a>(
     settings: &LayerSettings,
     head: &RequestHead<'_>,

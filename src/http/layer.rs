@@ -93,10 +93,10 @@ impl RateLimitLayer {
         self,
         user: impl Inferred<D> + for<'a> Fn(&RequestHead<'a>) -> Option<IdOf<'a, K, D>>,
     ) -> Self {
-        let user: Callback<_> = match self.settings.plain_limiter() {
+        let user: Callback<_> = match self.settings.plain {
             None => reading::<K, D, _>(user, ClientKey::user),
-            Some(limiter) => {
-                limiter.change_only_rule(|rule| rule.key(Key::User));
+            Some(_) => {
+                self.settings.limiter.change_only_rule(|rule| rule.key(Key::User));
                 // A client may choose its key, so a user's budget is of a kind that no key can name.
                 let (user, key) =
                     (reading::<K, D, _>(user, ClientKey::app), self.settings.user.clone());
@@ -150,8 +150,8 @@ impl RateLimitLayer {
         self,
         cost: impl Fn(&RequestHead<'_>) -> Option<u64> + Send + Sync + 'static,
     ) -> Self {
-        if let Some(limiter) = self.settings.plain_limiter() {
-            limiter.change_only_rule(Rule::app_cost);
+        if self.settings.plain.is_some() {
+            self.settings.limiter.change_only_rule(Rule::app_cost);
         }
         self.attach_verdict(true).set(|settings| settings.cost = Some(Arc::new(cost)))
     }

@@ -10,10 +10,10 @@ use pin_project_lite::pin_project;
 use tower_service::Service;
 
 use super::body::ResponseBody;
-use super::decide::{self, Admitted, LateVerdict, SlowPath};
-use super::head::RequestHead;
+use super::decide::{self, Admitted, Detour};
 use super::response::Refusal;
 use super::settings::LayerSettings;
+use crate::rules::{Holds, LateVerdict};
 
 /// A service behind a [`RateLimitLayer`](super::RateLimitLayer). A denied request never reaches it.
 ///
@@ -53,55 +53,34 @@ where
     }
 
     #[inline]
-    fn call(&mut self, request: Request<B>) -> Self::Future {
-        match decide::now(&self.settings, &RequestHead::of(&request)) {
-            Ok(admitted) => self.pass(request, admitted),
-            Err(slow_path) => self.call_slow(request, *slow_path),
+    fn call(&mut self, mut request: Request<B>) -> Self::Future {
+        match decide::now(&self.settings, &mut request) {
+            Ok(admitted) => {
+                ResponseFuture { answer: Some(self.inner.call(request)), admitted, stage: None }
+            }
+            Err(detour) => {
+                let stage = Some(self.stage(request, detour));
+                ResponseFuture { answer: None, admitted: None, stage }
+            }
         }
     }
 }
 
 impl<S: Clone> RateLimitService<S> {
-    #[inline(always)]
-    fn pass<B>(&mut self, request: Request<B>, admitted: Admitted) -> ResponseFuture<S, B>
-    where
-        S: Service<Request<B>>,
-    {
-        ResponseFuture { answer: Some(self.inner.call(request)), admitted, stage: None }
-    }
-
     #[inline(never)]
-    fn call_slow<B>(&mut self, mut request: Request<B>, slow_path: SlowPath) -> ResponseFuture<S, B>
-    where
-        S: Service<Request<B>>,
-    {
-        let stage = match slow_path {
-            SlowPath::Refused(refusal) => self.refuse(refusal),
-            SlowPath::Decided(verdict) => {
-                match decide::admit(&self.settings, &mut request, verdict) {
-                    Ok(admitted) => return self.pass(request, admitted),
-                    Err(refusal) => self.refuse(refusal),
-                }
-            }
-            SlowPath::Undecided(verdict) => {
-                // The room that was reserved goes with the request, unless that may sleep on it.
-                let ready = self.take_ready();
-                let service = if self.settings.may_sleep() { self.inner.clone() } else { ready };
-                Stage::Deciding { service, request, settings: Arc::clone(&self.settings), verdict }
-            }
-        };
-        ResponseFuture { answer: None, admitted: None, stage: Some(Box::new(stage)) }
-    }
-
-    fn refuse<B>(&mut self, refusal: Box<Refusal>) -> Stage<S, B> {
-        drop(self.take_ready());
-        Stage::Refused(refusal)
-    }
-
-    /// The service that was made ready, with any room that it reserved. A clone, which has none, stays.
-    fn take_ready(&mut self) -> S {
+    fn stage<B>(&mut self, request: Request<B>, detour: Detour) -> Box<Stage<S, B>> {
+        // The service that was made ready may have reserved room. A clone, which has none, stays.
         let clone = self.inner.clone();
-        mem::replace(&mut self.inner, clone)
+        let ready = mem::replace(&mut self.inner, clone);
+        Box::new(match detour {
+            Detour::Refused(refusal) => Stage::Refused(refusal),
+            Detour::Undecided(verdict) => Stage::Waiting {
+                // The room goes with the request, unless that may sleep on it.
+                service: if self.settings.may_sleep() { self.inner.clone() } else { ready },
+                request,
+                deciding: Some((verdict, Arc::clone(&self.settings))),
+            },
+        })
     }
 }
 
@@ -133,8 +112,12 @@ pin_project! {
 
 enum Stage<S, B> {
     Refused(Box<Refusal>),
-    Deciding { service: S, request: Request<B>, settings: Arc<LayerSettings>, verdict: LateVerdict },
-    AwaitingService { service: S, request: Request<B> },
+    /// The request waits for its verdict, and then for the service to be ready.
+    Waiting {
+        service: S,
+        request: Request<B>,
+        deciding: Option<(LateVerdict, Arc<LayerSettings>)>,
+    },
 }
 
 impl<S: Service<Request<B>>, B> ResponseFuture<S, B> {
@@ -145,28 +128,25 @@ impl<S: Service<Request<B>>, B> ResponseFuture<S, B> {
         context: &mut Context<'_>,
     ) -> Poll<Result<Option<Box<Refusal>>, S::Error>> {
         let mut this = self.project();
-        if let Some(Stage::Deciding { verdict, .. }) = this.stage.as_deref_mut() {
-            let verdict = ready!(verdict.as_mut().poll(context));
-            if let Some(Stage::Deciding { service, mut request, settings, .. }) =
-                this.stage.take().map(|stage| *stage)
-            {
-                match decide::admit(&settings, &mut request, verdict) {
-                    Ok(admitted) => *this.admitted = admitted,
-                    Err(refusal) => return Poll::Ready(Ok(Some(refusal))),
+        if let Some(Stage::Waiting { service, request, deciding }) = this.stage.as_deref_mut() {
+            if let Some((verdict, settings)) = deciding {
+                match decide::admit(settings, request, ready!(verdict.as_mut().poll(context))) {
+                    Ok(admitted) => (*this.admitted, *deciding) = (admitted, None),
+                    Err(refusal) => {
+                        *this.stage = None;
+                        return Poll::Ready(Ok(Some(refusal)));
+                    }
                 }
-                *this.stage = Some(Box::new(Stage::AwaitingService { service, request }));
             }
-        }
-        if let Some(Stage::AwaitingService { service, .. }) = this.stage.as_deref_mut() {
             ready!(service.poll_ready(context))?;
         }
         Poll::Ready(Ok(match this.stage.take().map(|stage| *stage) {
             Some(Stage::Refused(refusal)) => Some(refusal),
-            Some(Stage::AwaitingService { mut service, request }) => {
+            Some(Stage::Waiting { mut service, request, .. }) => {
                 this.answer.set(Some(service.call(request)));
                 None
             }
-            _ => panic!("polled after it was ready"),
+            None => panic!("polled after it was ready"),
         }))
     }
 }
@@ -189,12 +169,12 @@ where
         if this.admitted.is_none() {
             return answer
                 .poll(context)
-                .map_ok(|it| it.map(|body| ResponseBody::inner(body, None)));
+                .map_ok(|it| it.map(|body| ResponseBody::inner(body, Holds::default())));
         }
         let (result, admitted) = (ready!(answer.poll(context)), this.admitted.take());
         let mut response = result?;
-        let permits = admitted.and_then(|admission| admission.finish(&mut response));
-        Poll::Ready(Ok(response.map(|body| ResponseBody::inner(body, permits))))
+        let places = admitted.map(|it| it.finish(&mut response)).unwrap_or_default();
+        Poll::Ready(Ok(response.map(|body| ResponseBody::inner(body, places))))
     }
 }
 

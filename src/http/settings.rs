@@ -10,9 +10,7 @@ use super::fields::{Fields, PlainName};
 use super::head::RequestHead;
 use super::id::Callback;
 use crate::Quota;
-use crate::rules::{
-    Address, AnyRuleLimiter, ClientKey, Outcome, Peer, RequestView, RuleLimiter, Tier,
-};
+use crate::rules::{Address, AnyRuleLimiter, ClientKey, Outcome, Peer, RequestView, Tier};
 
 pub(super) type BodyCallback = dyn Fn(&Outcome<'_>) -> Vec<u8> + Send + Sync;
 type DenialCallback = dyn Fn(&RequestHead<'_>, &Outcome<'_>) + Send + Sync;
@@ -56,11 +54,6 @@ impl LayerSettings {
             attaches_verdict: false,
             skips_preflights: false,
         }
-    }
-
-    /// The limiter, if the layer made it from a quota.
-    pub(super) fn plain_limiter(&self) -> Option<&RuleLimiter> {
-        self.plain.as_ref().and(self.limiter.in_memory())
     }
 
     #[inline]

@@ -40,13 +40,13 @@ impl Waiting {
         let start = Instant::now();
         let mut front: Option<(BudgetId, [Permit; 2])> = None;
         loop {
-            let peeked = undecided.clone().decide(Mode::Peek).await?;
+            let peeked = undecided.clone().decide_later(Mode::Peek).await?;
             let left = self.max_wait.saturating_sub(start.elapsed());
             // Room is first for those who have waited for it.
             let behind = || Some((self.queue_ahead(&undecided)?, Duration::ZERO));
             let obstacle = denial(&peeked).or_else(|| behind().filter(|_| front.is_none()));
             let Some((queue, wait)) = obstacle else {
-                let verdict = undecided.clone().decide(Mode::Take).await?;
+                let verdict = undecided.clone().decide_later(Mode::Take).await?;
                 if verdict.is_allowed() || left.is_zero() {
                     return Ok(verdict);
                 }
@@ -65,11 +65,11 @@ impl Waiting {
             let Some(permits) = self.reach_front(&queue, left).await else { break };
             front = Some((queue, permits));
         }
-        undecided.decide(Mode::Take).await
+        undecided.decide_later(Mode::Take).await
     }
 
     fn queue_ahead(&self, undecided: &Verdict) -> Option<BudgetId> {
-        let mut queues = undecided.budgets().map(|found| (found.rule, found.key));
+        let mut queues = undecided.answers.0.iter().map(|it| (it.found.rule, it.found.key));
         queues.find(|queue| self.members.in_flight(queue) > 0)
     }
 
@@ -83,8 +83,8 @@ impl Waiting {
 fn denial(verdict: &Verdict) -> Option<(BudgetId, Duration)> {
     let denial = verdict.binding().filter(|outcome| !outcome.decision.is_allowed())?;
     let wait = match denial.decision.retry_after() {
-        Some(_) if denial.is_in_flight => SHORTEST_SLEEP,
+        Some(_) if denial.is_in_flight() => SHORTEST_SLEEP,
         wait => wait.unwrap_or(Duration::MAX),
     };
-    Some(((denial.found.rule, denial.found.key), wait))
+    Some(((denial.answer.found.rule, denial.answer.found.key), wait))
 }

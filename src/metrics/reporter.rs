@@ -44,13 +44,13 @@ impl Reporter {
     where
         Cache<K, V, S>: Send + Sync + 'static,
     {
-        self.with("cache", name.into(), cache.clone(), sources::cache)
+        self.with(("cache", "cache"), name.into(), cache.clone(), sources::cache)
     }
 
     /// Adds a rate or concurrency limiter. A rate limiter has counters only if it was built with
     /// [`stats`](crate::LimiterBuilder::stats).
     pub fn limiter<L: ReportedLimiter>(self, name: impl Into<String>, limiter: &L) -> Self {
-        self.with("limiter", name.into(), limiter.clone(), L::sample)
+        self.with(("limiter", "limiter"), name.into(), limiter.clone(), L::sample)
     }
 
     /// Adds the rules that a rule limiter has in force at each report.
@@ -60,16 +60,17 @@ impl Reporter {
         name: impl Into<String>,
         limiter: &(impl Clone + Into<crate::rules::AnyRuleLimiter>),
     ) -> Self {
-        self.with("rules", name.into(), limiter.clone().into(), sources::rules)
+        self.with(("rule", "rules"), name.into(), limiter.clone().into(), sources::rules)
     }
 
     /// Adds a Redis store. A report never waits for Redis.
     #[cfg(feature = "redis")]
     pub fn redis(self, name: impl Into<String>, store: &crate::redis::Store) -> Self {
-        self.with("store", name.into(), store.clone(), sources::redis)
+        self.with(("redis", "store"), name.into(), store.clone(), sources::redis)
     }
 
-    /// Adds to each counter what it has grown by since the last report, and sets each gauge. It delays no request.
+    /// Adds to each counter what it has grown by since the last report, and sets each gauge. It
+    /// delays no request.
     pub fn report(&self) {
         let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
         let mut samples = Samples::default();
@@ -82,12 +83,15 @@ impl Reporter {
 
     fn with<T: Send + Sync + 'static>(
         mut self,
-        label: &'static str,
+        (kind, label): (&'static str, &'static str),
         name: String,
         source: T,
         sample: fn(&T, &mut Samples),
     ) -> Self {
-        let sampler = Box::new(move |samples: &mut Samples| sample(&source, samples));
+        let sampler = Box::new(move |samples: &mut Samples| {
+            samples.kind = kind;
+            sample(&source, samples);
+        });
         self.samplers.push((Label::new(label, name), sampler));
         self
     }

@@ -41,11 +41,6 @@ impl RulesError {
         Self::new(format_args!("expected {expected}, found {:?}", excerpt(text)))
     }
 
-    pub(super) fn empty_list(field: &str) -> Self {
-        Self::new("an empty list matches nothing: expected a value, or the field left out")
-            .in_field(field)
-    }
-
     pub(crate) fn in_field(mut self, field: &str) -> Self {
         self.location.field = Some(field.to_owned());
         self

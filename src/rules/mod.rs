@@ -37,6 +37,6 @@ pub use matching::Request;
 pub use warnings::RulesWarning;
 #[cfg(feature = "tower")]
 pub(crate) use {
-    enforce::{Mode, Permits},
+    enforce::{Holds, LateVerdict, Mode},
     matching::{Address, ClientKey, Peer, RequestView, Tier, tier},
 };

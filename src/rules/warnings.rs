@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::config::{Cost, OneOrMany, Redacted};
+use super::config::{OneOrMany, Redacted};
 use super::error::Location;
 use super::matching::{FORWARDING_HEADERS, Pattern, parse_network};
 use super::{Key, Rule, RuleSet, RulesError};
@@ -252,8 +252,7 @@ fn about_key(key: &Key) -> Option<String> {
 
 /// The last window's one request weighs on the whole of the next, so nothing fits beside it.
 fn about_counter(rule: &Rule) -> Option<RulesError> {
-    let cost = if let Cost::Fixed(cost) = rule.cost { cost } else { 1 };
-    let holds_one = rule.quota()?.count().checked_div(cost) == Some(1);
+    let holds_one = rule.quota()?.count().checked_div(rule.cost.or_one()) == Some(1);
     let message = "a sliding_counter with room for one request denies clients that keep to the \
                    limit, up to half of the time: write \"sliding_log\"";
     (holds_one && rule.algorithm == Algorithm::SlidingCounter)

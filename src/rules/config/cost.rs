@@ -1,15 +1,25 @@
 //! What a request takes from a rule.
 
-use std::fmt;
-
-use serde::de::{Error, Unexpected, Visitor};
+use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use toml::Value;
+
+use crate::limit::excerpt;
+
+const EXPECTED: &str = "a whole number with no quotes, or \"app\"";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Cost {
     Fixed(u64),
     /// The application supplies it, and may settle it afterwards.
     App,
+}
+
+impl Cost {
+    /// What a request takes if the application supplies nothing.
+    pub(crate) fn or_one(self) -> u64 {
+        if let Self::Fixed(cost) = self { cost } else { 1 }
+    }
 }
 
 impl Default for Cost {
@@ -32,34 +42,16 @@ impl Serialize for Cost {
 
 impl<'de> Deserialize<'de> for Cost {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        if from.is_human_readable() {
-            from.deserialize_any(NumberOrApp)
-        } else {
-            Ok(Option::deserialize(from)?.map_or(Self::App, Self::Fixed))
+        if !from.is_human_readable() {
+            return Ok(Option::deserialize(from)?.map_or(Self::App, Self::Fixed));
         }
-    }
-}
-
-struct NumberOrApp;
-
-impl Visitor<'_> for NumberOrApp {
-    type Value = Cost;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a whole number with no quotes, or \"app\"")
-    }
-
-    fn visit_u64<E: Error>(self, cost: u64) -> Result<Cost, E> {
-        Ok(Cost::Fixed(cost))
-    }
-
-    fn visit_i64<E: Error>(self, cost: i64) -> Result<Cost, E> {
-        let fixed = cost.try_into().map(Cost::Fixed);
-        fixed.map_err(|_| E::invalid_value(Unexpected::Signed(cost), &self))
-    }
-
-    fn visit_str<E: Error>(self, text: &str) -> Result<Cost, E> {
-        let app = text.trim().eq_ignore_ascii_case("app").then_some(Cost::App);
-        app.ok_or_else(|| E::invalid_value(Unexpected::Str(text), &self))
+        match Value::deserialize(from)? {
+            Value::Integer(cost @ 0..) => Ok(Self::Fixed(cost as u64)),
+            Value::String(text) if text.trim().eq_ignore_ascii_case("app") => Ok(Self::App),
+            other => Err(Error::custom(format_args!(
+                "expected {EXPECTED}, found {}",
+                excerpt(&other.to_string())
+            ))),
+        }
     }
 }

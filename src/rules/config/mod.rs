@@ -14,6 +14,7 @@ pub(super) use cost::Cost;
 pub use key::Key;
 pub(super) use key::{header_name, value_name};
 pub use one_or_many::OneOrMany;
+pub(super) use one_or_many::{alternatives, read_items};
 pub(super) use redacted::Redacted;
 pub use rule::Rule;
 pub use rule_set::RuleSet;

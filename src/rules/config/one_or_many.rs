@@ -55,16 +55,29 @@ impl<T> OneOrMany<T> {
     pub(super) fn of(items: impl IntoIterator<Item = impl Into<T>>) -> Self {
         Self(items.into_iter().map(Into::into).collect())
     }
+}
 
-    /// Reads each item of `field`, and says where an error is.
-    pub(crate) fn read<U>(
-        &self,
-        field: &str,
-        mut read: impl FnMut(&T) -> Result<U, RulesError>,
-    ) -> Result<Vec<U>, RulesError> {
-        let each = |(index, item)| read(item).map_err(|error| error.in_field(field).in_item(index));
-        self.iter().enumerate().map(each).collect()
+/// Reads each item of `field`, and says where an error is.
+pub(crate) fn read_items<T, U>(
+    field: &str,
+    items: &[T],
+    mut read: impl FnMut(&T) -> Result<U, RulesError>,
+) -> Result<Vec<U>, RulesError> {
+    let each = |(index, item)| read(item).map_err(|error| error.in_field(field).in_item(index));
+    items.iter().enumerate().map(each).collect()
+}
+
+/// Reads a field that narrows a rule to one of its items, if it is there.
+pub(crate) fn alternatives<T, U>(
+    field: &str,
+    list: &Option<OneOrMany<T>>,
+    read: fn(&T) -> Result<U, RulesError>,
+) -> Result<Option<Vec<U>>, RulesError> {
+    if list.as_ref().is_some_and(|list| list.is_empty()) {
+        let message = "an empty list matches nothing: expected a value, or the field left out";
+        return Err(RulesError::new(message).in_field(field));
     }
+    list.as_ref().map(|list| read_items(field, list, read)).transpose()
 }
 
 impl<T> Default for OneOrMany<T> {

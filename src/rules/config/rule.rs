@@ -61,19 +61,6 @@ pub(crate) struct LeaseConfig {
     pub(crate) lifetime: Duration,
 }
 
-pub(super) fn default_key() -> OneOrMany<Key> {
-    OneOrMany::of([Key::Ip])
-}
-
-pub(super) fn default_max_keys() -> usize {
-    100_000
-}
-
-pub(super) fn default_algorithm(limit: Option<Quota>) -> Algorithm {
-    let is_aligned = limit.is_some_and(|limit| limit.needs_fixed_window());
-    if is_aligned { Algorithm::FixedWindow } else { Algorithm::default() }
-}
-
 impl Rule {
     /// A limit for each address, on every request. The name has up to 64 ASCII letters, digits,
     /// spaces and `-_.:/`.
@@ -83,38 +70,12 @@ impl Rule {
         } else {
             (quota, None)
         };
-        let algorithm = default_algorithm(Some(quota));
-        Self { limit: Some(limit), burst, algorithm, ..Self::named(name.into()) }
+        Self { burst, ..WrittenRule::with_defaults(name.into(), Some(limit)) }
     }
 
     /// A rule with no rate, only a limit on the requests [in flight](Self::in_flight).
     pub fn concurrency(name: impl Into<String>, in_flight: u64) -> Self {
-        Self::named(name.into()).in_flight(in_flight)
-    }
-
-    fn named(name: String) -> Self {
-        Self {
-            name,
-            path: None,
-            method: None,
-            tier: None,
-            key: default_key(),
-            limit: None,
-            burst: None,
-            algorithm: Algorithm::default(),
-            lockout: Duration::ZERO,
-            cost: Cost::default(),
-            max_keys: default_max_keys(),
-            shadow: false,
-            exempt: Vec::new(),
-            lease: None,
-            except: OneOrMany::default(),
-            when: OneOrMany::default(),
-            when_any: None,
-            unless: OneOrMany::default(),
-            count_status: None,
-            in_flight: None,
-        }
+        WrittenRule::with_defaults(name.into(), None).in_flight(in_flight)
     }
 
     /// Applies only to a path, such as `/otp` or `/users/{id}`, or to a prefix and all below it,

@@ -1,32 +1,31 @@
 //! A rule as it is written, with its defaults.
 
-use std::fmt;
 use std::time::Duration;
 
-use serde::de::value::MapAccessDeserializer;
-use serde::de::{Error, MapAccess, Visitor};
+use serde::de::Error;
 use serde::{Deserialize, Deserializer};
+use toml::Value;
 
 use super::cost::Cost;
 use super::duration;
 use super::key::Key;
 use super::one_or_many::{OneOrMany, list};
 use super::redacted::Redacted;
-use super::rule::{LeaseConfig, Rule, default_algorithm, default_key, default_max_keys};
+use super::rule::{LeaseConfig, Rule};
 use crate::limit::Start;
 use crate::rules::RulesError;
 use crate::{Algorithm, Quota};
 
 /// Formats without field names store these in order, so the order is that of [`Rule`] and is fixed.
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(rename = "Rule", deny_unknown_fields, expecting = "a rule: a table under `[[rule]]`")]
 pub(super) struct WrittenRule {
     name: String,
     path: Option<OneOrMany<String>>,
     method: Option<OneOrMany<String>>,
     tier: Option<OneOrMany<String>>,
-    #[serde(default = "default_key")]
-    key: OneOrMany<Key>,
+    #[serde(default, deserialize_with = "given")]
+    key: Option<OneOrMany<Key>>,
     limit: Option<Quota>,
     burst: Option<u64>,
     #[serde(default, deserialize_with = "given")]
@@ -35,8 +34,8 @@ pub(super) struct WrittenRule {
     lockout: Duration,
     #[serde(default)]
     cost: Cost,
-    #[serde(default = "default_max_keys")]
-    max_keys: usize,
+    #[serde(default, deserialize_with = "given")]
+    max_keys: Option<usize>,
     #[serde(default)]
     shadow: bool,
     #[serde(default, deserialize_with = "list")]
@@ -55,6 +54,12 @@ pub(super) struct WrittenRule {
     starting_at: Option<Start>,
 }
 
+impl WrittenRule {
+    pub(super) fn with_defaults(name: String, limit: Option<Quota>) -> Rule {
+        Self { name, limit, ..Self::default() }.try_into().expect("it has no `starting_at`")
+    }
+}
+
 impl TryFrom<WrittenRule> for Rule {
     type Error = &'static str;
 
@@ -64,19 +69,20 @@ impl TryFrom<WrittenRule> for Rule {
             (Some(limit), Some(start)) if limit.start().is_none() => Some(limit.with_start(start)),
             _ => return Err("`starting_at` needs a `limit` that has no start of its own"),
         };
-        let algorithm = rule.algorithm.unwrap_or(default_algorithm(limit));
+        let is_aligned = limit.is_some_and(|limit| limit.needs_fixed_window());
+        let algorithm = if is_aligned { Algorithm::FixedWindow } else { Algorithm::default() };
         Ok(Self {
             name: rule.name,
             path: rule.path,
             method: rule.method,
             tier: rule.tier,
-            key: rule.key,
+            key: rule.key.unwrap_or_else(|| Key::Ip.into()),
             limit,
             burst: rule.burst,
-            algorithm,
+            algorithm: rule.algorithm.unwrap_or(algorithm),
             lockout: rule.lockout,
             cost: rule.cost,
-            max_keys: rule.max_keys,
+            max_keys: rule.max_keys.unwrap_or(100_000),
             shadow: rule.shadow,
             exempt: rule.exempt,
             lease: rule.lease,
@@ -90,34 +96,25 @@ impl TryFrom<WrittenRule> for Rule {
     }
 }
 
-fn given<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Algorithm>, D::Error> {
-    Algorithm::deserialize(from).map(Some)
+/// Reads a field that may be left out, but is always saved, and not as an `Option`.
+fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(from).map(Some)
 }
 
 /// A rule is saved with its start inside its `limit`, so a binary format has no bytes for this.
 fn start<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Start>, D::Error> {
-    if from.is_human_readable() {
-        from.deserialize_any(TextOrDate).map(Some)
-    } else {
-        <()>::deserialize(from).map(|()| None)
+    if !from.is_human_readable() {
+        return <()>::deserialize(from).map(|()| None);
     }
-}
-
-struct TextOrDate;
-
-impl<'de> Visitor<'de> for TextOrDate {
-    type Value = Start;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a time such as \"2027-01-01T00:00:00+09:00\"")
-    }
-
-    fn visit_str<E: Error>(self, text: &str) -> Result<Start, E> {
-        text.parse().map_err(|expected| E::custom(RulesError::unexpected(text, expected)))
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, date: A) -> Result<Start, A::Error> {
-        let date = toml::value::Datetime::deserialize(MapAccessDeserializer::new(date))?;
-        self.visit_str(&date.to_string())
-    }
+    let text = match Value::deserialize(from)? {
+        Value::String(text) => text,
+        Value::Datetime(date) => date.to_string(),
+        other => {
+            let expected = "a time such as \"2027-01-01T00:00:00+09:00\"";
+            return Err(Error::custom(RulesError::unexpected(&other.to_string(), expected)));
+        }
+    };
+    text.parse()
+        .map(Some)
+        .map_err(|expected| Error::custom(RulesError::unexpected(&text, expected)))
 }

@@ -2,42 +2,32 @@
 
 use std::cell::RefCell;
 use std::mem;
+use std::thread::LocalKey;
 
-use crate::rules::matching::Match;
-use crate::{Decision, Quota};
+use super::backend::Rate;
+use crate::limit::algorithm::{Availability, Figures};
+use crate::rules::matching::{ClientKey, Match};
+use crate::{Algorithm, Decision};
 
-/// A thread keeps this many emptied lists, each with room for at most this many answers.
-const MOST_KEPT: usize = 16;
-
-thread_local! {
-    /// Reusing these keeps a verdict small, and quick to move, without an allocation for each.
-    static SPARE: RefCell<Vec<(Vec<Answer>, Plans)>> = const { RefCell::new(Vec::new()) };
-}
-
-/// A match, and what has been decided about it.
-#[derive(Clone, Copy)]
+/// A budget of a request, and what has been decided about it.
+#[derive(Clone)]
 pub(crate) struct Answer {
-    pub(super) found: Match,
+    pub(crate) found: Match,
+    /// The rule's limiter under the client's own quota, if it has one.
+    pub(super) plan: Option<Rate>,
     pub(super) decision: Option<Decision>,
     /// Whether the decision is that of `in_flight`, and not that of `limit`.
     pub(super) is_in_flight: bool,
 }
 
-impl From<Match> for Answer {
-    #[inline]
-    fn from(found: Match) -> Self {
-        Self { found, decision: None, is_in_flight: false }
-    }
-}
-
-impl AsMut<Match> for Answer {
-    #[inline]
-    fn as_mut(&mut self) -> &mut Match {
-        &mut self.found
-    }
-}
-
 impl Answer {
+    /// An undecided answer, whose key is still to be filled in.
+    #[inline]
+    pub(super) fn new(rule: usize, cost: u64) -> Self {
+        let found = Match { rule, key: ClientKey::Ipv4([0; 4]), cost };
+        Self { found, plan: None, decision: None, is_in_flight: false }
+    }
+
     /// Of a rule's two limits, the one that denies speaks for it, or else its rate.
     pub(super) fn record(&mut self, decision: Decision, is_in_flight: bool) {
         let rank = |decision: Decision, is_in_flight: bool| (!decision.is_allowed(), !is_in_flight);
@@ -48,47 +38,62 @@ impl Answer {
     }
 
     #[inline]
-    pub(super) fn is_denied(&self) -> bool {
+    pub(crate) fn is_denied(&self) -> bool {
         matches!(&self.decision, Some(decision) if !decision.is_allowed())
     }
-}
 
-/// The rules under which the client has a quota of its own, each with that quota.
-#[derive(Clone, Default)]
-pub(super) struct Plans(pub(super) Vec<(usize, Quota)>);
-
-impl Plans {
-    pub(super) fn of(&self, rule: usize) -> Option<&Quota> {
-        self.0.iter().find(|plan| plan.0 == rule).map(|plan| &plan.1)
+    #[inline]
+    pub(super) fn has_rule_of(&self, other: &Self) -> bool {
+        self.found.rule == other.found.rule
     }
 }
 
-#[derive(Clone)]
-pub(super) struct Answers {
-    /// In the order of the set, but with shadow rules last. A rule has one for each of its keys.
-    pub(super) list: Vec<Answer>,
-    pub(super) plans: Plans,
+/// A decision that depends on requests in flight. Nobody knows when they will end, so a denial says
+/// to retry in a second.
+pub(super) fn while_in_flight(algorithm: Algorithm, is_allowed: bool, remaining: u64) -> Decision {
+    const SECOND: u64 = 1_000_000_000;
+    let availability = if is_allowed { Availability::Allowed } else { Availability::Later };
+    let figures = Figures { remaining, wait: SECOND, refill: SECOND, reset: SECOND };
+    Decision::new(algorithm, availability, figures.into())
 }
+
+/// The answers in the order of the set, but with shadow rules last. A rule has one for each key.
+#[derive(Clone)]
+pub(crate) struct Answers(pub(crate) Vec<Answer>);
+
+thread_local!(static SPARE: Spares<Vec<Answer>> = const { RefCell::new(Vec::new()) });
 
 impl Answers {
     #[inline]
     pub(super) fn new() -> Self {
-        let spare = SPARE.try_with(|spare| spare.borrow_mut().pop());
-        let (list, plans) = spare.ok().flatten().unwrap_or_default();
-        Self { list, plans }
+        Self(take_spare(&SPARE))
     }
 }
 
 impl Drop for Answers {
     #[inline]
     fn drop(&mut self) {
-        let _ = SPARE.try_with(|spare| {
-            let mut spare = spare.borrow_mut();
-            if spare.len() < MOST_KEPT && self.list.capacity() <= MOST_KEPT {
-                self.list.clear();
-                self.plans.0.clear();
-                spare.push((mem::take(&mut self.list), mem::take(&mut self.plans)));
-            }
-        });
+        self.0.clear();
+        keep_spare(&SPARE, self.0.capacity(), mem::take(&mut self.0));
     }
+}
+
+/// A thread's emptied lists. Reusing them keeps a verdict small without an allocation for each.
+pub(super) type Spares<T> = RefCell<Vec<T>>;
+
+#[inline]
+pub(super) fn take_spare<T: Default>(spares: &'static LocalKey<Spares<T>>) -> T {
+    spares.try_with(|spares| spares.borrow_mut().pop()).ok().flatten().unwrap_or_default()
+}
+
+#[inline]
+pub(super) fn keep_spare<T>(spares: &'static LocalKey<Spares<T>>, capacity: usize, list: T) {
+    /// A thread keeps this many lists of a kind, each with room for at most this many items.
+    const MOST: usize = 16;
+    let _ = spares.try_with(|spares| {
+        let mut spares = spares.borrow_mut();
+        if spares.len() < MOST && capacity <= MOST {
+            spares.push(list);
+        }
+    });
 }

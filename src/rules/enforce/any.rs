@@ -2,15 +2,13 @@
 
 use std::fmt;
 use std::net::IpAddr;
+use std::sync::Arc;
 
-use super::backend::Mode;
-use super::limiter::RuleLimiter;
-use super::operating::Throttled;
-use super::stats::RuleStats;
-use super::verdict::{AnyVersion, Verdict};
-#[cfg(feature = "redis")]
-use super::{enforcer::Enforcer, redis::Redis};
-use crate::rules::matching::RequestView;
+use super::backend::Backend;
+use super::decide::Mode;
+use super::reload::Versions;
+use super::{RuleLimiter, RuleStats, Throttled, Verdict};
+use crate::rules::matching::ClientKey;
 use crate::rules::{CheckError, Request, RuleSet, RulesError};
 
 /// Enforces a [`RuleSet`] on Redis or in memory, for a program that chooses when it starts. Each
@@ -27,41 +25,14 @@ use crate::rules::{CheckError, Request, RuleSet, RulesError};
 /// # }
 /// ```
 #[derive(Clone)]
-pub struct AnyRuleLimiter(Kind);
+pub struct AnyRuleLimiter {
+    pub(super) versions: Arc<Versions>,
+    pub(crate) is_in_memory: bool,
+}
 
 /// An [`AnyRuleLimiter`] that is made with [`new`](AnyRuleLimiter::new), and so is on Redis.
-///
-/// ```no_run
-/// use millpond::redis::Store;
-/// use millpond::rules::{Request, RuleSet, SharedRuleLimiter};
-///
-/// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
-/// let store = Store::connect("redis://127.0.0.1:6379").await?;
-/// let limiter = SharedRuleLimiter::new(RuleSet::from_file("rules.toml")?, store)?;
-/// let verdict = limiter.check(&Request::new("GET", "/").peer("192.0.2.7".parse()?)).await?;
-/// # Ok(())
-/// # }
-/// ```
 #[cfg(feature = "redis")]
 pub type SharedRuleLimiter = AnyRuleLimiter;
-
-#[derive(Clone)]
-enum Kind {
-    Memory(RuleLimiter),
-    #[cfg(feature = "redis")]
-    Redis(std::sync::Arc<Enforcer<Redis>>),
-}
-
-/// Evaluates the expression with whichever enforcer the limiter has.
-macro_rules! with_enforcer {
-    ($limiter:expr, $enforcer:ident => $call:expr) => {
-        match &$limiter.0 {
-            Kind::Memory(RuleLimiter { enforcer: $enforcer }) => $call,
-            #[cfg(feature = "redis")]
-            Kind::Redis($enforcer) => $call,
-        }
-    };
-}
 
 impl AnyRuleLimiter {
     /// Enforces the rules across every process that uses the same store. Each rule is a
@@ -71,7 +42,12 @@ impl AnyRuleLimiter {
     /// If a name is repeated, or a value cannot work on Redis.
     #[cfg(feature = "redis")]
     pub fn new(rules: RuleSet, store: crate::redis::Store) -> Result<Self, RulesError> {
-        Ok(Self(Kind::Redis(Enforcer::new(&rules, Redis(store))?)))
+        Self::on(Backend::Redis(store), &rules)
+    }
+
+    pub(super) fn on(backend: Backend, rules: &RuleSet) -> Result<Self, RulesError> {
+        let is_in_memory = matches!(backend, Backend::Memory(_));
+        Ok(Self { versions: Versions::new(rules, backend)?, is_in_memory })
     }
 
     /// Charges the request to every rule that matches it, or to none. On Redis, the verdict on a
@@ -81,10 +57,10 @@ impl AnyRuleLimiter {
     /// If a matching rule needs the request's address and it has none, or if the key of a rule
     /// that is no shadow holds something else in Redis. An outage is no error.
     pub async fn check(&self, request: &Request<'_>) -> Result<Verdict, CheckError> {
-        match self.in_memory() {
-            Some(limiter) => limiter.check(request),
-            None => self.select(request, Mode::Take)?.decide(Mode::Take).await,
+        if self.is_in_memory {
+            return self.check_now(request);
         }
+        self.select(request, Mode::Take)?.decide_later(Mode::Take).await
     }
 
     /// What [`check`](Self::check) would say.
@@ -92,13 +68,13 @@ impl AnyRuleLimiter {
     /// # Errors
     /// As for `check`.
     pub async fn peek(&self, request: &Request<'_>) -> Result<Verdict, CheckError> {
-        self.select(request, Mode::Peek)?.decide(Mode::Peek).await
+        self.select(request, Mode::Peek)?.decide_later(Mode::Peek).await
     }
 
     /// [`RuleLimiter::throttled`]. On Redis, it lists the clients whose last request to this
     /// process was denied, until their wait is over.
     pub fn throttled(&self) -> Vec<Throttled> {
-        with_enforcer!(self, it => it.held().throttled())
+        self.versions.current.load_full().throttled()
     }
 
     /// [`RuleLimiter::reset_client`], for every process. On Redis, it finds a whole network's
@@ -107,7 +83,7 @@ impl AnyRuleLimiter {
     /// # Errors
     /// If the text names no client, or Redis cannot be reached.
     pub async fn reset_client(&self, client: &str) -> Result<Vec<String>, CheckError> {
-        with_enforcer!(self, it => it.held().reset_client(client).await)
+        self.versions.current.load_full().reset_client(client).await
     }
 
     /// [`RuleLimiter::reset`], for every process.
@@ -115,7 +91,9 @@ impl AnyRuleLimiter {
     /// # Errors
     /// As for [`check`](Self::check), or if Redis cannot be reached.
     pub async fn reset(&self, request: &Request<'_>) -> Result<Vec<String>, CheckError> {
-        with_enforcer!(self, it => it.held().reset(request).await)
+        let Verdict { version, answers, .. } = self.select(request, Mode::Peek)?;
+        let budgets = answers.0.iter().map(|answer| (answer.found.rule, answer.found.key));
+        version.reset(budgets.filter(|(_, key)| *key != ClientKey::EVERYBODY).collect()).await
     }
 
     /// Replaces this process's rules, as [`RuleLimiter::reload`] does.
@@ -123,45 +101,36 @@ impl AnyRuleLimiter {
     /// # Errors
     /// If they cannot work. Nothing has changed then.
     pub fn reload(&self, rules: RuleSet) -> Result<(), RulesError> {
-        with_enforcer!(self, it => it.reload(&rules))
+        self.versions.reload(&rules)
     }
 
     /// This process's counts of every rule in force, in the order of the set.
     pub fn stats(&self) -> Vec<RuleStats> {
-        with_enforcer!(self, it => it.current().stats())
+        let version = self.versions.current.load();
+        version.rules.iter().map(|active| active.counters.read(&active.rule)).collect()
     }
 
     /// Whether the rules in force have this address among their `trusted_proxies`.
     pub fn is_trusted_proxy(&self, address: IpAddr) -> bool {
-        with_enforcer!(self, it => it.current().matcher.is_trusted_proxy(address))
+        self.versions.current.load().matcher.proxies.is_trusted(address.into())
     }
 
-    #[inline]
-    pub(crate) fn in_memory(&self) -> Option<&RuleLimiter> {
-        match &self.0 {
-            Kind::Memory(limiter) => Some(limiter),
-            #[cfg(feature = "redis")]
-            Kind::Redis(_) => None,
-        }
+    /// Changes the rule of a limiter that has one rule and no other setting.
+    #[cfg(feature = "tower")]
+    pub(crate) fn change_only_rule(&self, change: fn(crate::rules::Rule) -> crate::rules::Rule) {
+        let rule = change(self.versions.current.load().rules[0].rule.clone());
+        self.reload(RuleSet::new().rule(rule)).expect("its quota is the same");
     }
 
-    /// The request's verdict, still to be [decided](Verdict::decide). It does not borrow the request.
-    pub(crate) fn select(
-        &self,
-        request: &impl RequestView,
-        mode: Mode,
-    ) -> Result<Verdict, CheckError> {
-        with_enforcer!(self, it => {
-            let version = it.current();
-            let answers = version.select(request, mode)?;
-            Ok(Verdict::new(AnyVersion::from(version), answers))
-        })
+    pub(super) fn check_now(&self, request: &Request<'_>) -> Result<Verdict, CheckError> {
+        let taken = |version, answer: &_| Ok(Verdict::of_one(version, answer));
+        self.take_or_select(request, true, taken, |verdict| Ok(verdict?.decide_now(Mode::Take)))
     }
 }
 
 impl From<RuleLimiter> for AnyRuleLimiter {
     fn from(limiter: RuleLimiter) -> Self {
-        Self(Kind::Memory(limiter))
+        limiter.0
     }
 }
 

@@ -1,81 +1,205 @@
-//! What the enforcer needs from the place where state is kept.
+//! Where the rules' state is kept, and a rule's limiters there. All the limiters of a rule limiter
+//! come from its one backend, so a method that takes two never gets one of each kind.
 
-use std::time::Duration;
+use std::hash::RandomState;
+use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
 
-use super::acquired::Acquired;
-use super::active::Limits;
-use super::answers::Answer;
-use crate::limit::algorithm::{Availability, Figures};
+#[cfg(feature = "redis")]
+use super::redis::{self, Denials};
+#[cfg(feature = "redis")]
+use crate::redis::{SharedConcurrencyLimiter, SharedLimiter, Store};
 use crate::rules::matching::{ClientKey, Match};
 use crate::rules::{CheckError, Rule, RulesError};
-use crate::{Algorithm, Clock, Decision, Quota};
+use crate::{Clock, Decision, KeyedConcurrencyLimiter, KeyedLimiter, Limiter, Quota};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Mode {
-    Take,
-    /// For a request that has been denied: takes nothing, but going over starts a lockout.
-    Check,
-    /// Writes nothing.
-    Peek,
+/// Clients choose the keys, so they are hashed with SipHash.
+pub(super) type KeyedRate = KeyedLimiter<ClientKey, RandomState>;
+pub(super) type KeyedCap = KeyedConcurrencyLimiter<ClientKey, RandomState>;
+
+#[derive(Clone)]
+pub(super) enum Backend {
+    /// It goes by this clock, or else by the default one.
+    Memory(Option<Arc<dyn Clock>>),
+    #[cfg(feature = "redis")]
+    Redis(Store),
 }
 
-/// Its clock gives the Unix time by which its limiters go.
-pub(crate) trait Backend: Clock + Clone {
-    /// Enforces `limit`.
-    type Rate: Rate;
-    /// Enforces `in_flight`.
-    type Cap: Clone + Send + Sync;
+impl Backend {
+    /// The Unix time by which the limiters go.
+    pub(super) fn now(&self) -> Duration {
+        match self {
+            Self::Memory(Some(clock)) => clock.now(),
+            Self::Memory(None) => UNIX_EPOCH.elapsed().unwrap_or_default(),
+            #[cfg(feature = "redis")]
+            Self::Redis(store) => store.now(),
+        }
+    }
 
-    /// Turns a request's key into the one that its state is kept under.
-    fn store_as(key: &mut ClientKey);
+    /// Turns a request's key into the one that its state is kept under. Redis gets a digest of
+    /// every key, so a secret needs none there.
+    #[inline]
+    pub(super) fn store_as(&self, key: &mut ClientKey) {
+        if key.may_be_secret() && matches!(self, Self::Memory(_)) {
+            *key = key.concealed();
+        }
+    }
 
-    fn rate(&self, rule: &Rule, quota: Quota) -> Result<Self::Rate, RulesError>;
+    pub(super) fn rate(&self, rule: &Rule, quota: Quota) -> Result<Rate, RulesError> {
+        match self {
+            Self::Memory(clock) => {
+                let mut builder = Limiter::builder(quota).algorithm(rule.algorithm);
+                if let Some(clock) = clock {
+                    builder = builder.clock(Arc::clone(clock));
+                }
+                let builder = builder.lockout(rule.lockout_on_denial()).hasher(RandomState::new());
+                builder.build_keyed(rule.max_keys).map(Rate::Memory).map_err(RulesError::new)
+            }
+            #[cfg(feature = "redis")]
+            Self::Redis(store) => redis::rate(store, rule, quota),
+        }
+    }
 
-    fn cap(&self, rule: &Rule, limit: u64) -> Result<Self::Cap, RulesError>;
-
-    /// A limiter with the settings of `new`, just built for `rule`, and the state of `old`.
-    fn carry_rate(new: Self::Rate, old: &Self::Rate, rule: &Rule) -> Self::Rate;
-
-    fn carry_cap(new: Self::Cap, old: &Self::Cap, rule: &Rule) -> Self::Cap;
-
-    /// Fills in `answers`, all or nothing, and says whether all allow the request. If not, some
-    /// may stay undecided, and `acquired` gains nothing.
-    fn decide(
-        limits: &Limits<'_, Self>,
-        answers: &mut [Answer],
-        mode: Mode,
-        acquired: &mut Acquired,
-    ) -> impl Future<Output = Result<bool, CheckError>> + Send;
+    pub(super) fn cap(&self, rule: &Rule, limit: u64) -> Result<Cap, RulesError> {
+        match self {
+            Self::Memory(_) => {
+                Ok(Cap::Memory(KeyedCap::with_hasher(limit, rule.max_keys, RandomState::new())))
+            }
+            #[cfg(feature = "redis")]
+            Self::Redis(store) => {
+                let built =
+                    store.concurrency_limiter(&rule.name, limit).max_keys(rule.max_keys).build();
+                built.map(Cap::Redis).map_err(|error| RulesError::new(error).in_field("in_flight"))
+            }
+        }
+    }
 }
 
-/// A rate limiter by client. Clones share their state.
-pub(crate) trait Rate: Clone + Send + Sync + 'static {
+/// It enforces a rule's `limit`. Clones share their state.
+#[derive(Clone)]
+pub(super) enum Rate {
+    Memory(KeyedRate),
+    #[cfg(feature = "redis")]
+    Redis(SharedLimiter, Denials),
+}
+
+impl Rate {
+    #[inline]
+    pub(super) fn in_memory(&self) -> Option<&KeyedRate> {
+        match self {
+            Self::Memory(rate) => Some(rate),
+            #[cfg(feature = "redis")]
+            Self::Redis(..) => None,
+        }
+    }
+
+    /// A limiter with the state of `old`, and the settings of this one, just built for `rule`.
+    pub(super) fn carried_from(self, old: &Self, rule: &Rule) -> Self {
+        match (self, old.clone()) {
+            (Self::Memory(new), Self::Memory(old)) => {
+                old.set_algorithm(new.algorithm(), new.quota()).expect("they work in the new one");
+                old.set_lockout(rule.lockout_on_denial());
+                old.set_max_keys(rule.max_keys);
+                Self::Memory(old)
+            }
+            #[cfg(feature = "redis")]
+            (Self::Redis(new, _), Self::Redis(old, denials)) => {
+                Self::Redis(new.carried_from(&old, rule.max_keys), denials)
+            }
+            #[cfg(feature = "redis")]
+            _ => unreachable!("a reload keeps the backend"),
+        }
+    }
+
+    pub(super) fn quota(&self) -> Quota {
+        match self {
+            Self::Memory(rate) => rate.quota(),
+            #[cfg(feature = "redis")]
+            Self::Redis(rate, _) => rate.quota(),
+        }
+    }
+
     /// A handle on the same state whose calls bring this quota, if that can work.
-    fn with_plan(&self, quota: Quota) -> Option<Self>;
+    pub(super) fn with_quota(&self, quota: Quota) -> Option<Self> {
+        Some(match self {
+            Self::Memory(rate) => Self::Memory(rate.with_quota(quota).ok()?),
+            #[cfg(feature = "redis")]
+            Self::Redis(rate, denials) => {
+                Self::Redis(rate.with_quota(quota).ok()?, denials.clone())
+            }
+        })
+    }
 
     /// What the request would be told, if that can be found out.
-    fn ask(&self, found: &Match) -> impl Future<Output = Option<Decision>> + Send;
+    pub(super) async fn peek(&self, Match { key, cost, .. }: &Match) -> Option<Decision> {
+        match self {
+            Self::Memory(rate) => Some(rate.peek_n(key, *cost)),
+            #[cfg(feature = "redis")]
+            Self::Redis(rate, _) => rate.peek_n(key.to_bytes(), *cost).await.ok(),
+        }
+    }
 
     /// Takes a cost, whether it is there or not, before this process's next decision.
-    fn record(&self, key: &ClientKey, cost: u64);
+    pub(super) fn charge(&self, key: &ClientKey, cost: u64) {
+        match self {
+            Self::Memory(rate) => rate.charge(key, cost),
+            #[cfg(feature = "redis")]
+            Self::Redis(rate, _) => rate.charge_in_background(key.to_bytes(), cost),
+        }
+    }
 
-    fn lock_out(&self, key: &ClientKey, time: Duration) -> impl Future<Output = ()> + Send;
+    pub(super) async fn lock_out(&self, key: &ClientKey, time: Duration) {
+        match self {
+            // It fails only for a key with no entry, which has no debt of its own.
+            Self::Memory(rate) => _ = rate.pause(key, time),
+            // During an outage the fallback takes the lockout, and the request is denied either way.
+            #[cfg(feature = "redis")]
+            Self::Redis(rate, _) => _ = rate.pause(key.to_bytes(), time).await,
+        }
+    }
 
-    /// Whether the key owed anything or was locked out.
-    fn forgive(&self, key: &ClientKey) -> impl Future<Output = Result<bool, CheckError>> + Send;
-
-    /// Hears of each denial, for a backend that cannot list its keys.
-    fn note_denial(&self, _key: &ClientKey, _denial: &Decision) {}
+    /// Says whether the key owed anything or was locked out.
+    pub(super) async fn reset(&self, key: &ClientKey) -> Result<bool, CheckError> {
+        match self {
+            Self::Memory(rate) => Ok(rate.reset_owing(key)),
+            #[cfg(feature = "redis")]
+            Self::Redis(rate, denials) => redis::reset(rate, denials, key).await,
+        }
+    }
 
     /// The keys that are known to owe, each with what a request of this cost would be told.
-    fn owing(&self, cost: u64) -> Vec<(ClientKey, Decision)>;
+    pub(super) fn debtors(&self, cost: u64) -> Vec<(ClientKey, Decision)> {
+        match self {
+            Self::Memory(rate) => rate.debtors_at(cost),
+            #[cfg(feature = "redis")]
+            Self::Redis(_, denials) => denials.by_now(),
+        }
+    }
 }
 
-/// A decision that depends on requests in flight. Nobody knows when they will end, so a denial says
-/// to retry in a second.
-pub(super) fn while_in_flight(algorithm: Algorithm, is_allowed: bool, remaining: u64) -> Decision {
-    const SECOND: u64 = 1_000_000_000;
-    let availability = if is_allowed { Availability::Allowed } else { Availability::Later };
-    let figures = Figures { remaining, wait: SECOND, refill: SECOND, reset: SECOND };
-    Decision::new(algorithm, availability, figures.into())
+/// It enforces a rule's `in_flight`. Clones share their state.
+#[derive(Clone)]
+pub(super) enum Cap {
+    Memory(KeyedCap),
+    #[cfg(feature = "redis")]
+    Redis(SharedConcurrencyLimiter),
+}
+
+impl Cap {
+    /// A limiter with the state of `old`, and the settings of this one, just built for `rule`.
+    pub(super) fn carried_from(self, old: &Self, rule: &Rule) -> Self {
+        match (self, old) {
+            (Self::Memory(new), Self::Memory(old)) => {
+                old.set_limit(new.limit());
+                old.set_max_keys(rule.max_keys);
+                Self::Memory(old.clone())
+            }
+            #[cfg(feature = "redis")]
+            (Self::Redis(new), Self::Redis(old)) => {
+                Self::Redis(new.carried_from(old, rule.max_keys))
+            }
+            #[cfg(feature = "redis")]
+            _ => unreachable!("a reload keeps the backend"),
+        }
+    }
 }

@@ -39,14 +39,14 @@ impl Outcome<'_> {
         let is_draft_11 = draft == HeaderDraft::Draft11;
         let (left, until) = if is_draft_11 { ('r', 't') } else { ('a', 'w') };
         let (name, remaining) = (self.rule(), self.remaining());
-        if self.is_in_flight {
+        if self.is_in_flight() {
             // A rule's two limits are two policies.
             let name = [name, self.rule.limit.map_or("", |_| ":in_flight")].concat();
             let policy = item(&name, [('q', self.quota().count())]) + ";qu=\"concurrent-requests\"";
             return [policy, item(&name, [(left, remaining)])];
         }
         let (count, window) = self.in_whole_seconds();
-        let is_full_again = self.cost < self.found.cost && remaining >= self.quota().burst();
+        let is_full_again = self.cost < self.answer.found.cost && remaining >= self.quota().burst();
         let refill = if is_full_again { 0 } else { seconds_up(self.decision.refill_after()) };
         let state = if is_draft_11 || self.cost == 1 {
             item(name, [(left, remaining), (until, refill)])
@@ -68,7 +68,7 @@ impl Outcome<'_> {
         let quota = self.quota();
         match quota.is_monthly().then(|| quota.calendar()).flatten() {
             Some(months) => {
-                let month = months.number_at(nanos(self.clock.now()));
+                let month = months.number_at(nanos(self.backend.now()));
                 Duration::from_nanos((months.start_of(month + 1) - months.start_of(month)) as u64)
             }
             None => quota.period(),

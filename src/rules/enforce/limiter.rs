@@ -3,18 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::acquired::Acquired;
-use super::answers::{Answer, Answers};
-use super::backend::Mode;
-use super::enforcer::Enforcer;
-use super::memory::{Memory, at_once};
-use super::operating::Throttled;
-use super::outcome::Outcome;
-use super::snapshot::RulesSnapshot;
-use super::stats::RuleStats;
-use super::verdict::Verdict;
-use super::version::Version;
-use crate::rules::matching::{RequestView, RuleIndexes};
+use super::backend::Backend;
+use super::decide::{Mode, at_once};
+use super::{AnyRuleLimiter, RuleStats, RulesSnapshot, Throttled, Verdict};
 use crate::rules::{CheckError, Request, RuleSet, RulesError};
 use crate::{Clock, RestoreError};
 
@@ -35,9 +26,7 @@ use crate::{Clock, RestoreError};
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone)]
-pub struct RuleLimiter {
-    pub(super) enforcer: Arc<Enforcer<Memory>>,
-}
+pub struct RuleLimiter(pub(super) AnyRuleLimiter);
 
 impl RuleLimiter {
     /// Enforces `rules` on the default clock.
@@ -45,7 +34,7 @@ impl RuleLimiter {
     /// # Errors
     /// If a name is repeated or a value cannot work.
     pub fn new(rules: RuleSet) -> Result<Self, RulesError> {
-        Ok(Self { enforcer: Enforcer::new(&rules, Memory { clock: None })? })
+        AnyRuleLimiter::on(Backend::Memory(None), &rules).map(Self)
     }
 
     /// Enforces `rules` on another clock.
@@ -53,7 +42,7 @@ impl RuleLimiter {
     /// # Errors
     /// As for [`new`](Self::new).
     pub fn with_clock(rules: RuleSet, clock: impl Clock) -> Result<Self, RulesError> {
-        Ok(Self { enforcer: Enforcer::new(&rules, Memory { clock: Some(Arc::new(clock)) })? })
+        AnyRuleLimiter::on(Backend::Memory(Some(Arc::new(clock))), &rules).map(Self)
     }
 
     /// Charges the request to every rule that matches it or, if one denies it, to none. It takes
@@ -62,34 +51,7 @@ impl RuleLimiter {
     /// # Errors
     /// If a matching rule needs the request's address, and it has none.
     pub fn check(&self, request: &Request<'_>) -> Result<Verdict, CheckError> {
-        self.judge(request, Mode::Take)
-    }
-
-    /// [`check`](Self::check) for any type of request. Making a verdict takes time, so if one rule
-    /// applies, and it holds nothing, `simple` gets its outcome instead. If none does, neither is
-    /// called.
-    #[cfg(feature = "tower")]
-    #[inline(always)]
-    pub(crate) fn check_with<R>(
-        &self,
-        request: &impl RequestView,
-        simple: impl FnOnce(Outcome<'_>) -> R,
-        general: impl FnOnce(Result<Verdict, CheckError>) -> R,
-    ) -> Option<R> {
-        let (version, buffer) = (self.enforcer.current(), &mut RuleIndexes::new());
-        let rules = version.find_rules(request, Mode::Take, buffer);
-        match version.take_simple(request, rules, simple) {
-            Some(answer) => Some(answer),
-            None if rules.is_empty() => None,
-            None => {
-                let (mut answers, mut acquired) = (Answers::new(), Acquired::default());
-                let decided =
-                    decide(&version, request, rules, Mode::Take, &mut answers, &mut acquired);
-                Some(general(
-                    decided.map(|()| Verdict::new(version.into(), answers).holding(acquired)),
-                ))
-            }
-        }
+        self.0.check_now(request)
     }
 
     /// What [`check`](Self::check) would say. It takes nothing, counts nothing and starts no lockout.
@@ -97,36 +59,13 @@ impl RuleLimiter {
     /// # Errors
     /// As for `check`.
     pub fn peek(&self, request: &Request<'_>) -> Result<Verdict, CheckError> {
-        self.judge(request, Mode::Peek)
-    }
-
-    /// The verdict on any type of request.
-    pub(crate) fn judge(
-        &self,
-        request: &impl RequestView,
-        mode: Mode,
-    ) -> Result<Verdict, CheckError> {
-        let (version, buffer) = (self.enforcer.current(), &mut RuleIndexes::new());
-        let (rules, mut answers) = (version.find_rules(request, mode, buffer), Answers::new());
-        let keep = |Outcome { found, decision, .. }: Outcome<'_>| {
-            answers.list.push(Answer {
-                found: *found,
-                decision: Some(*decision),
-                is_in_flight: false,
-            });
-        };
-        if mode == Mode::Take && version.take_simple(request, rules, keep).is_some() {
-            return Ok(Verdict::new(version.into(), answers));
-        }
-        let mut acquired = Acquired::default();
-        decide(&version, request, rules, mode, &mut answers, &mut acquired)?;
-        Ok(Verdict::new(version.into(), answers).holding(acquired))
+        Ok(self.0.select(request, Mode::Peek)?.decide_now(Mode::Peek))
     }
 
     /// The clients whose next request a rule's `limit` or `lockout` would deny, longest wait first.
     /// It walks every key, and requests do not wait for it.
     pub fn throttled(&self) -> Vec<Throttled> {
-        self.enforcer.held().throttled()
+        self.0.throttled()
     }
 
     /// Forgives one client's debts and ends its lockouts under every rule, whatever the path or
@@ -139,7 +78,7 @@ impl RuleLimiter {
     /// # Errors
     /// If the text names no client.
     pub fn reset_client(&self, client: &str) -> Result<Vec<String>, CheckError> {
-        at_once(self.enforcer.held().reset_client(client))
+        at_once(self.0.reset_client(client))
     }
 
     /// Forgives this request's client under the rules that match the request, but for `global`
@@ -148,12 +87,12 @@ impl RuleLimiter {
     /// # Errors
     /// As for [`check`](Self::check).
     pub fn reset(&self, request: &Request<'_>) -> Result<Vec<String>, CheckError> {
-        at_once(self.enforcer.current().reset(request))
+        at_once(self.0.reset(request))
     }
 
     /// Every rule's debts and lockouts. Requests do not wait for it.
     pub fn snapshot(&self) -> RulesSnapshot {
-        RulesSnapshot::of(&self.enforcer)
+        RulesSnapshot::of(&self.0.versions)
     }
 
     /// Adds a snapshot's debts and lockouts to the rules of the same names, whatever their limits
@@ -162,7 +101,7 @@ impl RuleLimiter {
     /// # Errors
     /// If the snapshot is damaged. Nothing has changed then.
     pub fn restore(&self, snapshot: RulesSnapshot) -> Result<(), RestoreError> {
-        snapshot.add_to(&self.enforcer)
+        snapshot.add_to(&self.0.versions)
     }
 
     /// Replaces the rules. A rule that keeps its name keeps its keys' debts, their lockouts and
@@ -175,36 +114,13 @@ impl RuleLimiter {
     /// # Errors
     /// As for [`new`](Self::new). Nothing has changed then.
     pub fn reload(&self, rules: RuleSet) -> Result<(), RulesError> {
-        self.enforcer.reload(&rules)
+        self.0.reload(rules)
     }
 
     /// The counts of every rule in force, in the order of the set.
     pub fn stats(&self) -> Vec<RuleStats> {
-        self.enforcer.current().stats()
+        self.0.stats()
     }
-
-    /// Changes the rule of a limiter that has one rule and no other setting.
-    #[cfg(feature = "tower")]
-    pub(crate) fn change_only_rule(
-        &self,
-        change: impl FnOnce(crate::rules::Rule) -> crate::rules::Rule,
-    ) {
-        let rule = change(self.enforcer.current().rule(0).clone());
-        self.reload(RuleSet::new().rule(rule)).expect("its quota is the same");
-    }
-}
-
-#[inline(never)]
-fn decide(
-    version: &Version<Memory>,
-    request: &impl RequestView,
-    rules: &[usize],
-    mode: Mode,
-    answers: &mut Answers,
-    acquired: &mut Acquired,
-) -> Result<(), CheckError> {
-    version.find_budgets(request, rules, mode, answers)?;
-    at_once(version.decide(answers, mode, acquired))
 }
 
 impl fmt::Debug for RuleLimiter {

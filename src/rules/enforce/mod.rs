@@ -1,27 +1,28 @@
-//! One enforcer, over memory or Redis.
+//! Enforcing rules, in memory or on Redis.
 //!
-//! [`version`] decides on a request, and [`enforcer`] replaces one version with the next. Both are
-//! written once, over a [`backend`]: [`memory`] or `redis`. The deciding is async for Redis's sake,
-//! and in memory it is over in one poll. [`operating`] lists and resets clients. The rest are the
-//! public types.
+//! An [`AnyRuleLimiter`] holds the [`Version`](reload::Version) of the rules that is in force, and
+//! a [`RuleLimiter`] is one that is known to be in memory, so its calls are not async. A request
+//! gets a [`Verdict`] with an [answer](answers) for each budget that [`select`] finds. [`decide`]
+//! has the [`backend`] fill those in, and the verdict then [holds](held) what must be given back.
 
-mod acquired;
 mod active;
 mod answers;
 mod any;
 mod backend;
-mod enforcer;
+mod decide;
 mod fields;
+mod held;
 mod limiter;
 mod memory;
 mod operating;
 mod outcome;
 #[cfg(feature = "redis")]
 mod redis;
+mod reload;
+mod select;
 mod snapshot;
 mod stats;
 mod verdict;
-mod version;
 
 pub use any::AnyRuleLimiter;
 #[cfg(feature = "redis")]
@@ -35,4 +36,7 @@ pub use snapshot::RulesSnapshot;
 pub use stats::RuleStats;
 pub use verdict::Verdict;
 #[cfg(feature = "tower")]
-pub(crate) use {acquired::Permits, backend::Mode};
+pub(crate) use {
+    decide::{LateVerdict, Mode},
+    held::Holds,
+};

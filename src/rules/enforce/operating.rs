@@ -3,11 +3,9 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use super::backend::{Backend, Mode, Rate};
-use super::version::Version;
-use crate::rules::config::Cost;
+use super::reload::Version;
+use crate::rules::CheckError;
 use crate::rules::matching::{Client, ClientKey, is_spelled, spelled};
-use crate::rules::{CheckError, Request};
 
 /// A client that a rule is denying now.
 ///
@@ -54,13 +52,13 @@ impl Throttled {
     }
 }
 
-impl<B: Backend> Version<B> {
+impl Version {
     pub(super) fn throttled(&self) -> Vec<Throttled> {
         let mut list = Vec::new();
-        for (index, active) in self.active_rules.iter().enumerate() {
+        for (index, active) in self.rules.iter().enumerate() {
             let Some(rate) = active.rate().filter(|_| !active.rule.shadow) else { continue };
-            let cost = if let Cost::Fixed(cost) = active.rule.cost { cost } else { 1 };
-            let denied = rate.owing(cost).into_iter().filter(|(_, it)| !it.is_allowed());
+            let cost = active.rule.cost.or_one();
+            let denied = rate.debtors(cost).into_iter().filter(|(_, it)| !it.is_allowed());
             list.extend(denied.map(|(key, denial)| Throttled {
                 rule: active.rule.name.clone(),
                 client: spelled(&key, self.matcher.key_parts(index)),
@@ -73,46 +71,43 @@ impl<B: Backend> Version<B> {
         list
     }
 
-    pub(super) async fn reset(&self, request: &Request<'_>) -> Result<Vec<String>, CheckError> {
-        let answers = self.select(request, Mode::Peek)?;
-        let budgets = answers.list.iter().map(|answer| (answer.found.rule, answer.found.key));
-        self.forgive(budgets.filter(|(_, key)| *key != ClientKey::EVERYBODY).collect()).await
-    }
-
     pub(super) async fn reset_client(&self, text: &str) -> Result<Vec<String>, CheckError> {
         let (client, mut budgets) = (Client::parse(text), Vec::new());
-        for (index, active) in self.active_rules.iter().enumerate() {
+        for (index, active) in self.rules.iter().enumerate() {
             let (Some(rate), parts) = (active.rate(), self.matcher.key_parts(index)) else {
                 continue;
             };
             let mut only =
                 client.as_ref().and_then(|it| it.only_key(parts, self.matcher.ipv6_prefix));
-            only.iter_mut().for_each(B::store_as);
+            only.iter_mut().for_each(|key| self.backend.store_as(key));
             // A network, a part of a longer key and a digest can only be searched for.
             let is_wanted = |key: &ClientKey| {
                 client.as_ref().is_some_and(|client| client.is_in(key, parts))
                     || spelled(key, parts) == text.trim()
             };
-            let known = rate.owing(1).into_iter().map(|(key, _)| key);
+            let known = rate.debtors(1).into_iter().map(|(key, _)| key);
             let others = known.filter(|key| Some(*key) != only && is_wanted(key));
             budgets.extend(only.into_iter().chain(others).map(|key| (index, key)));
         }
         if client.is_none() && budgets.is_empty() && !is_spelled(text) {
             return Err(CheckError::UnknownClient);
         }
-        self.forgive(budgets).await
+        self.reset(budgets).await
     }
 
     /// Resets budgets, which are in the order of their rules. Gives the rules under which any owed.
-    async fn forgive(&self, budgets: Vec<(usize, ClientKey)>) -> Result<Vec<String>, CheckError> {
+    pub(super) async fn reset(
+        &self,
+        budgets: Vec<(usize, ClientKey)>,
+    ) -> Result<Vec<String>, CheckError> {
         let mut names = Vec::new();
         for (rule, key) in budgets {
-            let active = &self.active_rules[rule];
-            if let Some(counted) = active.counted() {
-                counted.forgive(&key).await?;
+            let active = &self.rules[rule];
+            if let Some(counted) = active.counted(None) {
+                counted.reset(&key).await?;
             }
             if let Some(rate) = active.rate()
-                && rate.forgive(&key).await?
+                && rate.reset(&key).await?
             {
                 names.push(active.rule.name.clone());
             }

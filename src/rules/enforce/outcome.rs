@@ -4,9 +4,11 @@ use std::fmt;
 use std::hash::Hash;
 use std::time::Duration;
 
+use super::answers::Answer;
+use super::backend::{Backend, Rate};
+use super::reload::Version;
 use crate::rules::Rule;
-use crate::rules::matching::Match;
-use crate::{Clock, Decision, Quota};
+use crate::{Decision, Quota};
 
 /// What one rule made of one request.
 ///
@@ -24,15 +26,21 @@ use crate::{Clock, Decision, Quota};
 /// ```
 #[derive(Clone, Copy)]
 pub struct Outcome<'a> {
-    pub(crate) rule: &'a Rule,
-    pub(crate) found: &'a Match,
+    pub(super) rule: &'a Rule,
+    pub(crate) answer: &'a Answer,
     pub(crate) decision: &'a Decision,
-    pub(crate) is_in_flight: bool,
-    /// The client's own quota.
-    pub(super) plan: Option<&'a Quota>,
     /// What the request costs by now, as it may have been settled or refunded.
     pub(super) cost: u64,
-    pub(super) clock: &'a dyn Clock,
+    pub(super) backend: &'a Backend,
+}
+
+impl Version {
+    /// The outcome of an answer that has been decided, at the cost that was charged.
+    #[inline]
+    pub(crate) fn outcome<'a>(&'a self, answer: &'a Answer) -> Option<Outcome<'a>> {
+        let (rule, decision) = (&self.rules[answer.found.rule].rule, answer.decision.as_ref()?);
+        Some(Outcome { rule, answer, decision, cost: answer.found.cost, backend: &self.backend })
+    }
 }
 
 impl<'a> Outcome<'a> {
@@ -42,12 +50,13 @@ impl<'a> Outcome<'a> {
         &self.rule.name
     }
 
-    /// The client's own quota, or else the rule's. For [`in_flight`](Self::is_in_flight), that count over a period of zero.
+    /// The client's own quota, or else the rule's. For [`in_flight`](Self::is_in_flight), it is
+    /// that count over a period of zero.
     #[inline]
     pub fn quota(&self) -> Quota {
         let in_flight = || Quota::new(self.rule.in_flight.unwrap_or(0), Duration::ZERO);
-        let rate = self.plan.copied().or_else(|| self.rule.quota());
-        rate.filter(|_| !self.is_in_flight).unwrap_or_else(in_flight)
+        let rate = self.answer.plan.as_ref().map(Rate::quota).or_else(|| self.rule.quota());
+        rate.filter(|_| !self.answer.is_in_flight).unwrap_or_else(in_flight)
     }
 
     /// Whether the rule only counts and reports.
@@ -58,7 +67,7 @@ impl<'a> Outcome<'a> {
     /// Whether this is about the rule's `in_flight`, because that denies or the rule has no `limit`.
     /// The decision's `remaining` is then the free places, and a denial says to retry in a second.
     pub fn is_in_flight(&self) -> bool {
-        self.is_in_flight
+        self.answer.is_in_flight
     }
 
     /// This rule's own decision. It took nothing if another rule denied the request.
@@ -70,10 +79,10 @@ impl<'a> Outcome<'a> {
     /// What is left, now that the request costs what it does.
     #[inline]
     pub(super) fn remaining(&self) -> u64 {
-        let remaining = self.decision.remaining();
-        match self.found.cost.checked_sub(self.cost) {
+        let (remaining, charged) = (self.decision.remaining(), self.answer.found.cost);
+        match charged.checked_sub(self.cost) {
             Some(refund) => remaining.saturating_add(refund),
-            None => remaining.saturating_sub(self.cost - self.found.cost),
+            None => remaining.saturating_sub(self.cost - charged),
         }
     }
 
@@ -81,7 +90,7 @@ impl<'a> Outcome<'a> {
     /// a value, several of these, or `everybody`. A value from a header, a query or a cookie, and
     /// any long one, is shown as its digest.
     pub fn client(&self) -> impl fmt::Display + Copy + Eq + Hash + use<> {
-        self.found.key.concealed()
+        self.answer.found.key.concealed()
     }
 }
 

@@ -6,8 +6,9 @@ use std::fmt;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::enforcer::Enforcer;
-use super::memory::Memory;
+use super::active::ActiveRule;
+use super::backend::Rate;
+use super::reload::Versions;
 use crate::rules::matching::{ClientKey, restored};
 use crate::{LimiterSnapshot, RestoreError};
 
@@ -47,22 +48,25 @@ fn known_format<'de, D: Deserializer<'de>>(from: D) -> Result<u32, D::Error> {
 }
 
 impl RulesSnapshot {
-    pub(super) fn of(enforcer: &Enforcer<Memory>) -> Self {
-        let known = enforcer.known().into_iter();
-        let rules = known.filter_map(|it| Some((it.rule.name.clone(), it.rate()?.snapshot())));
+    pub(super) fn of(versions: &Versions) -> Self {
+        let known = versions.known().into_iter();
+        let saved = |active: &ActiveRule| Some(active.rate()?.in_memory()?.snapshot());
+        let rules = known.filter_map(|active| Some((active.rule.name.clone(), saved(&active)?)));
         Self { version: FORMAT, rules: rules.collect() }
     }
 
-    pub(super) fn add_to(mut self, enforcer: &Enforcer<Memory>) -> Result<(), RestoreError> {
+    pub(super) fn add_to(mut self, versions: &Versions) -> Result<(), RestoreError> {
         for (name, saved) in &self.rules {
             saved.check().map_err(|error| RestoreError::new(format!("rule {name:?}: {error}")))?;
         }
-        for active in enforcer.known() {
-            if let Some((rate, mut saved)) = active.rate().zip(self.rules.remove(&active.rule.name))
-            {
-                saved.keys_mut().for_each(|key| *key = restored(key, &active.rule.key));
-                // A request that was in flight got no response, so all that was saved has counted.
-                active.counted().map(|counted| counted.restore(saved.clone())).transpose()?;
+        for active in versions.known() {
+            let Some(mut saved) = self.rules.remove(&active.rule.name) else { continue };
+            saved.keys_mut().for_each(|key| *key = restored(key, &active.rule.key));
+            // A request that was in flight got no response, so all that was saved has counted.
+            if let Some(Rate::Memory(counted)) = active.counted(None) {
+                counted.restore(saved.clone())?;
+            }
+            if let Some(Rate::Memory(rate)) = active.rate() {
                 rate.restore(saved)?;
             }
         }

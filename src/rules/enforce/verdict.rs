@@ -1,75 +1,19 @@
 //! What the rules made of one request.
 
 use std::cmp::Reverse;
-use std::fmt;
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, iter};
 
 use arc_swap::Guard;
 
-use super::acquired::{Acquired, OpenCharge, Permits};
 use super::answers::{Answer, Answers};
-use super::backend::Mode;
-use super::enforcer::Current;
 use super::fields::HeaderDraft;
-use super::memory::Memory;
+use super::held::{Held, OpenCharge};
 use super::outcome::Outcome;
-#[cfg(feature = "redis")]
-use super::{redis::Redis, version::Version};
-use crate::Clock;
+use super::reload::Version;
+use crate::rules::Rule;
 use crate::rules::config::Cost;
-use crate::rules::{CheckError, Rule};
-
-/// A version of the rules, over either backend.
-pub(super) enum AnyVersion {
-    Memory(Current<Memory>),
-    #[cfg(feature = "redis")]
-    Redis(Arc<Version<Redis>>),
-}
-
-impl AnyVersion {
-    #[inline]
-    fn rule(&self, index: usize) -> &Rule {
-        match self {
-            Self::Memory(version) => version.rule(index),
-            #[cfg(feature = "redis")]
-            Self::Redis(version) => version.rule(index),
-        }
-    }
-
-    fn clock(&self) -> &dyn Clock {
-        match self {
-            Self::Memory(version) => &version.backend,
-            #[cfg(feature = "redis")]
-            Self::Redis(version) => &version.backend,
-        }
-    }
-}
-
-impl From<Current<Memory>> for AnyVersion {
-    #[inline]
-    fn from(version: Current<Memory>) -> Self {
-        Self::Memory(version)
-    }
-}
-
-#[cfg(feature = "redis")]
-impl From<Current<Redis>> for AnyVersion {
-    fn from(version: Current<Redis>) -> Self {
-        Self::Redis(Guard::into_inner(version))
-    }
-}
-
-impl Clone for AnyVersion {
-    fn clone(&self) -> Self {
-        match self {
-            Self::Memory(version) => Self::Memory(Guard::from_inner(Arc::clone(version))),
-            #[cfg(feature = "redis")]
-            Self::Redis(version) => Self::Redis(Arc::clone(version)),
-        }
-    }
-}
 
 /// The answer to one request, and each matching rule's part in it. While it or a clone lives,
 /// the request is in flight, and the version of the rules that gave it stays in memory.
@@ -89,65 +33,38 @@ impl Clone for AnyVersion {
 /// assert_eq!(verdict.binding().map(|outcome| outcome.rule()), Some("minute"));
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Clone)]
 #[must_use = "a request may go ahead only if the verdict allows it"]
 pub struct Verdict {
-    version: AnyVersion,
-    answers: Answers,
-    charges: Option<Arc<[OpenCharge]>>,
-    pub(crate) permits: Option<Permits>,
+    pub(super) version: Guard<Arc<Version>>,
+    pub(crate) answers: Answers,
+    pub(crate) held: Held,
+    pub(super) is_allowed: bool,
 }
 
 impl Verdict {
     #[inline]
-    pub(super) fn new(version: AnyVersion, answers: Answers) -> Self {
-        Self { version, answers, charges: None, permits: None }
-    }
-
-    /// Decides on budgets that have only been found so far.
-    pub(crate) async fn decide(mut self, mode: Mode) -> Result<Self, CheckError> {
-        let (answers, mut acquired) = (&mut self.answers, Acquired::default());
-        match &self.version {
-            AnyVersion::Memory(version) => version.decide(answers, mode, &mut acquired).await?,
-            #[cfg(feature = "redis")]
-            AnyVersion::Redis(version) => {
-                // Its type nests so deeply that proving a caller's future `Send` could overflow.
-                let deciding: std::pin::Pin<Box<dyn Future<Output = _> + Send>> =
-                    Box::pin(version.decide(answers, mode, &mut acquired));
-                deciding.await?;
-            }
-        }
-        Ok(self.holding(acquired))
+    pub(super) fn new(version: Guard<Arc<Version>>, answers: Answers, is_allowed: bool) -> Self {
+        Self { version, answers, held: Held::default(), is_allowed }
     }
 
     #[inline]
-    pub(super) fn holding(mut self, Acquired { permits, charges }: Acquired) -> Self {
-        if !permits.is_empty() {
-            self.permits = Some(Arc::new(AssertUnwindSafe(permits)));
-        }
-        if !charges.is_empty() {
-            self.charges = Some(charges.into_iter().map(OpenCharge::new).collect());
-        }
-        self
-    }
-
-    /// The budgets that the request must pass, decided or not.
-    #[cfg(feature = "tower")]
-    pub(crate) fn budgets(&self) -> impl Iterator<Item = &crate::rules::matching::Match> {
-        self.answers.list.iter().map(|answer| &answer.found)
+    pub(super) fn of_one(version: Guard<Arc<Version>>, answer: &Answer) -> Self {
+        let mut answers = Answers::new();
+        answers.0.extend(iter::once_with(|| Answer { plan: None, ..*answer }));
+        Self::new(version, answers, !answer.is_denied())
     }
 
     /// Whether the request may go ahead. Shadow rules have no say in it.
     #[inline]
     pub fn is_allowed(&self) -> bool {
-        !self.answers.list.iter().any(|answer| answer.is_denied() && self.is_enforced(answer))
+        self.is_allowed
     }
 
     /// The denial with the longest wait, or else the admission with the least left, where a rate
     /// goes before `in_flight`. It is never a shadow rule's, so it is `None` if no other rule applies.
     pub fn binding(&self) -> Option<Outcome<'_>> {
         let slack = |it: &Outcome<'_>| match it.decision.is_allowed() {
-            true => (Reverse(None), it.is_in_flight, it.remaining()),
+            true => (Reverse(None), it.is_in_flight(), it.remaining()),
             false => (Reverse(Some(it.decision.retry_after().unwrap_or(Duration::MAX))), false, 0),
         };
         self.outcomes().filter(|outcome| !outcome.is_shadow()).min_by_key(slack)
@@ -184,7 +101,7 @@ impl Verdict {
     /// Every rule that applies, in the order of the set, but with shadow rules last. A rule comes
     /// once for each of its keys, if the request names several.
     pub fn outcomes(&self) -> impl Iterator<Item = Outcome<'_>> {
-        self.answers.list.iter().filter_map(|answer| self.outcome(answer))
+        self.answers.0.iter().filter_map(|answer| self.outcome(answer))
     }
 
     /// Replaces the estimate that rules with `cost = "app"` were charged with the actual `cost`,
@@ -220,34 +137,22 @@ impl Verdict {
         }
     }
 
-    /// Whether some rule waits for [`settle`](Self::settle) or [`finish`](Self::finish).
-    #[cfg(feature = "tower")]
-    pub(crate) fn has_open_charges(&self) -> bool {
-        self.charges.is_some()
-    }
-
     fn charges(&self) -> impl Iterator<Item = (&OpenCharge, &Rule)> {
-        let charges = self.charges.as_deref().unwrap_or_default();
-        charges.iter().map(|charge| (charge, self.version.rule(charge.rule)))
+        self.held.charges.charges().map(|it| (it, &self.version.rules[it.found.rule].rule))
     }
 
     #[inline]
-    fn is_enforced(&self, answer: &Answer) -> bool {
-        !self.version.rule(answer.found.rule).shadow
-    }
-
     fn outcome<'a>(&'a self, answer: &'a Answer) -> Option<Outcome<'a>> {
-        let Answer { found, decision, is_in_flight } = answer;
-        let charge = self.charges().find(|(charge, _)| charge.rule == found.rule);
-        Some(Outcome {
-            rule: self.version.rule(found.rule),
-            found,
-            decision: decision.as_ref()?,
-            is_in_flight: *is_in_flight,
-            plan: self.answers.plans.of(found.rule),
-            cost: charge.map_or(found.cost, |(charge, _)| charge.cost()),
-            clock: self.version.clock(),
-        })
+        let charge = self.held.charges.charges().find(|it| it.found.rule == answer.found.rule);
+        let cost = charge.map_or(answer.found.cost, OpenCharge::cost);
+        Some(Outcome { cost, ..self.version.outcome(answer)? })
+    }
+}
+
+impl Clone for Verdict {
+    fn clone(&self) -> Self {
+        let version = Guard::from_inner(Arc::clone(&self.version));
+        Self { version, answers: self.answers.clone(), held: self.held.clone(), ..*self }
     }
 }
 

@@ -3,7 +3,6 @@
 use super::address::{Network, parse_network};
 use super::client_key::{self, ClientKey};
 use super::headers::respelled;
-use super::parameters::fold;
 use crate::rules::Key;
 
 /// Somebody that `exempt` or an operator names.
@@ -21,18 +20,7 @@ impl Client {
             _ => text.split_once('=').unwrap_or((text, "")),
         };
         let Ok(kind) = kind.parse() else { return parse_network(text).map(Self::Network) };
-        let value = value.as_bytes();
-        let key = match &kind {
-            Key::Ip => None,
-            Key::Global => value.is_empty().then_some(ClientKey::EVERYBODY),
-            Key::User => ClientKey::user(value),
-            Key::App(_) => ClientKey::app(value),
-            Key::Header(name) => ClientKey::header(&respelled(name, value)),
-            Key::Path(_) => ClientKey::segment(&fold(value)),
-            Key::Query(_) => ClientKey::query(&fold(value)),
-            Key::Cookie(_) => ClientKey::cookie(&fold(value)),
-        };
-        Some(Self::Value(kind, key?))
+        ClientKey::of(&kind, value.as_bytes()).map(|key| Self::Value(kind, key))
     }
 
     /// This client's one key under a rule with these parts, if it has only one.

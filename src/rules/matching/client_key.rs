@@ -12,7 +12,10 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use smallvec::SmallVec;
 
 use super::address::{Address, Network};
+use super::headers::respelled;
+use super::parameters::fold;
 use crate::limit::serde::from_text;
+use crate::rules::Key;
 
 const LONGEST_TEXT: usize = 38;
 const DIGEST_BYTES: usize = 16;
@@ -79,23 +82,20 @@ impl ClientKey {
 
     /// This key with a digest in place of each value from a header, a query or a cookie, as those
     /// may be secrets. Only this form is kept in memory's tables, saved or shown.
-    #[inline]
     pub(crate) fn concealed(&self) -> Self {
-        if self.may_be_secret() { self.conceal() } else { *self }
+        match self.tagged() {
+            _ if !self.may_be_secret() => *self,
+            (b'c', _) => {
+                let parts = self.parts().map(|part| part.as_ref().map(Self::concealed));
+                Self::compound(&parts.collect::<SmallVec<[_; 4]>>()).unwrap_or(*self)
+            }
+            (tag, name) => Self::digest(tag, name),
+        }
     }
 
     #[inline]
     pub(crate) fn may_be_secret(&self) -> bool {
         matches!(self, Self::Other { tag, .. } if matches!(tag.get(), b'h' | b'q' | b'k' | b'c'))
-    }
-
-    fn conceal(&self) -> Self {
-        let (tag, name) = self.tagged();
-        if tag != b'c' {
-            return Self::digest(tag, name);
-        }
-        let parts = self.parts().map(|part| part.as_ref().map(Self::concealed));
-        Self::compound(&parts.collect::<SmallVec<[_; 4]>>()).unwrap_or(*self)
     }
 
     /// `None` if every part is missing.
@@ -153,16 +153,18 @@ impl ClientKey {
         Some(network.network().into()..=network.broadcast().into())
     }
 
-    pub(super) fn segment(value: &[u8]) -> Option<Self> {
-        Self::text(b'p', value)
-    }
-
-    pub(super) fn query(value: &[u8]) -> Option<Self> {
-        Self::text(b'q', value)
-    }
-
-    pub(super) fn cookie(value: &[u8]) -> Option<Self> {
-        Self::text(b'k', value)
+    /// The key of whoever has this value under this kind of key, however the value is spelled.
+    pub(super) fn of(kind: &Key, value: &[u8]) -> Option<Self> {
+        match kind {
+            Key::Ip => None,
+            Key::Global => value.is_empty().then_some(Self::EVERYBODY),
+            Key::User => Self::user(value),
+            Key::App(_) => Self::app(value),
+            Key::Header(name) => Self::header(&respelled(name, value)),
+            Key::Path(_) => Self::text(b'p', &fold(value)),
+            Key::Query(_) => Self::text(b'q', &fold(value)),
+            Key::Cookie(_) => Self::text(b'k', &fold(value)),
+        }
     }
 
     pub(crate) fn app(value: &[u8]) -> Option<Self> {
@@ -184,14 +186,6 @@ impl ClientKey {
     #[inline]
     pub(crate) fn address(address: Address, ipv6_prefix: u8) -> Self {
         address.ipv4().map_or_else(|| Self::ipv6(address, ipv6_prefix), Self::Ipv4)
-    }
-
-    #[inline(always)]
-    pub(super) fn set_address(&mut self, address: Address, ipv6_prefix: u8) {
-        match address.ipv4() {
-            Some(octets) => *self = Self::Ipv4(octets),
-            None => *self = Self::ipv6(address, ipv6_prefix),
-        }
     }
 
     fn ipv6(address: Address, prefix: u8) -> Self {

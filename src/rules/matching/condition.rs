@@ -1,14 +1,13 @@
 //! What `when`, `when_any` and `unless` ask of a request.
 
-use std::ops::ControlFlow::{self, Break, Continue};
-
 use smallvec::SmallVec;
 
 use super::client_key::ClientKey;
 use super::headers;
+use super::keys::simple_value;
 use super::parameters::{Occurrence, fold, in_cookies, in_query};
 use super::request::RequestView;
-use crate::rules::config::Redacted;
+use crate::rules::config::{Redacted, alternatives, read_items};
 use crate::rules::{Key, Rule, RulesError};
 
 const EXPECTED: &str = "\"user\", \"header:NAME\", \"query:NAME\", \"cookie:NAME\" or \
@@ -21,69 +20,67 @@ pub(super) struct Conditions {
 }
 
 impl Conditions {
-    /// `None` if the rule has none.
-    pub(super) fn new(rule: &Rule) -> Result<Option<Self>, RulesError> {
-        let all = rule.when.read("when", Condition::parse)?;
-        let none = rule.unless.read("unless", Condition::parse)?;
-        let any = rule.when_any.as_ref().map(|list| list.read("when_any", Condition::parse));
-        let any = any.transpose()?;
-        if any.as_ref().is_some_and(Vec::is_empty) {
-            return Err(RulesError::empty_list("when_any"));
-        }
-        Ok((any.is_some() || all.len() + none.len() > 0).then_some(Self { all, any, none }))
+    pub(super) fn new(rule: &Rule) -> Result<Self, RulesError> {
+        Ok(Self {
+            all: read_items("when", &rule.when, Condition::parse)?,
+            none: read_items("unless", &rule.unless, Condition::parse)?,
+            any: alternatives("when_any", &rule.when_any, Condition::parse)?,
+        })
     }
 
     pub(super) fn apply_to(&self, request: &impl RequestView) -> bool {
-        let may_hold = |condition: &Condition| condition.may_hold(request);
+        let may_hold = |it: &Condition| it.holds(request, Condition::for_some_server);
         self.all.iter().all(may_hold)
             && self.any.as_ref().is_none_or(|any| any.iter().any(may_hold))
-            && !self.none.iter().any(|condition| condition.surely_holds(request))
+            && !self.none.iter().any(|it| it.holds(request, Condition::for_every_server))
     }
 }
 
-/// The kinds of [`Key`] that a condition can ask about.
-enum ConditionSource {
-    Header(String),
-    Query(String),
-    Cookie(String),
-    /// The application's value of this name, or else its user.
-    Supplied(Option<String>),
-}
-
 struct Condition {
-    source: ConditionSource,
+    source: Key,
     value: Option<Vec<u8>>,
 }
 
 impl Condition {
     fn parse(text: &Redacted) -> Result<Self, RulesError> {
         let (source, value) = match text.0.split_once('=') {
-            Some((source, value)) => (source, Some(value.trim())),
+            Some((source, value)) => (source, Some(value.trim().as_bytes())),
             None => (&*text.0, None),
         };
-        let source = match source.parse().ok().filter(|_| value != Some("")) {
-            Some(Key::Header(name)) => ConditionSource::Header(name),
-            Some(Key::Query(name)) => ConditionSource::Query(name),
-            Some(Key::Cookie(name)) => ConditionSource::Cookie(name),
-            Some(Key::App(name)) => ConditionSource::Supplied(Some(name)),
-            Some(Key::User) => ConditionSource::Supplied(None),
+        match source.parse().ok().filter(|_| value != Some(b"")) {
             Some(Key::Ip | Key::Global | Key::Path(_)) | None => {
-                return Err(RulesError::unexpected(&text.shown(), EXPECTED));
+                Err(RulesError::unexpected(&text.shown(), EXPECTED))
             }
-        };
-        let value = value.map(|value| match &source {
-            ConditionSource::Header(name) => headers::respelled(name, value.as_bytes()).into(),
-            _ => value.into(),
-        });
-        Ok(Self { source, value })
+            Some(Key::Header(name)) => {
+                let value = value.map(|value| headers::respelled(&name, value).into());
+                Ok(Self { source: Key::Header(name), value })
+            }
+            Some(source) => Ok(Self { source, value: value.map(Vec::from) }),
+        }
     }
 
-    /// Whether it holds for some server. A header's value may be a list, or have parameters.
-    fn may_hold(&self, request: &impl RequestView) -> bool {
-        let sent = match self.read(request) {
-            Continue(sent) => sent,
-            Break(holds) => return holds,
+    /// `test` judges what the client sent. What the application supplies has only one reading.
+    fn holds(
+        &self,
+        request: &impl RequestView,
+        test: fn(&Self, &[Occurrence<'_>]) -> bool,
+    ) -> bool {
+        let line = |value| Occurrence { value, is_certain: true };
+        let sent: SmallVec<[_; 2]> = match &self.source {
+            Key::Header(name) => headers::all(request, name).into_iter().map(line).collect(),
+            Key::Query(name) => in_query(request.query(), name).collect(),
+            Key::Cookie(name) => in_cookies(request.header("cookie"), name).collect(),
+            kind => {
+                let supplied = simple_value(kind, request);
+                let is_wanted = |wanted| ClientKey::of(kind, wanted) == supplied;
+                return supplied.is_some() && self.value.as_deref().is_none_or(is_wanted);
+            }
         };
+        test(self, &sent)
+    }
+
+    /// A header's value may be a list, or have parameters.
+    fn for_some_server(&self, sent: &[Occurrence<'_>]) -> bool {
         let Some(wanted) = self.value.as_deref().map(fold) else { return !sent.is_empty() };
         sent.iter().any(|Occurrence { value, .. }| {
             let mut items = value.split(|byte| b",;".contains(byte));
@@ -91,42 +88,11 @@ impl Condition {
         })
     }
 
-    /// Whether it holds for every server.
-    fn surely_holds(&self, request: &impl RequestView) -> bool {
-        let sent = match self.read(request) {
-            Continue(sent) => sent,
-            Break(holds) => return holds,
-        };
+    fn for_every_server(&self, sent: &[Occurrence<'_>]) -> bool {
         let fits = |Occurrence { value, .. }: &Occurrence<'_>| match &self.value {
             Some(wanted) => value.trim_ascii() == wanted,
             None => !value.trim_ascii().is_empty(),
         };
         sent.iter().any(|occurrence| occurrence.is_certain) && sent.iter().all(fits)
-    }
-
-    /// What the client sent. What the application supplies has one reading, so that is decided here.
-    fn read<'a>(
-        &self,
-        request: &'a impl RequestView,
-    ) -> ControlFlow<bool, SmallVec<[Occurrence<'a>; 2]>> {
-        let line = |value| Occurrence { value, is_certain: true };
-        Continue(match &self.source {
-            ConditionSource::Header(name) => {
-                headers::all(request, name).into_iter().map(line).collect()
-            }
-            ConditionSource::Query(name) => in_query(request.query(), name).collect(),
-            ConditionSource::Cookie(name) => in_cookies(request.header("cookie"), name).collect(),
-            ConditionSource::Supplied(name) => {
-                return Break(self.is_supplied(name.as_deref(), request));
-            }
-        })
-    }
-
-    fn is_supplied(&self, name: Option<&str>, request: &impl RequestView) -> bool {
-        let (supplied, key_of): (_, fn(&[u8]) -> _) = match name {
-            Some(name) => (request.value(name), ClientKey::app),
-            None => (request.user(), ClientKey::user),
-        };
-        supplied.is_some() && self.value.as_deref().is_none_or(|value| key_of(value) == supplied)
     }
 }

@@ -8,7 +8,7 @@ use super::client_key::ClientKey;
 use super::forwarding::Origin;
 use super::headers;
 use super::request::{RequestView, Tier, tier};
-use crate::rules::config::Redacted;
+use crate::rules::config::{Redacted, read_items};
 use crate::rules::{Key, RulesError};
 
 const EXPECTED: &str =
@@ -43,11 +43,9 @@ impl Exempt {
             }
             Some(())
         };
-        for (index, item) in list.iter().enumerate() {
-            add(&item.0).ok_or_else(|| {
-                RulesError::unexpected(&item.shown(), EXPECTED).in_field("exempt").in_item(index)
-            })?;
-        }
+        read_items("exempt", list, |item| {
+            add(&item.0).ok_or_else(|| RulesError::unexpected(&item.shown(), EXPECTED))
+        })?;
         exempt.networks = Networks::new(networks);
         Ok((!list.is_empty()).then(|| Box::new(exempt)))
     }

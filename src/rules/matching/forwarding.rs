@@ -7,13 +7,13 @@ use std::iter;
 
 use super::address::{Address, Networks, parse_network};
 use super::request::RequestView;
-use crate::rules::config::header_name;
+use crate::rules::config::{header_name, read_items};
 use crate::rules::{RuleSet, RulesError};
 
 /// The headers in which proxies usually name their client.
 pub(crate) const FORWARDING_HEADERS: [&str; 3] = ["x-forwarded-for", "forwarded", "x-real-ip"];
 
-pub(super) struct Proxies {
+pub(crate) struct Proxies {
     trusted: Networks,
     header: String,
     has_port: bool,
@@ -21,7 +21,7 @@ pub(super) struct Proxies {
 
 /// Where a request came from.
 #[derive(Clone, Copy)]
-pub(super) struct Origin {
+pub(crate) struct Origin {
     pub(super) address: Address,
     /// False if this is a trusted proxy that named its client in a way that is no address.
     pub(super) is_client: bool,
@@ -31,15 +31,11 @@ pub(super) struct Origin {
 
 impl Proxies {
     pub(super) fn new(rules: &RuleSet) -> Result<Self, RulesError> {
-        let network = |(index, text): (usize, &String)| {
-            parse_network(text).ok_or_else(|| {
-                RulesError::unexpected(text, "an address or a network, such as \"10.0.0.0/8\"")
-                    .in_field("trusted_proxies")
-                    .in_item(index)
-            })
-        };
-        let trusted = rules.trusted_proxies.iter().enumerate().map(network);
-        let trusted = Networks::new(trusted.collect::<Result<_, _>>()?);
+        let trusted =
+            Networks::new(read_items("trusted_proxies", &rules.trusted_proxies, |text| {
+                let expected = "an address or a network, such as \"10.0.0.0/8\"";
+                parse_network(text).ok_or_else(|| RulesError::unexpected(text, expected))
+            })?);
         let header = header_name(&rules.forwarding_header)
             .map_err(|error| error.in_field("forwarding_header"))?;
         let has_port = rules.forwarding_port || header == "cloudfront-viewer-address";
@@ -47,7 +43,7 @@ impl Proxies {
     }
 
     #[inline]
-    pub(super) fn is_trusted(&self, address: Address) -> bool {
+    pub(crate) fn is_trusted(&self, address: Address) -> bool {
         self.trusted.contains(address)
     }
 

@@ -4,10 +4,11 @@ use smallvec::{SmallVec, smallvec};
 
 use super::client_key::ClientKey;
 use super::headers;
-use super::parameters::{Occurrence, fold, in_cookies, in_query};
+use super::parameters::{Occurrence, in_cookies, in_query};
 use super::path::Path;
 use super::pattern::Pattern;
 use super::request::RequestView;
+use crate::rules::config::read_items;
 use crate::rules::{Key, Rule, RulesError};
 
 /// The most budgets that one request can name under one rule, by repeating a parameter.
@@ -23,7 +24,11 @@ pub(super) enum KeyFailure {
 }
 
 /// A rule's `key`, with its names in their usual case.
-pub(super) struct KeyParts(pub(super) Vec<Key>);
+pub(super) struct KeyParts {
+    pub(super) parts: Vec<Key>,
+    /// The part, if there is only one and a request has only one value for it.
+    pub(super) simple: Option<Key>,
+}
 
 /// What a request's address has to do with its keys under one rule.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,8 +41,9 @@ pub(super) enum AddressUse {
 }
 
 impl AddressUse {
-    fn of(part: &Key) -> Self {
-        if *part == Key::Ip { Self::Part } else { Self::StandIn }
+    #[inline]
+    pub(super) fn of(part: &Key) -> Self {
+        if matches!(part, Key::Ip) { Self::Part } else { Self::StandIn }
     }
 }
 
@@ -57,17 +63,12 @@ impl KeyParts {
             }
             key => Ok(key),
         };
-        rule.key.read("key", check).map(Self)
-    }
-
-    /// The part, if there is only one and it has only one value.
-    #[inline]
-    pub(super) fn simple(&self) -> Option<&Key> {
-        match &self.0[..] {
-            [Key::Header(name)] if name == "host" => None,
-            [key @ (Key::Ip | Key::Global | Key::Header(_) | Key::User | Key::App(_))] => Some(key),
-            [Key::Path(_) | Key::Query(_) | Key::Cookie(_)] | [] | [_, _, ..] => None,
-        }
+        let parts = read_items("key", &rule.key, check)?;
+        let is_simple = match &parts[..] {
+            [Key::Header(name)] => name != "host",
+            parts => matches!(parts, [Key::Ip | Key::Global | Key::User | Key::App(_)]),
+        };
+        Ok(Self { simple: is_simple.then(|| parts[0].clone()), parts })
     }
 
     /// Gives `found` every key that some server's reading of the request gives, or else none.
@@ -76,29 +77,19 @@ impl KeyParts {
         request: &impl RequestView,
         paths: &[Pattern],
         address: impl Fn() -> Option<ClientKey>,
-        mut found: impl FnMut(&ClientKey),
+        found: impl FnMut(ClientKey),
     ) -> Result<AddressUse, KeyFailure> {
-        if let Some(part) = self.simple() {
-            let (key, address_use) = match simple_value(part, request) {
-                Some(key) => (key, AddressUse::None),
-                None => (address().ok_or(KeyFailure::NoAddress)?, AddressUse::of(part)),
-            };
-            found(&key);
-            return Ok(address_use);
-        }
         let mut address_use = AddressUse::None;
         let mut use_address = |how| {
             address_use = address_use.max(how);
             address().ok_or(KeyFailure::NoAddress)
         };
         let (mut columns, mut combinations) = (SmallVec::<[KeyValues; 3]>::new(), 1);
-        for part in &self.0 {
+        for part in &self.parts {
             let mut values = match part {
-                Key::Path(name) => in_path(request, paths, name),
-                Key::Query(name) => distinct(in_query(request.query(), name), ClientKey::query),
-                Key::Cookie(name) => {
-                    distinct(in_cookies(request.header("cookie"), name), ClientKey::cookie)
-                }
+                Key::Path(name) => in_path(request, paths, part, name),
+                Key::Query(name) => distinct(in_query(request.query(), name), part),
+                Key::Cookie(name) => distinct(in_cookies(request.header("cookie"), name), part),
                 Key::Header(name) => in_header(request, name),
                 Key::Ip | Key::Global | Key::User | Key::App(_) => {
                     smallvec![simple_value(part, request)]
@@ -131,7 +122,7 @@ impl KeyParts {
         }
         keys.sort_unstable_by(|a, b| a.tagged().cmp(&b.tagged()));
         keys.dedup();
-        keys.iter().for_each(found);
+        keys.into_iter().for_each(found);
         Ok(address_use)
     }
 }
@@ -155,13 +146,10 @@ fn add(values: &mut KeyValues, value: Option<ClientKey>) {
     }
 }
 
-fn distinct<'a>(
-    occurrences: impl Iterator<Item = Occurrence<'a>>,
-    key_of: fn(&[u8]) -> Option<ClientKey>,
-) -> KeyValues {
+fn distinct<'a>(occurrences: impl Iterator<Item = Occurrence<'a>>, kind: &Key) -> KeyValues {
     let (mut values, mut is_there) = (KeyValues::new(), false);
     for Occurrence { value, is_certain } in occurrences {
-        add(&mut values, key_of(&fold(&value)));
+        add(&mut values, ClientKey::of(kind, &value));
         is_there |= is_certain;
     }
     if !is_there {
@@ -178,9 +166,9 @@ fn in_header(request: &impl RequestView, name: &str) -> KeyValues {
     if values.is_empty() { smallvec![None] } else { values }
 }
 
-fn in_path(request: &impl RequestView, paths: &[Pattern], name: &str) -> KeyValues {
+fn in_path(request: &impl RequestView, paths: &[Pattern], kind: &Key, name: &str) -> KeyValues {
     let (path, mut values) = (Path::new(request.target()), KeyValues::new());
-    let key_of = |segment: &[u8]| ClientKey::segment(&fold(segment));
+    let key_of = |segment: &[u8]| ClientKey::of(kind, segment);
     let mut read = |reading: &[&[u8]], is_ambiguous: bool| {
         for pattern in
             paths.iter().filter(|pattern| pattern.covers_method(headers::method(request)))

@@ -1,7 +1,6 @@
 //! Which rules a request must pass, under which keys, and at what cost.
 
 use std::collections::{HashMap, HashSet};
-use std::net::IpAddr;
 
 use smallvec::SmallVec;
 
@@ -16,7 +15,7 @@ use super::pattern::{MethodPattern, Pattern};
 use super::request::{Peer, RequestView, Tier, tier};
 use super::routes::{Route, Routes};
 use crate::DefaultHashBuilder;
-use crate::rules::config::{Cost, OneOrMany};
+use crate::rules::config::{OneOrMany, alternatives, read_items};
 use crate::rules::{Key, Rule, RuleSet, RulesError};
 
 /// The most pairs of a path and a tier in a set.
@@ -67,7 +66,7 @@ pub(crate) struct Matcher {
     /// With no default tier, the rules that a request skips for want of a known one.
     any_tier: Routes,
     exempt: Option<Box<Exempt>>,
-    proxies: Proxies,
+    pub(crate) proxies: Proxies,
     pub(crate) ipv6_prefix: u8,
 }
 
@@ -75,12 +74,11 @@ struct RuleMatcher {
     paths: Vec<Pattern>,
     methods: Option<Vec<MethodPattern>>,
     except: Vec<Pattern>,
-    conditions: Option<Conditions>,
+    conditions: Conditions,
     exempt: Option<Box<Exempt>>,
     key: KeyParts,
-    /// The key, if it has one value and nothing lets a request off.
-    simple_key: Option<Key>,
-    cost: Cost,
+    /// Whether it has an exception, a condition or an exemption.
+    may_skip: bool,
     is_shadow: bool,
 }
 
@@ -137,18 +135,13 @@ impl Matcher {
     fn add(&mut self, rule: &Rule) -> Result<(), RulesError> {
         rule.check_name()?;
         rule.check_limits()?;
-        let mut matcher = RuleMatcher::new(rule)?;
-        let always_applies = matcher.except.is_empty()
-            && matcher.conditions.is_none()
-            && matcher.exempt.is_none()
-            && self.exempt.is_none();
-        matcher.simple_key = matcher.key.simple().filter(|_| always_applies).cloned();
+        let matcher = RuleMatcher::new(rule)?;
         let insert_into = |routes: &mut Routes| {
             for (pattern, path) in matcher.paths.iter().enumerate() {
                 routes.insert(path, Route { rule: self.rules.len(), pattern });
             }
         };
-        match alternatives("tier", &rule.tier, tier_name)? {
+        match alternatives("tier", &rule.tier, |text| tier_name(text))? {
             Some(tiers) => {
                 for tier in tiers {
                     insert_into(self.by_tier.entry(tier).or_default());
@@ -163,134 +156,9 @@ impl Matcher {
         Ok(())
     }
 
-    pub(crate) fn is_trusted_proxy(&self, address: IpAddr) -> bool {
-        self.proxies.is_trusted(address.into())
-    }
-
     /// The parts of a rule's key.
     pub(crate) fn key_parts(&self, rule: usize) -> &[Key] {
-        &self.rules[rule].key.0
-    }
-
-    /// Gives `found` its key, for a rule that always applies and has one key. Otherwise it returns
-    /// false. The key is written in place, as copying a fresh one stalls the processor.
-    #[inline(always)]
-    pub(crate) fn fill_simple(
-        &self,
-        request: &impl RequestView,
-        found: &mut Match,
-        guessed: &impl Fn(usize, Guess),
-    ) -> bool {
-        let Some(source) = &self.rules[found.rule].simple_key else { return false };
-        let is_by_value = !matches!(source, Key::Ip);
-        if is_by_value && let Some(key) = simple_value(source, request) {
-            found.key = key;
-        } else if let Some(Peer::Address(peer)) = request.peer() {
-            let origin = self.proxies.origin(peer, request);
-            found.key.set_address(origin.address, self.ipv6_prefix);
-            report_address(found.rule, &Some(origin), is_by_value, guessed);
-        } else {
-            return false;
-        }
-        true
-    }
-
-    /// Adds each budget of the request under `rules` to `list`, in their order. An error gives the
-    /// rule that lacks an address.
-    #[inline]
-    pub(crate) fn find_keys<T: From<Match> + AsMut<Match>>(
-        &self,
-        request: &impl RequestView,
-        rules: &[usize],
-        list: &mut Vec<T>,
-        guessed: &impl Fn(usize, Guess),
-    ) -> Result<(), usize> {
-        if rules.is_empty() {
-            return Ok(());
-        }
-        let origin = &match request.peer() {
-            Some(Peer::Address(peer)) => Some(self.proxies.origin(peer, request)),
-            _ => None,
-        };
-        if self.exempts(&self.exempt, request, origin) {
-            return Ok(());
-        }
-        for &rule in rules {
-            let matcher = &self.rules[rule];
-            if matcher.simple_key.is_none() && self.skips(matcher, request, origin) {
-                continue;
-            }
-            let cost = match matcher.cost {
-                Cost::Fixed(cost) => cost,
-                Cost::App => request.cost().unwrap_or_else(|| {
-                    guessed(rule, Guess::MissingCost);
-                    1
-                }),
-            };
-            let address_use = if let ([Key::Ip], Some(origin)) = (&matcher.key.0[..], origin) {
-                // The key is written in place, as in `fill_simple`.
-                list.push(Match { rule, key: ClientKey::Ipv4([0; 4]), cost }.into());
-                let found = list.last_mut().expect("one was just added").as_mut();
-                found.key.set_address(origin.address, self.ipv6_prefix);
-                AddressUse::Part
-            } else {
-                self.add_keys(request, origin, (rule, cost), list).ok_or(rule)?
-            };
-            if address_use != AddressUse::None {
-                report_address(rule, origin, address_use == AddressUse::StandIn, guessed);
-            }
-        }
-        Ok(())
-    }
-
-    /// Adds the budgets under one rule. `None` if that needs an address, and there is none.
-    #[inline(never)]
-    fn add_keys<T: From<Match>>(
-        &self,
-        request: &impl RequestView,
-        origin: &Option<Origin>,
-        (rule, cost): (usize, u64),
-        list: &mut Vec<T>,
-    ) -> Option<AddressUse> {
-        let address = || match (origin, request.peer()) {
-            (Some(origin), _) => Some(ClientKey::address(origin.address, self.ipv6_prefix)),
-            (_, Some(Peer::Name(name))) => Some(ClientKey::peer_name(name)),
-            _ => None,
-        };
-        let RuleMatcher { key, paths, .. } = &self.rules[rule];
-        match key.find(request, paths, address, |&key| list.push(Match { rule, key, cost }.into()))
-        {
-            Ok(address_use) => Some(address_use),
-            Err(KeyFailure::NoAddress) => None,
-            Err(KeyFailure::TooManyKeys) => {
-                let key = address().unwrap_or(ClientKey::EVERYBODY);
-                list.push(Match { rule, key, cost: Match::REFUSED }.into());
-                Some(AddressUse::None)
-            }
-        }
-    }
-
-    #[inline]
-    fn exempts(
-        &self,
-        exempt: &Option<Box<Exempt>>,
-        request: &impl RequestView,
-        origin: &Option<Origin>,
-    ) -> bool {
-        let tier = || Some(self.tier_of(request.tier()).0?.0);
-        exempt.as_ref().is_some_and(|exempt| exempt.covers(request, *origin, tier))
-    }
-
-    #[inline(never)]
-    fn skips(
-        &self,
-        rule: &RuleMatcher,
-        request: &impl RequestView,
-        origin: &Option<Origin>,
-    ) -> bool {
-        !rule.except.is_empty() && rule.is_exception(request)
-            || rule.conditions.as_ref().is_some_and(|conditions| !conditions.apply_to(request))
-            || self.exempts(&rule.exempt, request, origin)
+        &self.rules[rule].key.parts
     }
 
     /// The rules whose tier, path and method fit.
@@ -305,6 +173,111 @@ impl Matcher {
             self.look_up(request, buffer, guessed);
             buffer
         })
+    }
+
+    /// Where the request came from, if it has an address.
+    #[inline(always)]
+    pub(crate) fn origin(&self, request: &impl RequestView) -> Option<Origin> {
+        let Peer::Address(peer) = request.peer()? else { return None };
+        Some(self.proxies.origin(peer, request))
+    }
+
+    /// Whether nothing can let a request off a rule that it fits.
+    #[inline]
+    pub(crate) fn always_applies(&self, rule: usize) -> bool {
+        !self.rules[rule].may_skip && self.exempt.is_none()
+    }
+
+    /// Whether the request is exempt from every rule.
+    #[inline]
+    pub(crate) fn exempts(&self, request: &impl RequestView, origin: Option<Origin>) -> bool {
+        self.exempt.as_ref().is_some_and(|exempt| self.is_among(exempt, request, origin))
+    }
+
+    /// Whether one of the rule's exceptions, conditions or exemptions lets the request off.
+    #[inline]
+    pub(crate) fn skips(
+        &self,
+        rule: usize,
+        request: &impl RequestView,
+        origin: Option<Origin>,
+    ) -> bool {
+        self.rules[rule].may_skip && self.lets_off(&self.rules[rule], request, origin)
+    }
+
+    #[inline(never)]
+    fn lets_off(
+        &self,
+        rule: &RuleMatcher,
+        request: &impl RequestView,
+        origin: Option<Origin>,
+    ) -> bool {
+        !rule.except.is_empty() && rule.is_exception(request)
+            || !rule.conditions.apply_to(request)
+            || rule.exempt.as_ref().is_some_and(|it| self.is_among(it, request, origin))
+    }
+
+    fn is_among(
+        &self,
+        exempt: &Exempt,
+        request: &impl RequestView,
+        origin: Option<Origin>,
+    ) -> bool {
+        exempt.covers(request, origin, || Some(self.tier_of(request.tier()).0?.0))
+    }
+
+    /// Gives `found` its key, if the request has just one under the rule, and otherwise returns
+    /// false. The key is written in place, as copying a fresh one stalls the processor.
+    #[inline(always)]
+    pub(crate) fn fill_key(
+        &self,
+        request: &impl RequestView,
+        origin: impl FnOnce() -> Option<Origin>,
+        found: &mut Match,
+        guessed: &impl Fn(usize, Guess),
+    ) -> bool {
+        let Some(part) = &self.rules[found.rule].key.simple else { return false };
+        if !matches!(part, Key::Ip)
+            && let Some(key) = simple_value(part, request)
+        {
+            found.key = key;
+            return true;
+        }
+        let Some(origin) = origin() else { return false };
+        match origin.address.ipv4() {
+            Some(octets) => found.key = ClientKey::Ipv4(octets),
+            None => found.key = ClientKey::address(origin.address, self.ipv6_prefix),
+        }
+        report(found.rule, AddressUse::of(part), origin.is_proxy, guessed);
+        true
+    }
+
+    /// Gives `found` each budget of the request under one rule. `None` if that needs an address,
+    /// and there is none.
+    #[inline(never)]
+    pub(crate) fn each_key(
+        &self,
+        request: &impl RequestView,
+        origin: Option<Origin>,
+        (rule, cost): (usize, u64),
+        guessed: &impl Fn(usize, Guess),
+        mut found: impl FnMut(Match),
+    ) -> Option<()> {
+        let address = || match (origin, request.peer()) {
+            (Some(origin), _) => Some(ClientKey::address(origin.address, self.ipv6_prefix)),
+            (_, Some(Peer::Name(name))) => Some(ClientKey::peer_name(name)),
+            _ => None,
+        };
+        let RuleMatcher { key, paths, .. } = &self.rules[rule];
+        match key.find(request, paths, address, |key| found(Match { rule, key, cost })) {
+            Ok(used) => report(rule, used, origin.is_some_and(|it| it.is_proxy), guessed),
+            Err(KeyFailure::NoAddress) => return None,
+            Err(KeyFailure::TooManyKeys) => {
+                let key = address().unwrap_or(ClientKey::EVERYBODY);
+                found(Match { rule, key, cost: Match::REFUSED });
+            }
+        }
+        Some(())
     }
 
     #[inline(never)]
@@ -364,34 +337,29 @@ impl Matcher {
 
 /// Reports what it means that a rule's key has the request's address in it.
 #[inline]
-fn report_address(
-    rule: usize,
-    origin: &Option<Origin>,
-    stands_in: bool,
-    guessed: &impl Fn(usize, Guess),
-) {
-    if stands_in {
+fn report(rule: usize, used: AddressUse, is_proxy: bool, guessed: &impl Fn(usize, Guess)) {
+    if used == AddressUse::StandIn {
         guessed(rule, Guess::MissingKey);
     }
-    if origin.is_some_and(|origin| origin.is_proxy) {
+    if used != AddressUse::None && is_proxy {
         guessed(rule, Guess::ProxyKey);
     }
 }
 
 impl RuleMatcher {
     fn new(rule: &Rule) -> Result<Self, RulesError> {
-        let paths = match alternatives("path", &rule.path, Pattern::parse)? {
+        let paths = match alternatives("path", &rule.path, |text| Pattern::parse(text))? {
             Some(paths) => paths,
             None => vec![Pattern::parse("/*")?],
         };
         Ok(Self {
-            methods: alternatives("method", &rule.method, MethodPattern::parse)?,
-            except: rule.except.read("except", |text| Pattern::parse(text))?,
+            methods: alternatives("method", &rule.method, |text| MethodPattern::parse(text))?,
+            except: read_items("except", &rule.except, |text| Pattern::parse(text))?,
             conditions: Conditions::new(rule)?,
             exempt: Exempt::new(&rule.exempt)?,
             key: KeyParts::new(rule, &paths)?,
-            simple_key: None,
-            cost: rule.cost,
+            may_skip: rule.when_any.is_some()
+                || rule.except.len() + rule.when.len() + rule.unless.len() + rule.exempt.len() > 0,
             is_shadow: rule.shadow,
             paths,
         })
@@ -426,18 +394,6 @@ fn check_size(set: &RuleSet) -> Result<(), RulesError> {
         }
     }
     Ok(())
-}
-
-/// A field that narrows a rule to one of its values, if it is there.
-fn alternatives<T>(
-    field: &str,
-    list: &Option<OneOrMany<String>>,
-    read: fn(&str) -> Result<T, RulesError>,
-) -> Result<Option<Vec<T>>, RulesError> {
-    match list {
-        Some(list) if list.is_empty() => Err(RulesError::empty_list(field)),
-        list => list.as_ref().map(|list| list.read(field, |text| read(text))).transpose(),
-    }
 }
 
 fn tier_name(text: &str) -> Result<Tier, RulesError> {
