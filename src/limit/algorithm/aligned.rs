@@ -10,7 +10,7 @@ use crate::limit::calendar::Calendar;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Aligned {
     calendar: Calendar,
-    /// How much of window 0 had passed by then.
+    /// This much of window 0 had passed when the limiter was built.
     phase: u64,
 }
 
@@ -23,7 +23,7 @@ impl Aligned {
         }
     }
 
-    /// The number of the window of `now`, and the nanoseconds until it ends. If a key has `seen` a
+    /// Gives the number of the window of `now`, and the time until it ends. If a key has `seen` a
     /// later window, this gives that one, as an old window never reopens.
     #[inline(always)]
     pub(super) fn at(&self, timeline: &Timeline, now: u64, seen: u64) -> (u64, u64) {
@@ -50,7 +50,7 @@ impl Aligned {
         (number, left(number).max(1) as u64)
     }
 
-    /// How long so many windows last that follow this one.
+    /// Says how long so many windows last that follow this one.
     pub(super) fn span_after(&self, number: u64, windows: u64) -> u64 {
         let end = |number: u64| self.calendar.start_of(number.saturating_add(1));
         match self.calendar {
@@ -61,7 +61,7 @@ impl Aligned {
         }
     }
 
-    /// How many numbers are used up in that time, whenever it starts.
+    /// Says how many numbers are used up in that time, whenever it starts.
     pub(super) fn numbers_for(&self, time: u64) -> u64 {
         match self.calendar {
             Calendar::Even { period, .. } => time / period + 2,
@@ -69,7 +69,7 @@ impl Aligned {
         }
     }
 
-    /// The last time at which the window's number is sure to be below `numbers`.
+    /// Gives the last time at which the window's number is sure to be below `numbers`.
     pub(super) fn horizon(&self, numbers: u64) -> u64 {
         let Calendar::Even { period, .. } = self.calendar else { return u64::MAX / 2 };
         numbers.saturating_mul(period.get()).min(u64::MAX / 2).saturating_sub(self.phase + 1)

@@ -2,12 +2,12 @@
 
 use super::{Availability, Fingerprint, Reading};
 
-/// A request for tokens. It is public only so that the sealed `Engine` may name it.
+/// An attempt is a request for tokens. It is public only so that the sealed `Engine` may name it.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub struct Attempt {
     pub(crate) cost: u64,
-    /// The flags, with the nanoseconds that a queued caller has waited above them. As two words, an
-    /// attempt is passed in registers.
+    /// The flags lie below the nanoseconds that a queued caller has waited. As two words, an attempt
+    /// is passed in registers.
     bits: u64,
 }
 
@@ -41,7 +41,7 @@ impl Attempt {
         Self::wait(cost).dry_run()
     }
 
-    /// The same request, but it takes nothing. Its denial counts as the request's would.
+    /// Makes the request take nothing. Its denial counts as the request's would.
     #[inline]
     pub(crate) fn dry_run(self) -> Self {
         Self { bits: self.bits | Self::DRY_RUN, ..self }
@@ -77,36 +77,36 @@ impl Attempt {
         self.bits & Self::PATIENT == 0
     }
 
-    /// Whether that answer is the last that the request gets from this limiter.
+    /// Says whether that answer is the last that the request gets from this limiter.
     #[inline]
     pub(crate) fn is_final(self, is_allowed: bool) -> bool {
         if is_allowed { !self.is_dry_run() } else { self.may_lock_out() }
     }
 
-    /// What an admission takes.
+    /// Says what an admission takes.
     #[inline]
     pub(crate) fn charge(self) -> u64 {
         if self.is_dry_run() { 0 } else { self.cost }
     }
 
-    /// What this request takes, given the availability.
+    /// Says what this request takes, given the availability.
     #[inline]
     pub(super) fn taken(self, availability: Availability) -> u64 {
         if availability == Availability::Allowed { self.charge() } else { 0 }
     }
 }
 
-/// What a key has used, under any algorithm but the log. The default owes nothing.
+/// A usage is what a key has used, under any algorithm but the log. The default owes nothing.
 ///
 /// It usually packs into one word. Late costs and lowered quotas can make it too large for that.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Debug)]
 pub(crate) struct Usage {
-    /// The time at which a bucket is full again, or which window is counted.
+    /// This is the time at which a bucket is full again, or the window that is counted.
     pub(crate) mark: u64,
     pub(super) used: u64,
-    /// What a counter admitted in the window before.
+    /// A counter admitted this much in the window before.
     pub(super) previous: u64,
-    /// What late costs have left for a counter's following windows.
+    /// Late costs have left this much for a counter's following windows.
     pub(super) carried: u64,
 }
 
@@ -120,33 +120,32 @@ impl Usage {
 pub(crate) struct StepResult {
     pub(crate) availability: Availability,
     pub(crate) reading: Reading,
-    /// The usage to store, if anything was taken.
+    /// If anything was taken, this usage is to be stored.
     pub(crate) next: Option<Usage>,
 }
 
 impl StepResult {
-    /// The answer once a limiter has run for longer than its usage can count.
+    /// Answers once a limiter has run for longer than its usage can count.
     #[inline]
     pub(crate) fn out_of_time(attempt: Attempt) -> Self {
-        let (availability, figures) =
-            (Availability::of(attempt.cost, 0, 0), super::Figures::default());
-        Self { availability, reading: figures.into(), next: None }
+        let availability = Availability::of(attempt.cost, 0, 0);
+        Self { availability, reading: Reading::default(), next: None }
     }
 }
 
-/// What a refund needs to know of the admission that it undoes. It is public only so that the sealed
+/// A charge tells a refund about the admission that it undoes. It is public only so that the sealed
 /// `Engine` may name it.
 #[derive(Clone, Copy, Default, Debug)]
 pub struct Charge {
     pub(crate) at: u64,
-    /// The window or the log's record that was charged.
+    /// This names the window or the log's record that was charged.
     pub(crate) mark: u64,
     pub(crate) terms: Fingerprint,
-    /// The state's stamp at that time. A reset or a change raises the stamp, and so voids this.
+    /// A reset or a change raises the state's stamp above this, and so voids the charge.
     pub(crate) stamp: u64,
 }
 
-/// Tokens of an earlier charge that are to go back.
+/// A refund gives back tokens of an earlier charge.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Refund {
     pub(crate) charge: Charge,

@@ -16,17 +16,17 @@ use crate::clock::scaled;
 /// A unit may grow to this many nanoseconds, or to one part in `PRECISION` of a token.
 const LONGEST_FINE_UNIT: u128 = 16;
 const PRECISION: u128 = 1 << 20;
-/// How many nanoseconds late a timer that ticks in milliseconds may be.
+/// A timer that ticks in milliseconds may be this many nanoseconds late.
 const TIMER_SLACK: u64 = 4_000_000;
 /// Beside a longer interval than this, a timer's lateness is too little to make up for.
 const SHORT_INTERVAL: u64 = 16 * TIMER_SLACK;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct RateBucket {
-    /// Units per nanosecond, rounded up so that a token is never late.
+    /// The units per nanosecond are rounded up so that a token is never late.
     rate: u64,
     per_token: NonZeroU64,
-    /// The units in a full bucket. A leaky one holds one token, which any cost may overdraw.
+    /// A full bucket has this many units. A leaky one holds one token, which any cost may overdraw.
     size: u64,
     largest_cost: u64,
     max_state: u64,
@@ -34,7 +34,7 @@ pub(crate) struct RateBucket {
 }
 
 impl RateBucket {
-    /// A token bucket whose state stays within `max_state`. `count` and `period` are not zero.
+    /// Makes a token bucket whose state stays within `max_state`. `count` and `period` are not zero.
     pub(crate) fn token(
         count: u64,
         period: u64,
@@ -42,7 +42,7 @@ impl RateBucket {
         max_state: u64,
     ) -> Result<Self, String> {
         Self::fitting(count, period, burst, max_state).ok_or_else(|| {
-            // One second more, for the default burst.
+            // The default burst takes one second more.
             let most_a_second = max_state / (TEN_YEARS / 1_000_000_000 + 1);
             if u128::from(count) * 1_000_000_000 / u128::from(period) > u128::from(most_a_second) {
                 format!("the rate is above the limit of {most_a_second} a second")
@@ -60,7 +60,7 @@ impl RateBucket {
             .ok_or_else(|| count_too_large(largest(fitting)))
     }
 
-    /// The bucket with the finest unit that lasts a century, or else ten years.
+    /// Finds the bucket with the finest unit that lasts a century, or else ten years.
     fn fitting(count: u64, period: u64, burst: u64, max_state: u64) -> Option<Self> {
         let fine_enough = |per_token: &u64| {
             let per_period = u128::from(*per_token) * u128::from(count);
@@ -96,8 +96,8 @@ impl RateBucket {
 
     #[inline(always)]
     fn units_at(&self, now: u64) -> u64 {
-        // The usual case, where a token takes whole nanoseconds. A call is mostly the wait for the
-        // clock and for what depends on it, so a multiplication here is a tenth of its time.
+        // A token usually takes whole nanoseconds. A call is mostly the wait for the clock and for
+        // what depends on it, so a multiplication here would be a tenth of its time.
         if self.rate == 1 << POINT {
             return now;
         }
@@ -118,7 +118,7 @@ impl RateBucket {
             };
         }
         let units = attempt.cost * self.per_token.get();
-        // Known before the time is, which shortens the work after the clock is read.
+        // This is known before the time is, which shortens the work after the clock is read.
         let needed = if is_one { units } else { units.min(self.size) };
         let passes_at = (full_at + needed).saturating_sub(self.size);
         if time >= passes_at || attempt.cost == 0 {
@@ -134,7 +134,7 @@ impl RateBucket {
         StepResult { availability: Availability::Later, reading, next: None }
     }
 
-    /// When a waiter is charged: at its turn if only its timer has made it late, and else now. A
+    /// A waiter is charged as of its turn if only its timer has made it late, and else as of now. A
     /// fast bucket with no burst would otherwise lose most of each interval.
     fn turn_time(&self, passes_at: u64, now: u64, waited: u64, units: u64) -> u64 {
         let turn = passes_at.max(self.units_at(now.saturating_sub(waited)));
@@ -158,13 +158,13 @@ impl RateBucket {
         })
     }
 
-    /// The state after `tokens` that were handed out earlier are taken now.
+    /// Takes, as of now, `tokens` that were handed out earlier.
     #[inline]
     pub(crate) fn paid_for(&self, full_at: u64, now: u64, tokens: u64) -> u64 {
         full_at.max(self.units_at(now)) + self.units(tokens)
     }
 
-    /// The units that the bucket lacks.
+    /// Gives the units that the bucket lacks.
     #[inline(always)]
     pub(crate) fn lack(&self, full_at: u64, now: u64) -> u64 {
         full_at.saturating_sub(self.units_at(now))
@@ -196,7 +196,7 @@ impl RateBucket {
     }
 }
 
-/// The largest value that gives a bucket, found bit by bit.
+/// Finds the largest value that gives a bucket, bit by bit.
 fn largest(fitting: impl Fn(u64) -> Option<RateBucket>) -> u64 {
     let bits = (0..u64::BITS).rev().map(|bit| 1 << bit);
     bits.fold(0, |most, bit| if fitting(most | bit).is_some() { most | bit } else { most })

@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use super::aligned::Aligned;
 use super::counter::Counter;
-use super::sliding_log::NoRecords;
 use super::window::Window;
-use super::{Attempt, CENTURY, MAX_STATE, Meter, RateBucket, SlidingLog, Usage};
+use super::{Availability, CENTURY, Figures, MAX_STATE, Meter, RateBucket, SlidingLog};
 use crate::clock::{Timeline, nanos};
 use crate::limit::{Algorithm, BuildError, Decision, Quota};
 
-/// What a debt is kept under.
+/// A debt is kept under a quota and an algorithm, which are its terms.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub(crate) struct Terms {
     pub(crate) quota: Quota,
@@ -18,14 +17,14 @@ pub(crate) struct Terms {
 }
 
 impl Terms {
-    /// The quota under the `usual` algorithm, unless it implies the fixed window.
+    /// Puts the quota under the `usual` algorithm, unless it implies the fixed window.
     #[inline]
     pub(crate) fn implied(quota: Quota, usual: Algorithm) -> Self {
         let algorithm = if quota.needs_fixed_window() { Algorithm::FixedWindow } else { usual };
         Self { quota, algorithm }
     }
 
-    /// The largest cost that can pass.
+    /// Gives the largest cost that can pass.
     #[inline]
     pub(crate) fn capacity(&self) -> u64 {
         if self.quota.count() == 0 { 0 } else { self.quota.burst() }
@@ -42,20 +41,20 @@ pub(crate) enum Arithmetic {
     Log(SlidingLog),
 }
 
-/// Terms, with the arithmetic that enforces them on one limiter's timeline.
+/// This pairs terms with the arithmetic that enforces them on one limiter's timeline.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub(crate) struct Config {
     pub(crate) arithmetic: Arithmetic,
     pub(crate) algorithm: Algorithm,
-    /// Whether this is for budgets, which the keys without an entry share.
+    /// This is set for budgets, which the keys without an entry share.
     pub(crate) is_budget: bool,
     pub(crate) quota: Quota,
     pub(crate) fingerprint: Fingerprint,
 }
 
-/// The algorithm, below a hash of all else that a usage's meaning depends on. Terms are compared by
-/// this alone: only the few that one key is ever under have to differ in its 61 bits.
+/// This holds the algorithm, below a hash of all else that a usage's meaning depends on. Terms are
+/// compared by it alone: only the few that one key is ever under have to differ in its 61 bits.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Debug)]
 pub(crate) struct Fingerprint(u64);
 
@@ -90,8 +89,8 @@ impl Config {
         Ok(Self { arithmetic, algorithm, is_budget: false, quota, fingerprint })
     }
 
-    /// The same terms for a budget. A log for each budget would take too much memory, and one
-    /// key's first-hit windows could overlap those of its budget, so a counter stands in for both.
+    /// Adapts the terms to a budget. A log for each budget would take too much memory, and one key's
+    /// first-hit windows could overlap those of its budget, so a counter stands in for both.
     pub(crate) fn for_budgets(self, origin: Duration) -> Self {
         let mut config = Self { is_budget: true, ..self };
         if matches!(self.algorithm, Algorithm::SlidingLog | Algorithm::FirstHitWindow) {
@@ -111,39 +110,37 @@ impl Config {
         self.terms().capacity()
     }
 
-    /// Whether a usage means the same under both.
+    /// Says whether a usage means the same under both.
     #[inline]
     pub(crate) fn is_equivalent(&self, other: &Self) -> bool {
         self.fingerprint == other.fingerprint
     }
 
-    /// Refuses terms whose usage cannot count as far as the limiter has run already.
+    /// Gives the last time that a usage can hold. After it, everything is denied.
     #[inline]
-    pub(crate) fn check_age(&self, time: &Timeline) -> Result<(), BuildError> {
+    fn horizon(&self) -> u64 {
         match &self.arithmetic {
-            Arithmetic::Word(meter)
-                if meter.horizon() < CENTURY && meter.horizon() < time.now() =>
-            {
-                let cause = "the limiter has run for longer than this quota can count";
-                Err(BuildError::quota(self.quota, self.algorithm, cause))
-            }
-            _ => Ok(()),
+            Arithmetic::Word(meter) => meter.horizon(),
+            Arithmetic::Log(_) => SlidingLog::HORIZON,
         }
     }
 
-    /// What a key that owes nothing is told.
-    pub(crate) fn peek_fresh(&self, time: &Timeline, now: u64, cost: u64) -> Decision {
-        let (availability, reading) = match &self.arithmetic {
-            Arithmetic::Word(meter) => {
-                let step = meter.step(Usage::default(), time, now, Attempt::peek(cost));
-                (step.availability, step.reading)
-            }
-            Arithmetic::Log(log) => {
-                let (availability, figures, _) = log.step(&NoRecords, 0, now, Attempt::peek(cost));
-                (availability, figures.into())
-            }
-        };
-        Decision::new(self.algorithm, availability, reading)
+    /// Refuses terms whose usage cannot count as far as the limiter has run already.
+    #[inline]
+    pub(crate) fn check_age(&self, time: &Timeline) -> Result<(), BuildError> {
+        if self.horizon() < CENTURY && self.horizon() < time.now() {
+            let cause = "the limiter has run for longer than this quota can count";
+            return Err(BuildError::quota(self.quota, self.algorithm, cause));
+        }
+        Ok(())
+    }
+
+    /// Says what a key that owes nothing is told.
+    pub(crate) fn peek_fresh(&self, now: u64, cost: u64) -> Decision {
+        let most = if now <= self.horizon() { self.capacity() } else { 0 };
+        let remaining = if self.algorithm == Algorithm::LeakyBucket { most.min(1) } else { most };
+        let figures = Figures { remaining, ..Figures::default() };
+        Decision::new(self.algorithm, Availability::of(cost, most, most), figures.into())
     }
 }
 

@@ -9,7 +9,7 @@
 use super::aligned::Aligned;
 use super::reading::{CounterReading, wide};
 use super::{
-    Attempt, Availability, CENTURY, Figures, MAX_STATE, Reading, Refund, STATE_BITS, Spent,
+    Attempt, Availability, CENTURY, Figures, MAX_STATE, Refund, STATE_BITS, Spent,
     StepResult, TEN_YEARS, Tokens, Usage, bits_for, count_too_large,
 };
 use crate::clock::Timeline;
@@ -61,7 +61,7 @@ impl Counter {
         fits.then_some((((mark << bits) | previous) << bits) | used)
     }
 
-    /// The usage once so many windows have ended. Each new one takes a count of what is carried.
+    /// Gives the usage once so many windows have ended. Each new one takes a count of what is carried.
     #[inline(always)]
     fn after(&self, usage: Usage, ended: u64) -> Usage {
         let carried = |ended: u64| usage.carried.saturating_sub(ended.saturating_mul(self.count));
@@ -74,14 +74,12 @@ impl Counter {
         Usage { mark, used: used(ended), previous, carried: carried(ended) }
     }
 
-    /// The usage in the window of `now`, and the time until that ends.
+    /// Gives the usage in the window of `now`, and the time until that ends.
     #[inline(always)]
     fn current(&self, usage: Usage, timeline: &Timeline, now: u64) -> (Usage, u64) {
         let (mark, left) = self.windows.at(timeline, now, usage.mark);
-        (
-            if mark == usage.mark { usage } else { self.after(usage, mark - usage.mark) },
-            left.min(self.period),
-        )
+        let usage = if mark == usage.mark { usage } else { self.after(usage, mark - usage.mark) };
+        (usage, left.min(self.period))
     }
 
     #[inline(always)]
@@ -107,12 +105,9 @@ impl Counter {
         let reading = if self.fades() {
             // The count of a sliding counter has at most 30 bits.
             let (count, cost) = (count as u32, cost as u32);
-            let reading = CounterReading { count, cost, previous, used, left, period };
-            Reading::from(reading)
+            CounterReading { count, cost, previous, used, left, period }.into()
         } else {
-            let Figures { remaining, wait, refill, reset } =
-                self.unfaded(Usage { mark: 0, ..usage }, left, cost);
-            Figures { remaining, wait, refill, reset }.into()
+            self.unfaded(Usage { mark: 0, ..usage }, left, cost).into()
         };
         StepResult { availability, reading, next: (taken > 0).then_some(usage) }
     }

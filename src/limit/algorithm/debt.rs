@@ -5,13 +5,13 @@ use std::ops::{Add, Sub};
 use super::Terms;
 use crate::limit::Algorithm;
 
-/// A number of tokens, with its fraction. Sums and differences saturate.
+/// This is a number of tokens, with its fraction. Sums and differences saturate.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Debug)]
 pub(crate) struct Tokens(u128);
 
 impl Tokens {
     pub(crate) const ZERO: Self = Self(0);
-    /// Bits of fraction: finer than any bucket's unit, and within a signed 64-bit number.
+    /// These bits of fraction are finer than any bucket's unit, and fit a signed 64-bit number.
     const POINT: u32 = 63;
 
     #[inline]
@@ -19,7 +19,7 @@ impl Tokens {
         Self(u128::from(tokens) << Self::POINT)
     }
 
-    /// Rounded down by less than a unit, so [`in_units`](Self::in_units) gives `units` back.
+    /// Rounds down by less than a unit, so [`in_units`](Self::in_units) gives `units` back.
     pub(super) fn of_units(units: u64, per_token: u64) -> Self {
         Self((u128::from(units) << Self::POINT) / u128::from(per_token))
     }
@@ -28,7 +28,7 @@ impl Tokens {
         Self(self.0.saturating_mul(factor.into()))
     }
 
-    /// `part` in `whole` of these, rounded up.
+    /// Gives `part` in `whole` of these tokens, rounded up.
     pub(crate) fn share(self, part: u64, whole: u64) -> Self {
         Self(self.0.div_ceil(whole.into())).times(part)
     }
@@ -37,7 +37,7 @@ impl Tokens {
         self.in_units(1)
     }
 
-    /// Rounded up, with `per_token` units to a token.
+    /// Converts to units, of which a token has `per_token`, and rounds up.
     #[inline]
     pub(super) fn in_units(self, per_token: u64) -> u64 {
         let [whole, fraction] = <[u64; 2]>::from(self);
@@ -46,7 +46,7 @@ impl Tokens {
     }
 }
 
-/// The whole tokens, and the fraction in parts of 2^63.
+/// The array holds the whole tokens, and the fraction in parts of 2^63.
 impl From<Tokens> for [u64; 2] {
     #[inline]
     fn from(Tokens(fixed): Tokens) -> Self {
@@ -77,29 +77,29 @@ impl Sub for Tokens {
     }
 }
 
-/// Tokens that were spent `age` nanoseconds ago.
+/// These tokens were spent `age` nanoseconds ago.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Spent {
     pub(crate) age: u64,
     pub(crate) cost: u64,
 }
 
-/// Everything that is held against a key at one moment. Its times count from that moment, so it
+/// A debt is all that is held against a key at one moment. Its times count from that moment, so it
 /// can be taken over under any terms and on any timeline.
 #[derive(Clone, Debug)]
 pub(crate) struct Debt {
     pub(crate) terms: Terms,
-    /// The tokens that count against the quota.
+    /// These tokens count against the quota.
     pub(crate) tokens: Tokens,
-    /// When they were spent, oldest first, under an algorithm that keeps that.
+    /// This says when the tokens were spent, oldest first, under an algorithm that keeps that.
     pub(crate) spent: Vec<Spent>,
-    /// The time until all of them have aged out.
+    /// All of the tokens have aged out after this time.
     pub(crate) drains_in: u64,
-    /// The tokens that a change had no room for, and the time until those age out.
+    /// A change had no room for these tokens, which age out after `aside_for`.
     pub(crate) aside: u64,
     pub(crate) aside_for: u64,
     pub(crate) locked_for: u64,
-    /// The time until nothing is left of what the key inherited from a shared budget.
+    /// After this time nothing is left of what the key inherited from a shared budget.
     pub(crate) inherited_for: u64,
 }
 
@@ -108,7 +108,7 @@ impl Debt {
         self.tokens == Tokens::ZERO && self.aside == 0 && self.locked_for == 0
     }
 
-    /// What late costs have taken beyond the quota. A log and a counter only count that for longer.
+    /// Says what late costs took beyond the quota. A log and a counter only count that for longer.
     pub(crate) fn overdraft(&self) -> Tokens {
         match self.terms.algorithm {
             Algorithm::SlidingLog | Algorithm::SlidingCounter => Tokens::ZERO,

@@ -25,9 +25,8 @@ macro_rules! dispatch {
 }
 
 impl Meter {
-    /// The last time that a usage can hold. After it, everything is denied.
-    #[inline(always)]
-    pub(crate) fn horizon(&self) -> u64 {
+    #[inline]
+    pub(super) fn horizon(&self) -> u64 {
         dispatch!(self, bucket => bucket.horizon, window => window.horizon)
     }
 
@@ -36,14 +35,14 @@ impl Meter {
         dispatch!(self, _ => Usage::at(word), window => window.unpack(word))
     }
 
-    /// The usage as at most [`STATE_BITS`](super::STATE_BITS) bits, if it fits.
+    /// Gives the usage as at most [`STATE_BITS`](super::STATE_BITS) bits, if it fits.
     #[inline(always)]
     pub(crate) fn pack(&self, usage: Usage) -> Option<u64> {
         dispatch!(self, _ => Some(usage.mark), window => window.pack(usage))
     }
 
-    /// A step on a word, and the next word if it takes anything. It gives `None` past the horizon,
-    /// or if the next usage does not fit.
+    /// Makes a step on a word, and also gives the next word. It gives `None` past the horizon, or if
+    /// the next usage does not fit.
     #[inline(always)]
     pub(crate) fn step_packed(
         &self,
@@ -78,7 +77,7 @@ impl Meter {
             window => window.step(usage, time, now, attempt))
     }
 
-    /// The tokens that are owed, and when they were spent if the algorithm knows that.
+    /// Gives the tokens that are owed, and when they were spent if the algorithm knows that.
     pub(crate) fn debt(&self, usage: Usage, time: &Timeline, now: u64) -> (Tokens, Vec<Spent>) {
         let now = now.min(self.horizon());
         dispatch!(self,
@@ -86,8 +85,7 @@ impl Meter {
             window => window.debt(usage, time, now))
     }
 
-    /// The usage after `tokens` are taken, whether they are there or not. They were spent `age`
-    /// ago, or else now.
+    /// Takes `tokens`, whether they are there or not. They were spent `age` ago, or else now.
     #[inline(always)]
     pub(crate) fn add(
         &self,
@@ -113,7 +111,7 @@ impl Meter {
             window => window.refund(usage, time, now, refund))
     }
 
-    /// Whether nothing was owed any more at that time.
+    /// Says whether nothing was owed any more at that time.
     #[inline]
     pub(crate) fn is_idle(&self, usage: Usage, time: &Timeline, since: u64) -> bool {
         let since = since.min(self.horizon());

@@ -23,7 +23,7 @@ pub(crate) use meter::Meter;
 pub(crate) use reading::{Availability, Figures, Reading};
 pub(crate) use sliding_log::{Records, SlidingLog};
 
-/// A state leaves two bits of its word spare.
+/// A packed usage leaves two bits of its word spare.
 pub(crate) const STATE_BITS: u32 = 62;
 pub(crate) const MAX_STATE: u64 = (1 << STATE_BITS) - 1;
 

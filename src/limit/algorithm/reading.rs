@@ -3,7 +3,7 @@
 
 use std::num::NonZeroU64;
 
-/// Bits of fraction in a bucket's rate.
+/// A bucket's rate has this many bits of fraction.
 pub(super) const POINT: u32 = 60;
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -14,7 +14,7 @@ pub(crate) enum Availability {
 }
 
 impl Availability {
-    /// For a `cost` against what is `remaining` of `count`.
+    /// Judges a `cost` against what is `remaining` of `count`.
     #[inline(always)]
     pub(crate) fn of(cost: u64, remaining: u64, count: u64) -> Self {
         if cost <= remaining {
@@ -30,15 +30,15 @@ impl Availability {
 #[derive(Clone, Copy, Default, Debug)]
 pub(crate) struct Figures {
     pub(crate) remaining: u64,
-    /// Until the cost passes. It means something only with [`Availability::Later`].
+    /// The cost passes after this time. It means something only with [`Availability::Later`].
     pub(crate) wait: u64,
-    /// Until `remaining` grows.
+    /// `remaining` grows after this time.
     pub(crate) refill: u64,
-    /// Until the whole quota is back.
+    /// The whole quota is back after this time.
     pub(crate) reset: u64,
 }
 
-/// Any of the three kinds of reading. An enum would be larger, and be copied a byte at a time.
+/// This holds any of three kinds of reading. An enum would be larger, and be copied bytewise.
 ///
 /// The last word is above zero only for a bucket, and otherwise the one before only for a counter.
 #[derive(Clone, Copy, Default)]
@@ -97,7 +97,7 @@ pub(crate) struct BucketReading {
     pub(super) size: u64,
     pub(super) per_token: NonZeroU64,
     pub(super) rate: u64,
-    /// How much of the current unit had passed.
+    /// This much of the current unit had passed.
     pub(super) head_start: u64,
 }
 
@@ -160,7 +160,7 @@ impl CounterReading {
         self.time_for(self.count)
     }
 
-    /// The time until `cost`, which is at most the count, passes.
+    /// Gives the time until `cost`, which is at most the count, passes.
     fn time_for(&self, cost: u32) -> u64 {
         let most = u64::from(self.count - cost);
         // These say which count has to fade, how far, and when it would be gone altogether.

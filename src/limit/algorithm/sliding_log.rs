@@ -12,28 +12,12 @@ pub(crate) struct SlidingLog {
     pub(crate) period: u64,
 }
 
-/// Oldest first.
+/// A log's records are numbered from the oldest.
 pub(crate) trait Records {
     fn len(&self) -> usize;
     fn expiry(&self, index: usize) -> u64;
-    /// What this record and all later ones cost, less their refunds. `index` is at most `len`.
+    /// Gives the cost of this record and all later ones, less their refunds. `index` is at most `len`.
     fn cost_from(&self, index: usize) -> u64;
-}
-
-pub(super) struct NoRecords;
-
-impl Records for NoRecords {
-    fn len(&self) -> usize {
-        0
-    }
-
-    fn expiry(&self, _index: usize) -> u64 {
-        0
-    }
-
-    fn cost_from(&self, _index: usize) -> u64 {
-        0
-    }
 }
 
 impl SlidingLog {
@@ -46,7 +30,7 @@ impl SlidingLog {
         }
     }
 
-    /// The oldest record that expires after `time`. Those before `start` are known not to.
+    /// Finds the oldest record that expires after `time`. Those before `start` are known not to.
     #[inline]
     pub(crate) fn first_after(records: &impl Records, start: usize, time: u64) -> usize {
         gallop(start, records.len(), |index| records.expiry(index) > time)
@@ -70,7 +54,7 @@ impl SlidingLog {
         if used > 0 {
             let last = records.len() - 1;
             let left = |index: usize| records.expiry(index).saturating_sub(now);
-            // The time until at most that much is in use.
+            // This gives the time until at most that much is in use.
             let down_to = |most| left(gallop(first, last, |i| records.cost_from(i + 1) <= most));
             figures.refill = down_to(used.min(count).saturating_sub(1));
             if taken == 0 {
@@ -89,8 +73,8 @@ impl SlidingLog {
     }
 }
 
-/// The first index in `start..end` that is `reached`, or `end`. It takes time logarithmic in the
-/// distance from `start`, which is usually 0 or 1.
+/// Finds the first index in `start..end` that is `reached`, or else `end`. It takes time logarithmic
+/// in the distance from `start`, which is usually 0 or 1.
 #[inline]
 fn gallop(start: usize, end: usize, reached: impl Fn(usize) -> bool) -> usize {
     let (mut low, mut high, mut stride) = (start, start, 1);

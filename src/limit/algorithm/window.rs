@@ -74,18 +74,15 @@ impl Window {
         fits.then_some((mark << self.used_bits) | used)
     }
 
-    /// The usage in the window of `now`, and the time until that ends.
+    /// Gives the usage in the window of `now`, and the time until that ends.
     #[inline(always)]
     fn current(&self, usage: Usage, timeline: &Timeline, now: u64) -> (Usage, u64) {
         let unpaid = |ended: u64| usage.used.saturating_sub(ended.saturating_mul(self.count));
         let (mark, used, left) = match self.ends {
             Ends::Aligned(ref windows) => {
                 let (mark, left) = windows.at(timeline, now, usage.mark);
-                (
-                    mark,
-                    if mark == usage.mark { usage.used } else { unpaid(mark - usage.mark) },
-                    left,
-                )
+                let used = if mark == usage.mark { usage.used } else { unpaid(mark - usage.mark) };
+                (mark, used, left)
             }
             Ends::FirstHit { period, tick } => {
                 let end = usage.mark * tick.get();
@@ -128,7 +125,7 @@ impl Window {
         StepResult { availability, reading: figures.into(), next: (taken > 0).then_some(usage) }
     }
 
-    /// How long after the end of an overdrawn window `room` tokens are free.
+    /// Says how long after the end of an overdrawn window `room` tokens are free.
     #[cold]
     fn overdrawn_for(&self, mark: u64, used: u64, room: u64) -> u64 {
         let later = (used - self.count.saturating_sub(room) - 1) / self.count;

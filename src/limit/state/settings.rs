@@ -106,7 +106,7 @@ impl Settings {
     /// What a key that owes nothing is told.
     pub(crate) fn peek_fresh(&self, config: &Config, cost: u64) -> Decision {
         let now = self.time.now();
-        let decision = config.peek_fresh(&self.time, now, cost);
+        let decision = config.peek_fresh(now, cost);
         match self.paused_until().saturating_sub(now) {
             0 => decision,
             left => decision.locked_for(left, cost),
