@@ -160,6 +160,16 @@ fn a_key_gets_its_own_quota_while_it_is_charged() {
 }
 
 #[test]
+fn a_key_becomes_regular_while_its_box_is_replaced() {
+    model(USUAL, || {
+        let limiter = keyed(3, Form::Boxed, 8, Stopped);
+        take(&limiter, 1);
+        let (taken, ()) = race(&limiter, |it| take(it, 1), |it| it.reset(&Watched::new(1)));
+        assert!(taken == 1 && left(&limiter, 1) >= 2);
+    });
+}
+
+#[test]
 fn a_receipt_does_not_revive_when_its_key_gives_up_its_own_quota() {
     model(USUAL, || {
         let limiter = keyed(2, Form::Inline, 8, Stopped);

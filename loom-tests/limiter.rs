@@ -201,6 +201,17 @@ fn a_lockout_holds_whoever_starts_it() {
 }
 
 #[test]
+fn one_denial_starts_the_lockout_of_a_box() {
+    model(USUAL, || {
+        let limiter = builder(2, Algorithm::TokenBucket).0.lockout(SECOND).build().unwrap();
+        limiter.set_quota(Quota::per_second(1)).unwrap();
+        take(&limiter);
+        let (first, second) = race(&limiter, Limiter::try_acquire, Limiter::try_acquire);
+        assert_ne!(first.starts_lockout(), second.starts_lockout());
+    });
+}
+
+#[test]
 fn a_new_quota_does_not_undo_a_new_algorithm() {
     model(USUAL, || {
         let limiter = builder(3, Algorithm::TokenBucket).0.build().unwrap();
@@ -294,10 +305,10 @@ fn a_peek_counts_no_refund_of_a_record_that_it_has_not_seen() {
 fn a_pause_survives_a_live_change() {
     model(USUAL, || {
         let limiter = builder(1, Algorithm::TokenBucket).0.build().unwrap();
-        limiter.pause(SECOND).unwrap();
+        limiter.pause(SECOND);
         race(
             &limiter,
-            |limiter| limiter.pause(9 * SECOND).unwrap(),
+            |limiter| limiter.pause(9 * SECOND),
             |limiter| limiter.set_quota(Quota::per_second(2)).unwrap(),
         );
         assert_eq!(limiter.peek().retry_after(), Some(9 * SECOND));

@@ -125,7 +125,7 @@ fn a_late_charge_and_a_pause() {
             || builder(4, algorithm).build().unwrap(),
             |limiter| {
                 limiter.charge(6);
-                limiter.pause(Duration::from_secs(9)).unwrap();
+                limiter.pause(Duration::from_secs(9));
             },
             drain_limiter,
             |limiter, (), others| {

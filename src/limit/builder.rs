@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::algorithm::{Config, Terms};
-use super::parts::Parts;
 use super::state::Settings;
 use super::wait::RateWaiters;
 use super::{Algorithm, BuildError, KeyedLimiter, Limiter, Overflow, Quota, StripedLimiter};
@@ -44,6 +43,13 @@ struct Options {
     overflow: Option<Overflow>,
     max_waiters: Option<usize>,
     has_stats: bool,
+}
+
+/// A builder passes these on to every kind of limiter.
+pub(super) struct Parts<K = ()> {
+    pub(super) settings: Settings,
+    pub(super) config: Config,
+    pub(super) waiters: RateWaiters<K>,
 }
 
 impl Limiter {
@@ -147,11 +153,8 @@ impl<S> LimiterBuilder<S> {
     }
 
     fn terms(&self) -> Terms {
-        let Options { quota, algorithm, .. } = self.options;
-        algorithm.map_or(Terms::implied(quota, Algorithm::default()), |algorithm| Terms {
-            quota,
-            algorithm,
-        })
+        let implied = Terms::implied(self.options.quota, Algorithm::default());
+        Terms { algorithm: self.options.algorithm.unwrap_or(implied.algorithm), ..implied }
     }
 
     fn parts<K>(&self) -> Result<Parts<K>, BuildError> {

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use super::algorithm::{Attempt, Availability, Charge, Figures};
-use super::composition::{all_or_nothing, is_tighter};
+use super::composition::all_or_nothing;
 use super::engine::{Engine, Found, Protection, forward_engine};
 use super::receipt::{Amount, Charges};
 use super::wait::Positions;
@@ -18,8 +18,8 @@ use super::{Algorithm, Decision, RateLimit, Receipt};
 /// what a bucket has refilled meanwhile. For that moment a racing caller can see them charged and be
 /// denied. Nobody is ever over-admitted.
 ///
-/// Waiters follow the first limit's clock,
-/// and count against no limit's `max_waiters`. Clones share their limits.
+/// Waiters follow the first limit's clock, and count against no limit's `max_waiters`. Clones share
+/// their limits.
 ///
 /// ```
 /// use millpond::{Composite, Limiter, Quota};
@@ -159,16 +159,17 @@ impl<R: ?Sized> Composite<R> {
             let member = &self.limits[index];
             (&*member.limiter, request, member.cost(request, attempt.cost))
         };
-        let mut binding = CompositeDecision::new(None);
+        let (mut binding, mut least) = (CompositeDecision::new(None), (true, u64::MAX));
         all_or_nothing(
             self.limits.len(),
             attempt,
             &member,
             #[inline(always)]
             |index, decision| {
-                if binding.limit.is_none() || !is_tighter(&binding.decision, decision) {
-                    (binding.decision, binding.limit) =
-                        (*decision, Some(&*self.limits[index].name));
+                let slack = decision.slack();
+                if slack <= least {
+                    (binding.decision, least) = (*decision, slack);
+                    binding.limit = Some(&*self.limits[index].name);
                 }
             },
             charges,
@@ -176,7 +177,7 @@ impl<R: ?Sized> Composite<R> {
         binding
     }
 
-    /// The limits that take each call's cost.
+    /// Gives the limits that take each call's cost.
     fn on_call_cost(&self) -> impl Iterator<Item = &dyn Engine<R>> {
         self.limits.iter().filter(|member| member.own_cost.is_none()).map(|member| &*member.limiter)
     }
@@ -202,7 +203,7 @@ pub struct CompositeDecision<'a> {
 }
 
 impl<'a> CompositeDecision<'a> {
-    /// From the limit that binds, if there is any.
+    /// Takes the decision of the limit that binds, if there is any.
     #[inline]
     pub(crate) fn new(binding: Option<(&'a str, Decision)>) -> Self {
         let unlimited = || {
@@ -258,7 +259,7 @@ impl<R: ?Sized> Engine<R> for Composite<R> {
     }
 }
 
-/// A limiter whose key, a `K`, is a part of the request.
+/// This wraps a limiter whose key, a `K`, is a part of the request.
 struct ByKey<L, F, K: ?Sized> {
     limiter: L,
     key: F,

@@ -2,57 +2,44 @@
 //!
 //! Every limit is checked before any is charged. One that then loses a race has those that were
 //! charged before it rolled back. A limit whose state is in its word is found once, and all such
-//! limits share one reading of the clock. Any other is asked twice.
-
-use std::time::Duration;
+//! limits share one reading of the clock. Any other gets a dry run, and then the request.
 
 use super::Decision;
 use super::algorithm::{Attempt, Charge};
-use super::engine::{Engine, Found, Protection};
+use super::engine::{Engine, Protection};
 use super::receipt::{Amount, Charges};
-use super::state::{Decider, LoadedWord, Settings};
+use super::state::InlineState;
 use crate::clock::Timeline;
+
+/// The words of this many limits are held on the stack. Later limits are treated as having none.
+const MOST_WORDS: usize = 8;
 
 /// Makes this `kind` of attempt on all of `len` limits or on none, and says whether all allowed it.
 /// `member` gives each limit with its key and its cost.
 ///
-/// `answer` is given each limit's decision, and `charges` what was taken, both from the last limit
-/// to the first.
+/// `answer` is given each limit's decision, from the last limit to the first, and `charges` what
+/// was taken.
 #[inline(always)]
 pub(crate) fn all_or_nothing<'a, K: ?Sized + 'a, E: Engine<K> + ?Sized + 'a>(
     len: usize,
     kind: Attempt,
     member: &impl Fn(usize) -> (&'a E, &'a K, u64),
-    answer: impl FnMut(usize, &Decision),
-    charges: Option<&mut Charges>,
-) -> bool {
-    match len {
-        2 => with_words::<2, K, E>(2, kind, member, answer, charges),
-        _ => with_words::<5, K, E>(len, kind, member, answer, charges),
-    }
-}
-
-/// It looks for the words of the first `N` limits.
-#[inline(always)]
-fn with_words<'a, const N: usize, K: ?Sized + 'a, E: Engine<K> + ?Sized + 'a>(
-    len: usize,
-    kind: Attempt,
-    member: &impl Fn(usize) -> (&'a E, &'a K, u64),
     mut answer: impl FnMut(usize, &Decision),
-    charges: Option<&mut Charges>,
+    mut charges: Option<&mut Charges>,
 ) -> bool {
-    let (mut protections, mut words) = ([const { Protection(None) }; N], [None; N]);
-    let mut clock = None;
+    let mut protections: [Protection<'_>; MOST_WORDS] = Default::default();
+    let (mut words, mut costs, mut clock) = ([None; MOST_WORDS], [0; MOST_WORDS], None);
     for (index, protection) in protections.iter_mut().enumerate().take(len) {
         let (limiter, key, cost) = member(index);
-        if let Some(Found { settings, state }) = limiter.find(key, protection) {
-            settings.expect_receipt();
-            words[index] = Decider::new(settings, state).loaded_word().map(|word| (word, cost));
-            clock = Some(&settings.time);
+        limiter.find(key, protection, &mut words[index]);
+        if let Some(word) = &words[index] {
+            word.settings.expect_receipt();
+            (costs[index], clock) = (cost, Some(&word.settings.time));
         }
     }
     // Every word has been loaded by now (D1).
     let clock = clock.map(|clock| (clock, clock.now()));
+    let word = |index: usize| Some(((*words.get(index)?)?, costs[index], clock?));
     let ask = |index: usize, kind: Attempt, charges: Option<&mut Charges>| {
         let (limiter, key, cost) = member(index);
         request(limiter, key, kind.with_cost(cost), charges)
@@ -61,72 +48,76 @@ fn with_words<'a, const N: usize, K: ?Sized + 'a, E: Engine<K> + ?Sized + 'a>(
     // The last limit's own request is its check.
     let mut denied = None;
     for index in 0..if kind.is_dry_run() { 0 } else { len.saturating_sub(1) } {
-        let checked = on_word(words.get(index), clock, kind.dry_run());
-        if !checked.is_some_and(|(decision, ..)| decision.is_allowed()) {
-            denied =
-                Some((index, ask(index, kind.dry_run(), None))).filter(|it| !it.1.is_allowed());
-            if denied.is_some() {
-                break;
-            }
+        if on_word(word(index), kind.dry_run()).is_none_or(|(it, _)| !it.is_allowed())
+            && let decision = ask(index, kind.dry_run(), None)
+            && !decision.is_allowed()
+        {
+            denied = Some((index, decision));
+            break;
         }
     }
 
-    let (mut passes, is_wanted) = (denied.is_none(), charges.is_some());
-    let (own, mut unrecorded) = (&mut Charges::for_rollback(), [None; N]);
-    let charges = charges.unwrap_or(own);
+    // A word's charge is recorded only for a receipt or a rollback, as that may copy the key.
+    let (mut passes, mut own, mut taken) = (denied.is_none(), None, [None; MOST_WORDS]);
     for index in (0..len).rev() {
-        // A word's denial may be stale. It stands only for the last limit, with nothing to roll back.
+        // A word's denial may be stale, so it stands only if there is nothing to roll back.
         if passes
-            && let Some((decision, charge, settings)) = on_word(words.get(index), clock, kind)
+            && let Some((decision, charge)) = on_word(word(index), kind)
             && (decision.is_allowed() || index + 1 == len)
         {
-            match charge {
-                Some(charge) if is_wanted => record(member(index), charge, charges),
-                _ => unrecorded[index] = charge,
-            }
-            passes = decision.is_allowed();
-            settings.counts.count(kind, &decision);
+            (passes, taken[index]) = (decision.is_allowed(), charge);
+            words[index].inspect(|word| word.settings.counts.count(kind, &decision));
             answer(index, &decision);
             continue;
         }
+        let charges = charges.as_deref_mut();
+        let charges = charges.unwrap_or_else(|| own.get_or_insert_with(Charges::for_rollback));
         let decision = match denied {
             Some((at, denial)) if at == index => denial,
-            _ if !passes || kind.is_dry_run() => ask(index, kind.dry_run(), None),
-            _ => ask(index, kind, Some(charges)),
+            _ => ask(index, if passes { kind } else { kind.dry_run() }, Some(charges)),
         };
         if passes && !decision.is_allowed() {
             passes = false;
-            for later in index + 1..len {
-                let limit @ (limiter, key, _) = member(later);
-                unrecorded.get(later).copied().flatten().inspect(|&it| record(limit, it, charges));
+            record(&taken, &costs, member, charges);
+            for (limiter, key, _) in (index + 1..len).map(member) {
                 limiter.give_back(key, Amount::Rollback, charges);
             }
         }
         answer(index, &decision);
+    }
+    if passes && let Some(charges) = charges {
+        record(&taken, &costs, member, charges);
     }
     passes
 }
 
 /// Makes the attempt on a word that was found, at the time that a clock has read since.
 #[inline(always)]
-fn on_word<'a>(
-    word: Option<&Option<(LoadedWord<'a>, u64)>>,
-    clock: Option<(&Timeline, u64)>,
+fn on_word(
+    word: Option<(InlineState<'_>, u64, (&Timeline, u64))>,
     kind: Attempt,
-) -> Option<(Decision, Option<Charge>, &'a Settings)> {
-    let ((word, cost), (clock, now)) = (word?.as_ref()?, clock?);
-    let view = word.view_at(word.settings.time.now_beside(clock, now))?;
-    let (decision, charge) = view.attempt(kind.with_cost(*cost)).ok()?;
-    Some((decision, charge, word.settings))
+) -> Option<(Decision, Option<Charge>)> {
+    let (state, cost, (clock, now)) = word?;
+    state.step(
+        || state.settings.time.now_beside(clock, now),
+        #[inline(always)]
+        |view| view.attempt(kind.with_cost(cost)),
+    )
 }
 
-#[inline]
-fn record<K: ?Sized>(
-    (limiter, key, cost): (&(impl Engine<K> + ?Sized), &K, u64),
-    charge: Charge,
+#[inline(always)]
+fn record<'a, K: ?Sized + 'a, E: Engine<K> + ?Sized + 'a>(
+    taken: &[Option<Charge>],
+    costs: &[u64],
+    member: impl Fn(usize) -> (&'a E, &'a K, u64),
     charges: &mut Charges,
 ) {
-    limiter.record(key, charge, cost, charges);
+    for (index, charge) in taken.iter().enumerate() {
+        if let Some(charge) = *charge {
+            let (limiter, key, _) = member(index);
+            limiter.record(key, charge, costs[index], charges);
+        }
+    }
 }
 
 #[inline(never)]
@@ -137,23 +128,4 @@ fn request<K: ?Sized>(
     charges: Option<&mut Charges>,
 ) -> Decision {
     limiter.request(key, attempt, charges)
-}
-
-/// A denial is tighter than an admission, and than a denial with a shorter wait. An admission is
-/// tighter than one with more left.
-#[inline(always)]
-pub(super) fn is_tighter(one: &Decision, other: &Decision) -> bool {
-    let wait = |decision: &Decision| decision.retry_after().unwrap_or(Duration::MAX);
-    match (one.is_allowed(), other.is_allowed()) {
-        (true, true) => one.remaining() < other.remaining(),
-        (false, false) => wait(one) > wait(other),
-        (_, is_other_allowed) => is_other_allowed,
-    }
-}
-
-/// The tighter of two limits' decisions, or the first if neither is.
-#[cfg(feature = "redis")]
-#[inline]
-pub(crate) fn tighter(first: (usize, Decision), second: (usize, Decision)) -> (usize, Decision) {
-    if is_tighter(&second.1, &first.1) { second } else { first }
 }

@@ -24,10 +24,10 @@ use super::algorithm::{Availability, Figures, Reading};
 #[must_use = "a request may go ahead only if the decision allows it"]
 pub struct Decision {
     reading: Reading,
-    /// Nanoseconds until a lockout ends. It goes on top of the reading.
+    /// A lockout ends after this many nanoseconds. It goes on top of the reading.
     locked_for: u64,
-    /// The flags, with the algorithm's number above them. One word is quicker to write and to copy
-    /// than a byte for each.
+    /// The flags lie below the algorithm's number. One word is quicker to write and to copy than a
+    /// byte for each.
     bits: u64,
 }
 
@@ -38,7 +38,7 @@ impl Decision {
     const LOCKED_OUT: u64 = 1 << 3;
     const STARTS_LOCKOUT: u64 = 1 << 4;
     const FALLBACK: u64 = 1 << 5;
-    /// Denied for a lockout alone.
+    /// The request is denied for a lockout alone.
     const BLOCKED: u64 = 1 << 6;
     const DENIED: u64 = Self::LATER | Self::NEVER | Self::BLOCKED;
     const FLAG_BITS: u32 = 8;
@@ -76,14 +76,14 @@ impl Decision {
         self.with(Self::FALLBACK)
     }
 
-    /// This decision for a key that is locked out for `left` more nanoseconds, which is above zero.
+    /// Adds that the key is locked out for `left` more nanoseconds, which is above zero.
     #[inline(always)]
     pub(crate) fn locked_for(self, left: u64, cost: u64) -> Self {
         let denial = if cost > 0 && self.is_allowed() { Self::BLOCKED } else { 0 };
         Self { locked_for: left.max(self.locked_for), ..self }.with(denial | Self::LOCKED_OUT)
     }
 
-    /// This decision as it looks `time` nanoseconds earlier, if nothing passes until then.
+    /// Gives this decision as it looks `time` nanoseconds earlier, if nothing passes until then.
     #[inline(never)]
     pub(crate) fn delayed(self, time: u64, cost: u64) -> Self {
         let (Figures { wait, refill, reset, remaining }, later) =
@@ -94,7 +94,7 @@ impl Decision {
         Self { reading: figures.into(), ..self }.with(denial)
     }
 
-    /// The nanoseconds until the cost passes.
+    /// Gives the nanoseconds until the cost passes.
     #[inline]
     pub(crate) fn wait(&self) -> u64 {
         self.locked_for.max(if self.has(Self::LATER) { self.reading.wait() } else { 0 })
@@ -123,6 +123,17 @@ impl Decision {
 
     pub(crate) fn starts_lockout(&self) -> bool {
         self.has(Self::STARTS_LOCKOUT)
+    }
+
+    /// Orders decisions so that the least binds. Denials come first, the longest wait before the
+    /// others, and then admissions by what they leave.
+    #[inline(always)]
+    pub(crate) fn slack(&self) -> (bool, u64) {
+        match self.availability() {
+            Availability::Allowed => (true, self.remaining()),
+            Availability::Later => (false, u64::MAX - self.wait()),
+            Availability::Never => (false, 0),
+        }
     }
 
     pub(crate) fn figures(&self) -> Figures {
@@ -181,9 +192,8 @@ impl Decision {
     }
 }
 
-/// A decision as a slow path returns it. If that wrote a `Decision` in place, the fast path beside it
+/// A slow path returns a decision as this. If it wrote a `Decision` in place, the fast path beside it
 /// would have to write all of one to memory too, even for a caller that reads one bit.
-#[derive(Default)]
 pub(crate) struct DecisionParts(Reading, u64, u64);
 
 impl From<Decision> for DecisionParts {

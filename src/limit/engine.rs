@@ -5,39 +5,29 @@ use std::fmt::Debug;
 use super::Decision;
 use super::algorithm::{Attempt, Charge};
 use super::receipt::{Amount, Charges};
-use super::state::{Settings, StateRef};
+use super::state::InlineState;
 use super::wait::Positions;
 use crate::reclaim::Slot;
 
-/// Keeps the word that a composition has found from being freed. It is public only so that the
+/// This keeps the word that a composition has found from being freed. It is public only so that the
 /// sealed `Engine` may name it.
+#[derive(Default)]
 #[expect(missing_debug_implementations, reason = "no user can name it")]
 pub struct Protection<'a>(pub(super) Option<Slot<'a>>);
 
-/// The state that a limiter has for a key, under the limiter's own terms. It is public only so that
-/// the sealed `Engine` may name it.
-#[expect(missing_debug_implementations, reason = "no user can name it")]
-pub struct Found<'a> {
-    pub(super) settings: &'a Settings,
-    pub(super) state: StateRef<'a>,
-}
+pub(super) type Found<'a> = Option<InlineState<'a>>;
 
-/// What [`RateLimit`](crate::RateLimit) is built on. It is public but cannot be named, which seals
+/// [`RateLimit`](crate::RateLimit) is built on this. It is public but cannot be named, which seals
 /// that trait.
 pub trait Engine<K: ?Sized>: AsEngine<K> + Debug + Send + Sync {
     /// Decides, and adds to `charges` whatever was taken.
     #[doc(hidden)]
     fn request(&self, key: &K, attempt: Attempt, charges: Option<&mut Charges>) -> Decision;
 
-    /// The key's word, if one round on it may be all that a request needs.
+    /// Reads the key's word, if one round on it may be all that a request needs. The result is
+    /// written to its place, as a copy would have to wait for those stores.
     #[doc(hidden)]
-    fn find<'a: 'b, 'b>(
-        &'a self,
-        _key: &K,
-        _protection: &'b mut Protection<'a>,
-    ) -> Option<Found<'b>> {
-        None
-    }
+    fn find<'a: 'b, 'b>(&'a self, _key: &'b K, _: &'b mut Protection<'a>, _: &mut Found<'b>) {}
 
     /// Adds to `charges` what was taken in such a round.
     #[doc(hidden)]
@@ -84,8 +74,8 @@ macro_rules! forward_engine {
             $limiter.request($key, attempt, charges)
         }
 
-        fn find<'a: 'b, 'b>(&'a $this, $whole: &$Whole, protection: &'b mut Protection<'a>) -> Option<Found<'b>> {
-            $limiter.find($key, protection)
+        fn find<'a: 'b, 'b>(&'a $this, $whole: &'b $Whole, hazard: &'b mut Protection<'a>, found: &mut Found<'b>) {
+            $limiter.find($key, hazard, found);
         }
 
         fn record(&$this, $whole: &$Whole, charge: Charge, tokens: u64, charges: &mut Charges) {

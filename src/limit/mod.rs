@@ -4,7 +4,7 @@
 //! [`keyed`] and [`striped`] are the limiters. Each implements [`engine`], on which [`composite`],
 //! [`wait`] and the public trait in [`rate_limit`] are built.
 //!
-//! One decision goes from `single.rs`, or from `keyed/limiter.rs` through `keyed/keys.rs`, to
+//! One decision goes from `single.rs`, or from `keyed/limiter.rs` through `keyed/call.rs`, to
 //! `state/decider.rs`, and from there to its algorithm's file.
 
 pub(crate) mod algorithm;
@@ -21,7 +21,6 @@ mod inherent;
 mod keyed;
 #[cfg(feature = "tokio")]
 mod pace;
-mod parts;
 mod queue;
 mod quota;
 mod rate_limit;

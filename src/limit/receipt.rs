@@ -53,49 +53,51 @@ impl Receipt {
     }
 }
 
-/// One limiter's charge.
+/// A record is one limiter's charge.
 struct Record {
-    issuer: u64,
-    hash: u64,
+    /// These are the limiter's id and the key's hash. A record that is used up has neither.
+    payer: (u64, u64),
     charge: Charge,
     tokens: u64,
     key: Option<KeptKey>,
 }
 
-/// A copy of a key of any type. A small one with no destructor takes no allocation.
+/// This is a copy of a key of any type. A small one with no destructor takes no allocation.
 enum KeptKey {
-    Inline(KeyType, InlineKey),
+    Inline(TypeId, InlineKey),
     Boxed(AssertUnwindSafe<Box<dyn Any + Send + Sync>>),
 }
 
-type InlineKey = MaybeUninit<[u64; 6]>;
-type KeyType = fn() -> TypeId;
+type InlineKey = MaybeUninit<[u128; 3]>;
 
 impl KeptKey {
     #[inline]
     fn new<K: Any + Send + Sync>(key: K) -> Self {
-        if needs_drop::<K>() || size_of::<K>() > size_of::<InlineKey>() {
+        let fits =
+            size_of::<K>() <= size_of::<InlineKey>() && align_of::<K>() <= align_of::<InlineKey>();
+        if !fits || needs_drop::<K>() {
             return Self::Boxed(AssertUnwindSafe(Box::new(key)));
         }
         let mut bytes = InlineKey::uninit();
-        // SAFETY: the key is no larger than the bytes, and the write needs no alignment.
-        unsafe { bytes.as_mut_ptr().cast::<K>().write_unaligned(key) };
-        Self::Inline(TypeId::of::<K>, bytes)
+        // SAFETY: the bytes are as large and as well aligned as the key.
+        unsafe { bytes.as_mut_ptr().cast::<K>().write(key) };
+        Self::Inline(TypeId::of::<K>(), bytes)
     }
 
+    /// The borrow is unique, since a key may change itself through a shared one.
     #[inline]
-    fn into_key<K: Any>(self) -> Option<K> {
+    fn get<K: Any>(&mut self) -> Option<&mut K> {
         match self {
-            Self::Boxed(key) => key.0.downcast().ok().map(|key| *key),
-            Self::Inline(key_type, bytes) => (key_type() == TypeId::of::<K>()).then(|| {
-                // SAFETY: by Y the bytes are a `K`, and they are used up here.
-                unsafe { bytes.as_ptr().cast::<K>().read_unaligned() }
+            Self::Boxed(key) => key.0.downcast_mut(),
+            Self::Inline(key_type, bytes) => (*key_type == TypeId::of::<K>()).then(|| {
+                // SAFETY: by Y the bytes are a `K`, and `new` has checked its alignment.
+                unsafe { &mut *bytes.as_mut_ptr().cast::<K>() }
             }),
         }
     }
 }
 
-/// The charges of one request. It is public only so that the sealed `Engine` may name it.
+/// These are the charges of one request. It is public only so that the sealed `Engine` may name it.
 pub struct Charges {
     first: Option<Record>,
     rest: Option<Rest>,
@@ -103,18 +105,18 @@ pub struct Charges {
     keeps_keys: bool,
 }
 
-/// The later charges of a composition. Their list comes from the thread's spare ones, and goes back.
-struct Rest(Vec<Option<Record>>);
+/// A composition's later charges are in a list that comes from the thread's spare ones, and goes back.
+struct Rest(Vec<Record>);
 
 const MOST_SPARE_LISTS: usize = 64;
-per_thread!(static SPARE: RefCell<Vec<Vec<Option<Record>>>> = const { RefCell::new(Vec::new()) });
+per_thread!(static SPARE: RefCell<Vec<Vec<Record>>> = const { RefCell::new(Vec::new()) });
 
 impl Rest {
     #[inline(never)]
     fn with(rest: Option<Self>, record: Record) -> Self {
         let spare = || SPARE.try_with(|spare| spare.borrow_mut().pop()).ok().flatten();
         let mut rest = rest.unwrap_or_else(|| Self(spare().unwrap_or_default()));
-        rest.0.push(Some(record));
+        rest.0.push(record);
         rest
     }
 }
@@ -139,57 +141,60 @@ impl Charges {
 
     #[inline]
     pub(crate) fn for_rollback() -> Self {
-        Self { keeps_keys: false, ..Self::for_receipt() }
+        Self { first: None, rest: None, keeps_keys: false }
     }
 
-    /// Records that the limiter `issuer` has charged the key with this hash.
     #[inline(always)]
     pub(super) fn push<K: Any + Send + Sync>(
         &mut self,
-        (issuer, hash): (u64, u64),
+        payer: (u64, u64),
         key: impl FnOnce() -> K,
         charge: Charge,
         tokens: u64,
     ) {
         let key = self.keeps_keys.then(|| KeptKey::new(key()));
-        let record = Record { issuer, hash, charge, tokens, key };
-        match self.first {
-            None => self.first = Some(record),
-            Some(_) => self.rest = Some(Rest::with(self.rest.take(), record)),
+        match &mut self.first {
+            first @ None => _ = first.insert(Record { payer, charge, tokens, key }),
+            _ => {
+                self.rest =
+                    Some(Rest::with(self.rest.take(), Record { payer, charge, tokens, key }))
+            }
         }
     }
 
-    /// Takes out the earliest record that `is_wanted`.
+    /// Finds one of the payer's records, and marks it as used up.
     #[inline(always)]
-    fn take(&mut self, is_wanted: impl Fn(&mut Record) -> bool) -> Option<Record> {
-        self.first.take_if(&is_wanted).or_else(|| {
-            self.rest.as_mut()?.0.iter_mut().find_map(|place| place.take_if(&is_wanted))
-        })
+    fn take(&mut self, payer: (u64, u64)) -> Option<&mut Record> {
+        let record = match &mut self.first {
+            Some(first) if first.payer == payer => first,
+            _ => self.rest.as_mut()?.0.iter_mut().find(|record| record.payer == payer)?,
+        };
+        record.payer = (0, 0);
+        Some(record)
     }
 
-    /// Moves that limiter's earliest charge into a receipt of its own.
+    /// Moves one of the payer's charges out.
     #[cfg(feature = "rules")]
-    pub(super) fn split_off(&mut self, issuer: u64, cost: u64, decision: Decision) -> Receipt {
-        let first = self.take(|record| record.issuer == issuer);
-        Receipt { decision, cost, charges: Self { first, rest: None, keeps_keys: true } }
+    pub(super) fn split_off(&mut self, payer: (u64, u64)) -> Self {
+        let first = self.take(payer).map(|it| Record { payer, key: it.key.take(), ..*it });
+        Self { first, ..Self::for_receipt() }
     }
 
-    /// Uses up one of that limiter's charges to the key, for a refund of that `amount`.
+    /// Uses up one of the payer's charges, for a refund of that `amount`.
     #[inline(always)]
     pub(super) fn redeem<K: Any>(
         &mut self,
-        (issuer, hash): (u64, u64),
+        payer: (u64, u64),
         is_key: impl Fn(&K) -> bool,
         amount: Amount,
     ) -> Option<Refund> {
-        let record = self.take(|record| (record.issuer, record.hash) == (issuer, hash))?;
-        let Record { charge, tokens, key, .. } = record;
+        let Record { charge, tokens, key, .. } = self.take(payer)?;
         let (tokens, is_rollback) = match amount {
-            Amount::Exactly(most) => (tokens.min(most), false),
-            Amount::Rollback => (tokens, true),
+            Amount::Exactly(most) => (most.min(*tokens), false),
+            Amount::Rollback => (*tokens, true),
         };
-        let is_good = key.is_none_or(|key| key.into_key().is_some_and(|key| is_key(&key)));
-        is_good.then_some(Refund { charge, tokens, is_rollback })
+        let is_good = key.as_mut().is_none_or(|key| key.get().is_some_and(|key| is_key(key)));
+        is_good.then_some(Refund { charge: *charge, tokens, is_rollback })
     }
 }
 
@@ -200,11 +205,11 @@ impl fmt::Debug for Charges {
     }
 }
 
-/// How much of a charge goes back. It is public only so that the sealed `Engine` may name it.
+/// This much of a charge goes back. It is public only so that the sealed `Engine` may name it.
 #[derive(Clone, Copy, Debug)]
 pub enum Amount {
-    /// This many tokens, or all if there were fewer.
+    /// This many tokens go back, or all if there were fewer.
     Exactly(u64),
-    /// As much as cannot lead to over-admission, for a request that did not pass after all.
+    /// The request did not pass after all, and as much goes back as cannot lead to over-admission.
     Rollback,
 }

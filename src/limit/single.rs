@@ -7,13 +7,13 @@ use std::time::Duration;
 use crossbeam_utils::CachePadded;
 
 use super::algorithm::{Attempt, Charge, Config, Terms};
+use super::builder::Parts;
 use super::decision::DecisionParts;
 use super::engine::{Engine, Found, Protection};
-use super::parts::Parts;
 use super::receipt::{Amount, Charges};
 #[cfg(feature = "serde")]
 use super::snapshot::LimiterSnapshot;
-use super::state::{Decider, Settings, StateRef, StateWord, Version};
+use super::state::{Decider, Settings, StateWord, Version};
 use super::wait::{Positions, RateWaiters};
 use super::{Algorithm, BuildError, ChangeError, Decision, LimiterStats, Quota};
 #[cfg(feature = "serde")]
@@ -77,13 +77,9 @@ impl Limiter {
     /// Denies everything for this long, as an upstream's `Retry-After` asks. Waiters wait for its
     /// end, and decisions say that they are [locked out](Decision::is_locked_out). A pause never
     /// shortens an earlier one, and [`reset`](Self::reset) ends it.
-    ///
-    /// # Errors
-    /// None today. A keyed limiter's [`pause`](crate::KeyedLimiter::pause) can fail.
-    pub fn pause(&self, duration: Duration) -> Result<(), ChangeError> {
+    pub fn pause(&self, duration: Duration) {
         self.state().pause(nanos(duration));
         self.wake_waiters();
-        Ok(())
     }
 
     /// Changes the quota while traffic flows.
@@ -149,7 +145,7 @@ impl Limiter {
     #[inline(always)]
     fn state(&self) -> Decider<'_> {
         let LimiterInner { word, first, settings, .. } = &*self.inner;
-        Decider::new(settings, StateRef { word, version: first })
+        Decider::new(settings, word, first)
     }
 
     /// Every request comes through here: past the waiters, to the state, and into the counts.
@@ -165,7 +161,7 @@ impl Limiter {
         let decided = self.state().attempt(attempt, charges.is_some().then_some(&mut charge));
         let decision = decided.expect(NEVER_DEAD);
         if let Some((charges, charge)) = charges.zip(charge) {
-            charges.push((settings.id, 0), || (), charge, attempt.cost);
+            self.record(&(), charge, attempt.cost, charges);
         }
         settings.counts.count(attempt, &decision);
         decision
@@ -179,7 +175,7 @@ impl Limiter {
         Some(denial.into())
     }
 
-    /// What a request would be told if nobody waited, and under which quota.
+    /// Says what a request would be told if nobody waited, and under which quota.
     fn peek_alone(&self, attempt: Attempt) -> (Decision, Quota) {
         (self.state().attempt(attempt, None).expect(NEVER_DEAD), self.quota())
     }
@@ -192,9 +188,7 @@ impl Limiter {
     fn change(&self, choose: impl Fn(Algorithm) -> Terms) -> Result<(), ChangeError> {
         let LimiterInner { first, settings, .. } = &*self.inner;
         let changed = self.state().assign(|old| {
-            let Terms { quota, algorithm } = choose(old.algorithm);
-            let config = Config::new(quota, algorithm, settings.time.origin())?;
-            config.check_age(&settings.time)?;
+            let config = Config::for_change(choose(old.algorithm), &settings.time)?;
             Ok::<_, BuildError>((config.terms() != first.config.terms()).then_some(config))
         });
         changed.expect(NEVER_DEAD)?;
@@ -210,11 +204,11 @@ impl<K: ?Sized> Engine<K> for Limiter {
     }
 
     #[inline]
-    fn find<'a: 'b, 'b>(&'a self, _key: &K, _: &'b mut Protection<'a>) -> Option<Found<'b>> {
-        let LimiterInner { word, first, settings, waiters } = &*self.inner;
-        waiters.is_empty().then(|| Found { settings, state: StateRef { word, version: first } })
+    fn find<'a: 'b, 'b>(&'a self, _key: &K, _: &'b mut Protection<'a>, found: &mut Found<'b>) {
+        *found = self.state().inline_state().filter(|_| self.inner.waiters.is_empty());
     }
 
+    #[inline]
     fn record(&self, _key: &K, charge: Charge, tokens: u64, charges: &mut Charges) {
         charges.push((self.inner.settings.id, 0), || (), charge, tokens);
     }

@@ -84,13 +84,8 @@ impl Run {
         }
     }
 
-    fn compare(&self, ours: impl Into<Answer>, mut expected: Answer, terms: Terms) {
-        let ours = ours.into();
-        if terms.quota.count() == 0 {
-            // Nothing ever comes back under a count of 0, so the model has no time for that.
-            (expected.refill_after, expected.reset_after) = (ours.refill_after, ours.reset_after);
-        }
-        assert_eq!(ours, expected, "{:#?}", self.story);
+    fn compare(&self, ours: impl Into<Answer>, expected: Answer) {
+        assert_eq!(ours.into(), expected, "{:#?}", self.story);
     }
 
     fn step(&mut self) {
@@ -147,7 +142,7 @@ impl Run {
             }
             (10, subject) if cost < 3 => {
                 match subject {
-                    Subject::Single(it) => it.pause(pause).unwrap(),
+                    Subject::Single(it) => it.pause(pause),
                     Subject::Keyed(it) => it.pause(number, pause).unwrap(),
                 }
                 self.models[key].pause(now, pause);
@@ -158,16 +153,15 @@ impl Run {
                 let ours = limiter.reserve(number, cost);
                 let (expected, receipt) = self.models[key].take(now, plan, cost);
                 let decision = ours.as_ref().map_or_else(|denial| *denial, Receipt::decision);
-                self.compare(decision, expected, self.models[key].terms());
+                self.compare(decision, expected);
                 self.open.extend(ours.ok().zip(receipt).map(|(ours, model)| (key, ours, model)));
             }
         }
         self.refund_void_receipts();
         let plan = plan.filter(|plan| plan.algorithm == self.terms.algorithm);
         for (key, model) in self.models.iter().enumerate() {
-            let terms = plan.or(self.own[key]).unwrap_or(self.terms);
             let ours = self.handle(plan).peek_n(&(key as u64), cost);
-            self.compare(ours, model.peek(self.clock.now(), plan, cost), terms);
+            self.compare(ours, model.peek(self.clock.now(), plan, cost));
         }
     }
 

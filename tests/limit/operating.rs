@@ -15,7 +15,7 @@ fn a_pause_holds_until_its_end_or_a_reset() {
     for (algorithm, builder, clock) in builders(TEN) {
         let (one, keyed) = (builder.clone().build().unwrap(), builder.build_keyed(1).unwrap());
         for pause in [secs(30), secs(5)] {
-            one.pause(pause).unwrap();
+            one.pause(pause);
             keyed.pause(KEY, pause).unwrap();
         }
         assert_eq!(keyed.pause(&8, secs(1)), Err(ChangeError::Full));
@@ -28,7 +28,7 @@ fn a_pause_holds_until_its_end_or_a_reset() {
         assert_eq!(passed(20, || one.try_acquire()), at_once(algorithm, 10));
         assert_eq!(passed(20, || keyed.try_acquire(KEY)), at_once(algorithm, 10));
 
-        one.pause(Duration::MAX).unwrap();
+        one.pause(Duration::MAX);
         keyed.pause(KEY, Duration::MAX).unwrap();
         one.reset();
         keyed.reset(KEY);

@@ -124,3 +124,15 @@ fn what_strangers_spent_locks_nobody_out() {
         assert!(limiter.try_acquire(KEY).is_locked_out(), "{algorithm}");
     }
 }
+
+#[test]
+fn a_flood_of_keys_that_come_once_locks_no_later_key_out() {
+    let (builder, clock) = builder(millpond::Algorithm::SlidingLog, Quota::new(3, secs(600)));
+    let limiter = builder.lockout(secs(1800)).build_keyed::<u32>(100_000).unwrap();
+    let overflowed = (0..130_000).filter(|key| limiter.try_acquire(key).is_overflow()).count();
+    assert_eq!(overflowed, 30_000);
+    clock.advance(secs(600));
+    for key in 130_000..131_000 {
+        assert!((0..3).all(|_| !limiter.try_acquire(&key).is_locked_out()), "{key}");
+    }
+}

@@ -118,7 +118,7 @@ fn stripes_save_and_take_over_a_debt() {
     assert_eq!(after.peek().remaining(), 3000);
 
     let paused = builder.build().unwrap();
-    paused.pause(secs(9)).unwrap();
+    paused.pause(secs(9));
     assert!(after.restore(paused.snapshot()).unwrap_err().to_string().contains("pause"));
 }
 

@@ -89,6 +89,12 @@ impl Config {
         Ok(Self { arithmetic, algorithm, is_budget: false, quota, fingerprint })
     }
 
+    /// Works out new terms for a limiter that is running.
+    pub(crate) fn for_change(terms: Terms, time: &Timeline) -> Result<Self, BuildError> {
+        let config = Self::new(terms.quota, terms.algorithm, time.origin())?;
+        config.check_age(time).map(|()| config)
+    }
+
     /// Adapts the terms to a budget. A log for each budget would take too much memory, and one key's
     /// first-hit windows could overlap those of its budget, so a counter stands in for both.
     pub(crate) fn for_budgets(self, origin: Duration) -> Self {

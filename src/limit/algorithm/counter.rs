@@ -9,7 +9,7 @@
 use super::aligned::Aligned;
 use super::reading::{CounterReading, wide};
 use super::{
-    Attempt, Availability, CENTURY, Figures, MAX_STATE, Refund, STATE_BITS, Spent,
+    Attempt, Availability, CENTURY, Figures, MAX_STATE, Reading, Refund, STATE_BITS, Spent,
     StepResult, TEN_YEARS, Tokens, Usage, bits_for, count_too_large,
 };
 use crate::clock::Timeline;
@@ -101,15 +101,26 @@ impl Counter {
         };
         let taken = attempt.taken(availability);
         usage.used += taken;
-        let (Usage { previous, used, .. }, cost) = (usage, cost.min(count));
-        let reading = if self.fades() {
-            // The count of a sliding counter has at most 30 bits.
-            let (count, cost) = (count as u32, cost as u32);
-            CounterReading { count, cost, previous, used, left, period }.into()
-        } else {
-            self.unfaded(Usage { mark: 0, ..usage }, left, cost).into()
-        };
+        // Under a count of 0 nothing ever comes back.
+        let reading = if count == 0 { Reading::default() } else { self.reading(usage, left, cost) };
         StepResult { availability, reading, next: (taken > 0).then_some(usage) }
+    }
+
+    #[inline(always)]
+    fn reading(&self, usage: Usage, left: u64, cost: u64) -> Reading {
+        let (Usage { previous, used, .. }, cost) = (usage, cost.min(self.count));
+        if !self.fades() {
+            return self.unfaded(Usage { mark: 0, ..usage }, left, cost).into();
+        }
+        // The count of a sliding counter has at most 30 bits.
+        let (count, cost) = (self.count as u32, cost as u32);
+        CounterReading { count, cost, previous, used, left, period: self.period }.into()
+    }
+
+    /// Tokens age out even under a count of 0, which a change has to know.
+    pub(super) fn drains_in(&self, usage: Usage, timeline: &Timeline, now: u64) -> u64 {
+        let (usage, left) = self.current(usage, timeline, now);
+        self.reading(usage, left, 0).reset()
     }
 
     #[inline(never)]

@@ -85,6 +85,14 @@ impl Meter {
             window => window.debt(usage, time, now))
     }
 
+    /// Gives the time until all that is owed has aged out.
+    pub(crate) fn drains_in(&self, usage: Usage, time: &Timeline, now: u64) -> u64 {
+        match self {
+            Self::Counter(counter) if now <= counter.horizon => counter.drains_in(usage, time, now),
+            _ => self.step(usage, time, now, Attempt::peek(0)).reading.reset(),
+        }
+    }
+
     /// Takes `tokens`, whether they are there or not. They were spent `age` ago, or else now.
     #[inline(always)]
     pub(crate) fn add(

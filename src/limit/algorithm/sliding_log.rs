@@ -51,7 +51,8 @@ impl SlidingLog {
         let availability = Availability::of(attempt.cost, remaining, count);
         let taken = attempt.taken(availability);
         let mut figures = Figures { remaining: remaining - taken, ..Figures::default() };
-        if used > 0 {
+        // Under a count of 0 nothing ever comes back.
+        if used > 0 && count > 0 {
             let last = records.len() - 1;
             let left = |index: usize| records.expiry(index).saturating_sub(now);
             // This gives the time until at most that much is in use.

@@ -11,7 +11,7 @@ mod keys;
 mod permit;
 mod semaphore;
 mod single;
-mod stripes;
+pub(super) mod stripes;
 
 pub use combine::PermitError;
 pub use future::AcquirePermit;

@@ -7,19 +7,19 @@ use crossbeam_utils::CachePadded;
 use crate::sync::{home, parallelism};
 
 /// A reference that is counted on a cache line of its own.
-pub(super) type StripedArc<T> = Arc<CachePadded<Arc<T>>>;
+pub(crate) type StripedArc<T> = Arc<CachePadded<Arc<T>>>;
 
 /// A power of two of references, of which each thread clones one.
-pub(super) struct Stripes<T: ?Sized>(Arc<[StripedArc<T>]>);
+pub(crate) struct Stripes<T: ?Sized>(Arc<[StripedArc<T>]>);
 
 impl<T: ?Sized> Stripes<T> {
-    pub(super) fn new(value: Arc<T>) -> Self {
+    pub(crate) fn new(value: Arc<T>) -> Self {
         let stripes = 0..(2 * parallelism()).clamp(8, 64);
         Self(stripes.map(|_| Arc::new(Arc::clone(&value).into())).collect())
     }
 
     #[inline]
-    pub(super) fn get(&self) -> StripedArc<T> {
+    pub(crate) fn get(&self) -> StripedArc<T> {
         Arc::clone(&self.0[home() & (self.0.len() - 1)])
     }
 }

@@ -3,9 +3,12 @@
 //! A budget is an entry in a table of its own, under its number. So it takes memory only while it
 //! is in debt, and a live change moves it as it does a key.
 
-use std::hash::{BuildHasher, BuildHasherDefault, Hash, Hasher, RandomState};
+use std::hash::{BuildHasher, Hash, Hasher, RandomState};
 
-use super::entries::{Entries, Lookup};
+use foldhash::fast::FixedState;
+
+use super::table::KeyTable;
+use crate::clock::Timeline;
 use crate::limit::algorithm::{Config, Debt};
 use crate::limit::state::{Decider, Settings};
 use crate::sync::{Acquire, AtomicBool, AtomicU64, MODEL, OnceBox, Relaxed, SeqCst, fence};
@@ -44,7 +47,7 @@ const BUDGETS_PER_KEY: usize = 8;
 const LEAST_BUDGETS: usize = 16_384;
 const SEED_COUNTS: usize = if MODEL { 1 } else { 4096 };
 
-/// The number of the budget that every other one starts from. A restore puts debt there when it
+/// Every other budget starts from the one with this number. A restore puts debt there when it
 /// cannot tell whose that is.
 pub(super) const COMMON: u32 = u32::MAX;
 
@@ -53,14 +56,15 @@ pub(super) struct Budgets {
     overflow: Option<Overflow>,
     /// This is set when the first key overflows, or by a restore.
     pub(super) sharing: OnceBox<Sharing>,
-    pub(super) entries: Entries<u32, BuildHasherDefault<NumberHasher>>,
+    /// It has settings of its own, with no lockout or pause. Its keys are random already.
+    pub(super) table: KeyTable<u32, FixedState>,
 }
 
-/// Which keys share which budget.
+/// This says which keys share which budget.
 pub(super) struct Sharing {
     pub(super) seed: [u32; 4],
     pub(super) len: u32,
-    /// How often an entry has started from one of the budgets that have this count.
+    /// Each counts how often an entry has started from one of the budgets that it stands for.
     seed_counts: Box<[AtomicU64]>,
     pub(super) has_common_debt: AtomicBool,
 }
@@ -80,39 +84,22 @@ impl Sharing {
     pub(super) fn number(&self, hash: u32) -> u32 {
         ((u64::from(hash) * u64::from(self.len)) >> u32::BITS) as u32
     }
-
-    fn seed_count(&self, number: u32) -> &AtomicU64 {
-        &self.seed_counts[number as usize % SEED_COUNTS]
-    }
 }
 
-/// The numbers of budgets are random already.
-#[derive(Default)]
-pub(super) struct NumberHasher(u64);
-
-impl Hasher for NumberHasher {
-    fn write(&mut self, bytes: &[u8]) {
-        self.0 = bytes.iter().rfold(self.0, |hash, &byte| (hash << 8) | u64::from(byte));
-    }
-
-    fn finish(&self) -> u64 {
-        self.0
-    }
-}
-
-/// One budget, which may have no entry.
+/// This refers to one budget, which may have no entry.
 #[derive(Clone, Copy)]
 pub(super) struct Budget<'a> {
-    budgets: &'a Budgets,
-    settings: &'a Settings,
-    pub(super) sharing: &'a Sharing,
-    pub(super) number: u32,
+    table: &'a KeyTable<u32, FixedState>,
+    sharing: &'a Sharing,
+    number: u32,
 }
 
 impl Budgets {
-    pub(super) fn new(overflow: Option<Overflow>, config: Config) -> Self {
-        let entries = Entries::new(config, usize::MAX, BuildHasherDefault::default());
-        Self { overflow, sharing: OnceBox::default(), entries }
+    pub(super) fn new(overflow: Option<Overflow>, config: Config, time: &Timeline) -> Self {
+        let (settings, config) =
+            (Settings::new(time.clone(), 0, false), config.for_budgets(time.origin()));
+        let table = KeyTable::new(settings, config, usize::MAX, FixedState::default());
+        Self { overflow, sharing: OnceBox::default(), table }
     }
 
     pub(super) fn lets_keys_through(&self) -> bool {
@@ -137,48 +124,40 @@ impl Budgets {
         })
     }
 
-    pub(super) fn numbered<'a>(
-        &'a self,
-        settings: &'a Settings,
-        sharing: &'a Sharing,
-        number: u32,
-    ) -> Budget<'a> {
-        Budget { budgets: self, settings, sharing, number }
+    pub(super) fn numbered<'a>(&'a self, sharing: &'a Sharing, number: u32) -> Budget<'a> {
+        Budget { table: &self.table, sharing, number }
     }
 
-    /// The key's budget, if any key has overflowed yet.
+    /// Gives the key's budget, if any key has overflowed yet.
     #[inline]
-    pub(super) fn of_key<'a>(
-        &'a self,
-        settings: &'a Settings,
-        key: &(impl Hash + ?Sized),
-    ) -> Option<Budget<'a>> {
+    pub(super) fn of_key(&self, key: &(impl Hash + ?Sized)) -> Option<Budget<'_>> {
         let sharing = self.sharing.get()?;
-        Some(self.numbered(settings, sharing, sharing.number(sharing.hash(key))))
+        Some(self.numbered(sharing, sharing.number(sharing.hash(key))))
     }
 
-    /// The debt that the key's published entry starts from.
+    /// Gives the debt that the key's published entry starts from.
     ///
     /// The fences pair with the one in [`Budget::seed_count`]. Of a thread that charges the budget
     /// and one that seeds an entry, either the first notices the entry or the second sees the charge.
     #[inline]
-    pub(super) fn seed_for(&self, settings: &Settings, key: &(impl Hash + ?Sized)) -> Option<Debt> {
+    pub(super) fn seed_for(&self, key: &(impl Hash + ?Sized)) -> Option<Debt> {
         fence(SeqCst);
-        self.of_key(settings, key)?.seed()
+        let budget = self.of_key(key)?;
+        budget.seeds().fetch_add(1, Relaxed);
+        fence(SeqCst);
+        budget.debt()
     }
 }
 
 impl Budget<'_> {
-    fn seed(&self) -> Option<Debt> {
-        self.sharing.seed_count(self.number).fetch_add(1, Relaxed);
-        fence(SeqCst);
-        self.debt()
+    fn seeds(&self) -> &AtomicU64 {
+        &self.sharing.seed_counts[self.number as usize % SEED_COUNTS]
     }
 
     /// A later search finds every entry that is counted here, unless it has been reclaimed.
     pub(super) fn seed_count(&self) -> u64 {
         fence(SeqCst);
-        self.sharing.seed_count(self.number).load(Acquire)
+        self.seeds().load(Acquire)
     }
 
     fn common(&self) -> Option<Self> {
@@ -190,20 +169,17 @@ impl Budget<'_> {
         self.read(&|budget| budget.debt()).map(|(debt, ..)| debt).filter(|debt| !debt.is_clear())
     }
 
-    fn lookup(&self) -> Lookup<'_, u32, impl Fn() -> Option<Debt>> {
-        let (key, hash) = (&self.number, self.budgets.entries.table.hash(&self.number));
-        let inherited = || self.common()?.debt();
-        Lookup { settings: self.settings, key, hash, plan: None, inherited }
-    }
-
     /// Runs an `operation` that changes nothing, unless the budget is as new.
     pub(super) fn read<R>(&self, operation: &dyn Fn(Decider<'_>) -> Option<R>) -> Option<R> {
-        let result = self.budgets.entries.on_entry(&self.lookup(), operation);
+        let seeded = &mut |it: Decider<'_>| it.with_seed(|| self.common()?.debt(), operation);
+        let result = self.table.update(self.table.hash(&self.number), &self.number, seeded);
         result.or_else(|| self.common()?.read(operation))
     }
 
     pub(super) fn change<R>(&self, operation: &dyn Fn(Decider<'_>) -> Option<R>) -> R {
-        let result = self.budgets.entries.on_own_entry(&self.lookup(), operation);
-        result.ok().expect("the budgets have no bound but their number")
+        let mut seeded = |it: Decider<'_>| it.with_seed(|| self.common()?.debt(), operation);
+        let (hash, number) = (self.table.hash(&self.number), &self.number);
+        let result = self.table.update(hash, number, &mut seeded);
+        result.or_else(|| self.table.add(hash, number, seeded)).expect("budgets always have room")
     }
 }

@@ -2,16 +2,16 @@
 
 use std::convert::Infallible;
 use std::hash::{BuildHasher, Hash};
-use std::sync::Arc;
 use std::time::Duration;
 
-use super::entries::NoRoom;
-use super::limiter::KeyedLimiter;
+use super::call::KeyCall;
+use super::limiter::{KeyedLimiter, Keys};
 use crate::AsKey;
 use crate::clock::nanos;
 use crate::limit::algorithm::{Config, Terms};
-use crate::limit::state::{Decider, Settings};
+use crate::limit::state::{Decider, Settings, Version};
 use crate::limit::{Algorithm, BuildError, ChangeError, Quota};
+use crate::sync::{Acquire, Relaxed, Release};
 
 impl<K, S> KeyedLimiter<K, S>
 where
@@ -24,9 +24,9 @@ where
         self.reset_owing(key);
     }
 
-    /// As [`reset`](Self::reset), and says whether there was anything to forgive.
+    /// Does a [`reset`](Self::reset), and says whether there was anything to forgive.
     pub(crate) fn reset_owing<Q: AsKey<K> + ?Sized>(&self, key: &Q) -> bool {
-        self.change_if_known(key, |state| state.reset()).unwrap_or(false)
+        self.change_key(key, |call| call.on_entry(|state| state.reset())).unwrap_or(false)
     }
 
     /// Denies the key for this long, as [`Limiter::pause`](crate::Limiter::pause) does.
@@ -38,7 +38,8 @@ where
         key: &Q,
         duration: Duration,
     ) -> Result<(), ChangeError> {
-        self.change_key(key, |state| state.pause(nanos(duration)))
+        let paused = self.change_key(key, |call| call.on_own_entry(|it| it.pause(nanos(duration))));
+        paused.ok_or(ChangeError::Full)
     }
 
     /// Denies every key for this long, unless all are paused for longer already.
@@ -85,13 +86,14 @@ where
         key: &Q,
         quota: Quota,
     ) -> Result<(), ChangeError> {
-        let own = *self.config_for(quota)?;
-        self.change_key(key, |state| state.assign(|_| Ok::<_, Infallible>(Some(own))).map(drop))
+        let own = Some(self.config_for(quota)?);
+        let assigned = self.change_key(key, |call| call.on_own_entry(|state| assign(state, own)));
+        assigned.ok_or(ChangeError::Full)
     }
 
     /// Puts the key back on the limiter's quota, and carries its debt over.
     pub fn clear_key_quota<Q: AsKey<K> + ?Sized>(&self, key: &Q) {
-        self.change_if_known(key, |state| state.assign(|_| Ok::<_, Infallible>(None)));
+        self.change_key(key, |call| call.on_entry(|state| assign(state, None)));
     }
 
     /// A handle on the same state, whose calls are judged under this quota and the present
@@ -119,7 +121,7 @@ where
     where
         S: Send + Sync,
     {
-        Ok(Self { plan: Some(self.config_for(quota)?), inner: self.inner.local() })
+        Ok(Self { plan: Some(self.config_for(quota)?), keys: self.keys.local() })
     }
 
     /// Sets how long later lockouts last.
@@ -131,45 +133,58 @@ where
     /// Entries above a lowered bound go as their debts drain.
     #[cfg(feature = "rules")]
     pub(crate) fn set_max_keys(&self, max_keys: usize) {
-        self.inner.keys.entries.room.count.set_max_keys(max_keys);
+        self.keys.table.room.count.set_max_keys(max_keys);
     }
 
     fn settings(&self) -> &Settings {
-        &self.inner.keys.settings
+        &self.keys.table.settings
     }
 
     #[inline(always)]
-    fn config_for(&self, quota: Quota) -> Result<Arc<Config>, BuildError> {
-        let config = self.settings().plan(Terms::implied(quota, self.inner.keys.algorithm()))?;
+    fn config_for(&self, quota: Quota) -> Result<Config, BuildError> {
+        let algorithm = Algorithm::ALL[usize::from(self.keys.algorithm.load(Relaxed) as u8)];
+        let config = self.settings().plan(Terms::implied(quota, algorithm))?;
         config.check_age(&self.settings().time)?;
         Ok(config)
     }
 
+    /// Publishes the terms that `choose` makes of the algorithm in force, and moves every key and
+    /// budget to them. It also finishes any earlier change, whose caller may have stalled.
     fn change(&self, choose: impl Fn(Algorithm) -> Terms) -> Result<(), ChangeError> {
-        self.inner.keys.change(choose)?;
+        let Keys { table, budgets, algorithm, capacity, complete, .. } = &*self.keys;
+        let time = &table.settings.time;
+        let latest = table.publish(|old| {
+            let config = Config::for_change(choose(old.config.algorithm), time)?;
+            Ok::<_, BuildError>((config.terms() != old.config.terms()).then(|| old.next(config)))
+        })?;
+        let Version { config, stamp, number } = *latest;
+        // Pairs with the update below, so a change that is skipped has been seen to be done.
+        if complete.load(Acquire) < number {
+            algorithm.fetch_max((number << 8) | config.algorithm as u64, Relaxed);
+            capacity.store(config.capacity(), Relaxed);
+            let next = || Version { config: config.for_budgets(time.origin()), stamp, number };
+            let Ok(_) =
+                budgets.table.publish(|old| Ok::<_, Infallible>((old.number < number).then(next)));
+            budgets.table.catch_up(number);
+            table.catch_up(number);
+            complete.fetch_max(number, Release);
+        }
         self.wake_all();
         Ok(())
     }
 
-    fn change_key<Q: AsKey<K> + ?Sized>(
+    /// Makes a change, under no plan, and then wakes the key's waiters.
+    fn change_key<Q: AsKey<K> + ?Sized, R>(
         &self,
         key: &Q,
-        change: impl Fn(Decider<'_>) -> Option<()>,
-    ) -> Result<(), ChangeError> {
-        let call = self.inner.keys.call(key, None);
-        self.inner.keys.on_own_entry(&call, change).map_err(|NoRoom| ChangeError::Full)?;
-        self.inner.waiters.wake_key(call.hash, key, &|attempt| self.peek_alone(key, attempt));
-        Ok(())
-    }
-
-    fn change_if_known<Q: AsKey<K> + ?Sized, R>(
-        &self,
-        key: &Q,
-        change: impl Fn(Decider<'_>) -> Option<R>,
-    ) -> Option<R> {
-        let call = self.inner.keys.call(key, None);
-        let result = self.inner.keys.on_entry(&call, change);
-        self.inner.waiters.wake_key(call.hash, key, &|attempt| self.peek_alone(key, attempt));
+        change: impl FnOnce(KeyCall<'_, K, S, Q>) -> R,
+    ) -> R {
+        let (result, call) = (change(KeyCall::new(&self.keys, key, None)), self.call(key));
+        self.keys.waiters.wake_key(call.hash, key, &|attempt| call.peek_alone(attempt));
         result
     }
+}
+
+fn assign(state: Decider<'_>, own: Option<Config>) -> Option<()> {
+    state.assign(|_| Ok::<_, Infallible>(own)).map(drop)
 }

@@ -2,11 +2,10 @@
 //! through them.
 //!
 //! ```text
-//!  byte 7             6 ............... 0
-//! | regular | sealed | a tag for each slot |   0: free   1: dead   0x80 + 7 bits of the hash: in use
+//!  byte 7   6 ............... 0
+//! | sealed | a tag for each slot |   0: free   1: dead   0x80 + 7 bits of the hash: in use
 //! ```
 //! Slots are claimed from the lowest up, so a search ends at a group whose last slot is free.
-//! Sealing also notes which slots have regular keys, as a frozen word has no room for that.
 //!
 //! Invariant **G**: a slot's key is written once, by the thread that set its tag, before that
 //! thread lets go of the array. It is read only after the word has shown an entry, and is dropped
@@ -20,7 +19,7 @@
 use std::mem::{ManuallyDrop, MaybeUninit, needs_drop};
 use std::sync::Arc;
 
-use crate::limit::state::{Occupancy, StateRef, StateWord, Version};
+use crate::limit::state::{Decider, Occupancy, Settings, StateWord, Version};
 use crate::reclaim::each_despite_panics;
 use crate::sync::{AlignedBox, AtomicU64, LINE_BYTES, MODEL, Relaxed, UnsafeCell};
 
@@ -28,11 +27,10 @@ use crate::sync::{AlignedBox, AtomicU64, LINE_BYTES, MODEL, Relaxed, UnsafeCell}
 pub(super) const SLOTS: usize = if MODEL { 3 } else { 7 };
 pub(super) const SEGMENT_BITS: u32 = if MODEL { 0 } else { 8 };
 
-/// The lowest bit of each slot's tag, and the highest.
+/// These are the lowest bit of each slot's tag, and the highest.
 const LOW_BITS: u64 = (u64::MAX / 0xFF) >> (8 * (8 - SLOTS));
 const HIGH_BITS: u64 = LOW_BITS << 7;
 const SEALED: u64 = 1 << 56;
-const FIRST_REGULAR: u64 = SEALED << 1;
 const OWNS_VERSION: usize = 1;
 
 #[derive(Clone, Copy)]
@@ -44,7 +42,7 @@ impl Tags {
         u64::from((hash >> 24) as u8 | 0x80)
     }
 
-    /// The slots that may have this hash.
+    /// Gives the slots that may have this hash.
     #[inline(always)]
     fn matching(self, hash: u64) -> SlotSet {
         let differences = self.0 ^ (Self::of_hash(hash) * LOW_BITS);
@@ -61,7 +59,7 @@ impl Tags {
         (self.0 >> (8 * (SLOTS - 1))) as u8 != 0
     }
 
-    /// How many slots are in use or dead.
+    /// Counts the slots that are in use or dead.
     #[inline(always)]
     fn claimed(self) -> usize {
         (u64::BITS - (self.0 % SEALED).leading_zeros()).div_ceil(8) as usize
@@ -74,7 +72,7 @@ impl Tags {
     }
 }
 
-/// Some of a group's slots, as the high bits of their tags.
+/// This names some of a group's slots, as the high bits of their tags.
 struct SlotSet(u64);
 
 impl Iterator for SlotSet {
@@ -108,7 +106,7 @@ unsafe impl<K: Send + Sync> Sync for Group<K> {}
 // SAFETY: by J the pointer stands for an `Arc<Version>`, which is `Send`.
 unsafe impl<K: Send> Send for Group<K> {}
 
-/// An array of `len` empty groups.
+/// Makes an array of `len` empty groups.
 pub(super) fn new_array<K>(len: usize, version: Arc<Version>) -> AlignedBox<Group<K>> {
     let (mut groups, version) = (AlignedBox::<Group<K>>::new(len), Arc::into_raw(version));
     groups.iter_mut().for_each(|group| group.version = version);
@@ -137,7 +135,7 @@ impl<K> Drop for Group<K> {
             // SAFETY: by J this group owns that count, and the whole array is being dropped.
             drop(unsafe { Arc::from_raw(self.version_pointer()) });
         }
-        // SAFETY: nothing else can reach the group.
+        // SAFETY: the group is being dropped, so nothing reads or writes its keys again.
         unsafe { self.drop_keys() };
     }
 }
@@ -168,7 +166,7 @@ impl<K> Group<K> {
         })
     }
 
-    /// Every slot that has an entry, and perhaps some that are pending or have just died.
+    /// Gives every slot that has an entry, and perhaps some that are pending or have just died.
     #[inline(always)]
     pub(super) fn slots(&self) -> impl Iterator<Item = SlotRef<'_, K>> {
         self.slots_in(self.tags().in_use())
@@ -177,18 +175,13 @@ impl<K> Group<K> {
     /// Lets no more slots be claimed, and counts [those in use](Self::slots).
     #[inline]
     pub(super) fn seal(&self) -> usize {
-        let regular = self.slots().map(|slot| {
-            u64::from(slot.word().is_inline_and_regular()) * (FIRST_REGULAR << slot.index)
-        });
-        Tags(self.tags.fetch_or(SEALED | regular.sum::<u64>(), Relaxed)).in_use().0.count_ones()
-            as usize
+        Tags(self.tags.fetch_or(SEALED, Relaxed)).in_use().0.count_ones() as usize
     }
 
-    /// Offers each slot's state to `kill`, which says whether it did, and counts those.
+    /// Offers each slot to `kill`, which says whether it did, and counts those.
     #[inline(always)]
-    pub(super) fn sweep(&self, mut kill: impl FnMut(StateRef<'_>) -> bool) -> u32 {
-        let killed = self.slots().map(|slot| u64::from(kill(slot.state())) << (8 * slot.index));
-        let killed: u64 = killed.sum();
+    pub(super) fn sweep(&self, mut kill: impl FnMut(&SlotRef<'_, K>) -> bool) -> u32 {
+        let killed: u64 = self.slots().map(|it| u64::from(kill(&it)) << (8 * it.index)).sum();
         if killed != 0 {
             let mark_dead = |tags: u64| Some((tags & !(killed * 0xFF)) | killed);
             let _ = self.tags.fetch_update(Relaxed, Relaxed, mark_dead);
@@ -214,17 +207,16 @@ pub(super) struct SlotRef<'a, K> {
     index: usize,
 }
 
-/// The first free slot of a search, as it was then.
+/// This is the first free slot of a search, as it was then.
 pub(super) struct FreeSlot<'a, K> {
     group: &'a Group<K>,
     tags: Tags,
 }
 
-/// Where a search ended.
 pub(super) enum SearchEnd<'a, K> {
-    Found(StateRef<'a>),
+    Found(SlotRef<'a, K>),
     Free(FreeSlot<'a, K>),
-    /// Every slot is claimed, or an inserter has met a pending one with its own tag.
+    /// Every slot is claimed, or one with this tag is pending. By U2 the key is not beyond that.
     Blocked,
 }
 
@@ -233,7 +225,7 @@ pub(super) fn segment_of(hash: u64) -> usize {
     hash.checked_shr(u64::BITS - SEGMENT_BITS).unwrap_or(0) as usize
 }
 
-/// How far through its segment the key's own group lies.
+/// Says how far through its segment the key's own group lies.
 #[inline(always)]
 pub(super) fn fraction_of(hash: u64) -> u32 {
     (hash >> (u32::BITS - SEGMENT_BITS)) as u32
@@ -249,7 +241,6 @@ fn home_of(hash: u64, groups: usize) -> usize {
 pub(super) fn search<'a, K>(
     groups: &'a [Group<K>],
     hash: u64,
-    is_inserting: bool,
     matches: impl Fn(&K) -> bool,
 ) -> SearchEnd<'a, K> {
     let home = home_of(hash, groups.len());
@@ -261,11 +252,11 @@ pub(super) fn search<'a, K>(
         let tags = group.tags();
         for slot in group.slots_in(tags.matching(hash)) {
             match slot.word().occupancy() {
-                // SAFETY: the word has shown an entry.
+                // SAFETY: the word has shown an entry, so by G the key is complete.
                 Occupancy::Entry if matches(unsafe { slot.key() }) => {
-                    return SearchEnd::Found(slot.state());
+                    return SearchEnd::Found(slot);
                 }
-                Occupancy::Pending if is_inserting => return SearchEnd::Blocked,
+                Occupancy::Pending => return SearchEnd::Blocked,
                 _ => {}
             }
         }
@@ -289,41 +280,35 @@ impl<'a, K> FreeSlot<'a, K> {
     /// changed, the key comes back. If the slot is frozen before it is published, the key is lost
     /// with it.
     #[inline]
-    pub(super) fn fill(self, hash: u64, key: K) -> Result<StateRef<'a>, Option<K>> {
+    pub(super) fn fill(self, hash: u64, key: K) -> Result<SlotRef<'a, K>, Option<K>> {
         let Self { group, tags } = self;
         if group.tags.compare_exchange(tags.0, tags.with_next(hash), Relaxed, Relaxed).is_err() {
             return Err(Some(key));
         }
         let slot = SlotRef { group, index: tags.claimed() };
-        // SAFETY: this thread has set the tag.
+        // SAFETY: this thread has set the tag, so by G it alone writes the key.
         unsafe { slot.write_key(key) };
-        if slot.word().publish() { Ok(slot.state()) } else { Err(None) }
+        if slot.word().publish() { Ok(slot) } else { Err(None) }
     }
 }
 
-/// Adds a key, with a state that takes over from a frozen slot's, or else unseeded.
+/// Adds a key to groups that have room. It takes over an `old` state, or else is unseeded.
 ///
 /// # Safety
 /// No other thread can see the groups, and of all the arrays that take over from one slot, only one
 /// is ever put in the table.
 #[inline(always)]
-pub(super) unsafe fn place<K>(
-    groups: &[Group<K>],
-    hash: u64,
-    key: K,
-    old: Option<(&SlotRef<'_, K>, &StateWord)>,
-) {
-    let (before, after) = groups.split_at(home_of(hash, groups.len()));
-    let group = after.iter().chain(before).find(|group| !group.tags().is_full());
-    let group = group.expect("a new array has room");
-    let tags = group.tags();
+pub(super) unsafe fn place<K>(groups: &[Group<K>], hash: u64, key: K, old: Option<&StateWord>) {
+    let mut index = home_of(hash, groups.len());
+    while groups[index].tags().is_full() {
+        index = (index + 1) & (groups.len() - 1);
+    }
+    let (group, tags) = (&groups[index], groups[index].tags());
     let slot = SlotRef { group, index: tags.claimed() };
-    let is_regular =
-        old.is_some_and(|(old, _)| old.group.tags().0 & (FIRST_REGULAR << old.index) != 0);
     // SAFETY: no other thread sees the slot, which G needs, and only one copy will own the state.
     unsafe {
         slot.write_key(key);
-        slot.word().take_over(old.map(|(_, state)| state), is_regular);
+        slot.word().take_over(old);
     }
     group.tags.store(tags.with_next(hash), Relaxed);
 }
@@ -335,14 +320,14 @@ impl<'a, K> SlotRef<'a, K> {
     }
 
     #[inline(always)]
-    pub(super) fn state(&self) -> StateRef<'a> {
-        StateRef { word: self.word(), version: self.group.version() }
+    pub(super) fn state(&self, settings: &'a Settings) -> Decider<'a> {
+        Decider::new(settings, self.word(), self.group.version())
     }
 
-    /// The key, if the slot has an entry.
+    /// Gives the key, if the slot has an entry.
     #[inline]
     pub(super) fn entry(&self) -> Option<&'a K> {
-        // SAFETY: the word has shown an entry.
+        // SAFETY: the word has shown an entry, so by G the key is complete.
         (self.word().occupancy() == Occupancy::Entry).then(|| unsafe { self.key() })
     }
 

@@ -6,48 +6,34 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use crossbeam_utils::CachePadded;
-
-use crate::sync::{OnceBox, home, parallelism};
-
-const MOST_STRIPES: usize = 32;
-
-/// One reference to the value, with a count of its own.
-type Stripe<T> = Arc<CachePadded<Arc<T>>>;
-type Stripes<T> = OnceBox<Box<[Stripe<T>]>>;
+use crate::limit::concurrency::stripes::{StripedArc, Stripes};
 
 pub(super) enum Handle<T> {
-    Direct(Arc<T>, Arc<Stripes<T>>),
-    OnStripe(Stripe<T>),
+    Direct(Arc<T>, Stripes<T>),
+    OnStripe(StripedArc<T>),
 }
 
 impl<T> Handle<T> {
     pub(super) fn new(value: T) -> Self {
-        Self::Direct(Arc::new(value), Arc::default())
+        let value = Arc::new(value);
+        Self::Direct(Arc::clone(&value), Stripes::new(value))
     }
 
-    /// A clone that is counted on this thread's stripe.
-    #[inline(always)]
-    pub(super) fn local(&self) -> Self
-    where
-        T: Send + Sync,
-    {
-        let Self::Direct(value, stripes) = self else { return self.clone() };
-        let stripes = stripes.get().unwrap_or_else(|| stripes.get_or_init(|| new_stripes(value)));
-        Self::OnStripe(Arc::clone(&stripes[home() & (stripes.len() - 1)]))
+    /// Makes a clone that is counted on this thread's stripe.
+    #[inline]
+    pub(super) fn local(&self) -> Self {
+        Self::OnStripe(match self {
+            Self::Direct(_, stripes) => stripes.get(),
+            Self::OnStripe(stripe) => Arc::clone(stripe),
+        })
     }
-}
-
-#[cold]
-fn new_stripes<T>(value: &Arc<T>) -> Box<[Stripe<T>]> {
-    (0..MOST_STRIPES.min(2 * parallelism())).map(|_| Arc::new(Arc::clone(value).into())).collect()
 }
 
 impl<T> Clone for Handle<T> {
     fn clone(&self) -> Self {
         match self {
-            Self::Direct(value, stripes) => Self::Direct(Arc::clone(value), Arc::clone(stripes)),
-            Self::OnStripe(stripe) => Self::OnStripe(Arc::clone(stripe)),
+            Self::Direct(value, stripes) => Self::Direct(Arc::clone(value), stripes.clone()),
+            Self::OnStripe(_) => self.local(),
         }
     }
 }
@@ -55,7 +41,7 @@ impl<T> Clone for Handle<T> {
 impl<T> Deref for Handle<T> {
     type Target = T;
 
-    #[inline(always)]
+    #[inline]
     fn deref(&self) -> &T {
         match self {
             Self::Direct(value, _) => value,

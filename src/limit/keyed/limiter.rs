@@ -2,19 +2,20 @@
 
 use std::fmt;
 use std::hash::{BuildHasher, Hash};
-use std::sync::Arc;
 
-use super::budgets::Overflow;
+use super::budgets::{Budgets, Overflow};
+use super::call::KeyCall;
 use super::handle::Handle;
-use super::keys::{KeyCall, Keys};
+use super::table::KeyTable;
 use crate::AsKey;
-use crate::limit::algorithm::{Attempt, Charge, Config, Refund};
-use crate::limit::decision::DecisionParts;
+use crate::limit::algorithm::{Attempt, Charge, Config};
+use crate::limit::builder::Parts;
 use crate::limit::engine::{Engine, Found, Protection};
-use crate::limit::parts::Parts;
 use crate::limit::receipt::{Amount, Charges};
+use crate::limit::state::Decider;
 use crate::limit::wait::{Positions, RateWaiters};
-use crate::limit::{Algorithm, Decision, LimiterStats, Quota, RateLimit};
+use crate::limit::{Algorithm, Decision, LimiterStats, Quota, RateLimit, Receipt};
+use crate::sync::AtomicU64;
 use crate::table::DefaultHashBuilder;
 
 /// One limit for each key, with at most `max_keys` entries.
@@ -33,16 +34,23 @@ use crate::table::DefaultHashBuilder;
 /// # Ok::<(), millpond::BuildError>(())
 /// ```
 pub struct KeyedLimiter<K, S = DefaultHashBuilder> {
-    pub(super) inner: Handle<KeyedInner<K, S>>,
-    /// The quota that this handle's calls bring.
-    pub(super) plan: Option<Arc<Config>>,
+    pub(super) keys: Handle<Keys<K, S>>,
+    /// This handle's calls bring this quota.
+    pub(super) plan: Option<Config>,
 }
 
-/// What a decision reads comes first.
+/// All handles share this. What a decision reads comes first.
 #[repr(C)]
-pub(super) struct KeyedInner<K, S> {
+pub(super) struct Keys<K, S> {
     pub(super) waiters: RateWaiters<K>,
-    pub(super) keys: Keys<K, S>,
+    pub(super) table: KeyTable<K, S>,
+    pub(super) budgets: Budgets,
+    /// Every plan needs the latest version's algorithm, which is here below that version's number.
+    pub(super) algorithm: AtomicU64,
+    /// This is the latest version's capacity. It only spares new keys a look that finds nothing.
+    pub(super) capacity: AtomicU64,
+    /// Every state has been moved to the version with this number.
+    pub(super) complete: AtomicU64,
 }
 
 impl<K, S> KeyedLimiter<K, S>
@@ -56,8 +64,15 @@ where
         overflow: Option<Overflow>,
         hasher: S,
     ) -> Self {
-        let keys = Keys::new(settings, config, max_keys, overflow, hasher);
-        Self { inner: Handle::new(KeyedInner { waiters, keys }), plan: None }
+        let keys = Handle::new(Keys {
+            waiters,
+            budgets: Budgets::new(overflow, config, &settings.time),
+            table: KeyTable::new(settings, config, max_keys, hasher),
+            algorithm: AtomicU64::new(config.algorithm as u64),
+            capacity: AtomicU64::new(config.capacity()),
+            complete: AtomicU64::new(0),
+        });
+        Self { keys, plan: None }
     }
 
     /// Takes one token from the key, if it has one.
@@ -69,7 +84,7 @@ where
     /// Takes `cost` tokens from the key, or none. A cost of 0 always passes.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn try_acquire_n<Q: AsKey<K> + ?Sized>(&self, key: &Q, cost: u64) -> Decision {
-        self.attempt(key, Attempt::take(cost), None)
+        self.call(key).request(Attempt::take(cost), None)
     }
 
     /// Whether one token would pass. Takes nothing, and makes no entry.
@@ -79,7 +94,7 @@ where
 
     /// Whether `cost` would pass. Takes nothing, and makes no entry.
     pub fn peek_n<Q: AsKey<K> + ?Sized>(&self, key: &Q, cost: u64) -> Decision {
-        self.attempt(key, Attempt::peek(cost), None)
+        self.call(key).request(Attempt::peek(cost), None)
     }
 
     /// The keys that are in debt or locked out, in no order, each with what one more token would be
@@ -89,15 +104,15 @@ where
         self.debtors_at(1)
     }
 
-    /// The debtors, each with what this cost would be told.
+    /// Lists the debtors, each with what this cost would be told.
     pub(crate) fn debtors_at(&self, cost: u64) -> Vec<(K, Decision)> {
-        let peeked = self.inner.keys.on_each_entry(|state| state.peek_as_last_called(cost));
+        let peeked = self.on_each_entry(|state| state.peek_as_last_called(cost));
         peeked.filter(|(_, decision)| !decision.reset_after().is_zero()).collect()
     }
 
     /// How many keys have an entry. Some of them may owe nothing.
     pub fn len(&self) -> usize {
-        self.inner.keys.entries.room.count.len()
+        self.keys.table.room.count.len()
     }
 
     /// Whether no key has an entry.
@@ -105,72 +120,35 @@ where
         self.len() == 0
     }
 
-    /// This limiter's part of the charges of a composition.
+    /// Takes this key's part out of the charges of a composition.
     #[cfg(feature = "rules")]
     pub(crate) fn receipt_from(
         &self,
+        key: &K,
         charges: &mut Charges,
         cost: u64,
         decision: Decision,
-    ) -> crate::Receipt {
-        charges.split_off(self.inner.keys.settings.id, cost, decision)
+    ) -> Receipt {
+        Receipt { decision, cost, charges: charges.split_off(self.call(key).payer()) }
     }
 
     #[inline(always)]
-    pub(super) fn call<'a, Q: Hash + ?Sized>(&'a self, key: &'a Q) -> KeyCall<'a, Q> {
-        self.inner.keys.call(key, self.plan.as_deref())
+    pub(super) fn call<'a, Q: AsKey<K> + ?Sized>(&'a self, key: &'a Q) -> KeyCall<'a, K, S, Q> {
+        KeyCall::new(&self.keys, key, self.plan.as_ref())
     }
 
-    /// Every request comes through here: past the waiters, to its state, and into the counts.
-    #[inline(always)]
-    fn attempt<Q: AsKey<K> + ?Sized>(
+    /// Runs `operation` on every entry that lasts throughout, and gives what comes of it.
+    pub(super) fn on_each_entry<R>(
         &self,
-        key: &Q,
-        attempt: Attempt,
-        charges: Option<&mut Charges>,
-    ) -> Decision {
-        let (KeyedInner { keys, waiters }, call) = (&*self.inner, self.call(key));
-        if !waiters.is_empty()
-            && let Some(denial) = self.hold_back(key, attempt)
-        {
-            return denial.join();
-        }
-        let (hash, mut charge) = (call.hash, None);
-        let decision = keys.decide(call, attempt, charges.is_some().then_some(&mut charge));
-        if let Some((charges, charge)) = charges.zip(charge) {
-            charges.push((keys.settings.id, hash), || key.to_key(), charge, attempt.cost);
-        }
-        keys.settings.counts.count(attempt, &decision);
-        decision
-    }
-
-    #[inline(never)]
-    fn refund_in_loop<Q: AsKey<K> + ?Sized>(&self, key: &Q, refund: Refund) {
-        self.inner.keys.on_entry(&self.call(key), |state| state.refund(refund));
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn hold_back<Q: AsKey<K> + ?Sized>(&self, key: &Q, attempt: Attempt) -> Option<DecisionParts> {
-        let peek = |attempt| self.peek_alone(key, attempt);
-        let denial = self.inner.waiters.hold_back(self.call(key).hash, key, attempt, &peek)?;
-        self.inner.keys.settings.counts.count(attempt, &denial);
-        Some(denial.into())
-    }
-
-    /// What the key would be told if nobody waited, and under which quota.
-    pub(super) fn peek_alone<Q: AsKey<K> + ?Sized>(
-        &self,
-        key: &Q,
-        attempt: Attempt,
-    ) -> (Decision, Quota) {
-        let (keys, call) = (&self.inner.keys, self.call(key));
-        let quota = keys.on_entry(&call, |state| Some(state.config().quota));
-        (keys.decide(call, attempt, None), quota.unwrap_or_else(|| self.quota()))
+        operation: impl Fn(Decider<'_>) -> Option<R>,
+    ) -> impl Iterator<Item = (K, R)> {
+        self.keys.table.keys().filter_map(move |key| {
+            KeyCall::new(&self.keys, &key, None).on_entry(&operation).map(|result| (key, result))
+        })
     }
 
     pub(super) fn wake_all(&self) {
-        self.inner.waiters.wake_all(&|key, attempt| self.peek_alone(key, attempt));
+        self.keys.waiters.wake_all(&|key, attempt| self.call(key).peek_alone(attempt));
     }
 }
 
@@ -187,11 +165,11 @@ impl<K, S> KeyedLimiter<K, S> {
 
     /// What the limiter has decided, if it was built with [`stats`](crate::LimiterBuilder::stats).
     pub fn stats(&self) -> Option<LimiterStats> {
-        self.inner.keys.settings.counts.sum()
+        self.keys.table.settings.counts.sum()
     }
 
     fn config(&self) -> Config {
-        self.plan.as_deref().copied().unwrap_or_else(|| self.inner.keys.entries.table.config())
+        self.plan.unwrap_or_else(|| self.keys.table.config())
     }
 }
 
@@ -201,6 +179,15 @@ where
     S: BuildHasher + Send + Sync,
     Q: AsKey<K> + ?Sized,
 {
+    /// The receipt is made only after the decision, so that it is written once, in its place.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn reserve(&self, key: &Q, cost: u64) -> Result<Receipt, Decision> {
+        let (call, mut charge) = (self.call(key), None);
+        let decision = call.request(Attempt::take(cost), Some(&mut charge));
+        let mut charges = Charges::for_receipt();
+        charge.inspect(|&charge| call.record(charge, cost, &mut charges));
+        if decision.is_allowed() { Ok(Receipt { decision, cost, charges }) } else { Err(decision) }
+    }
 }
 
 impl<K, S, Q> Engine<Q> for KeyedLimiter<K, S>
@@ -209,65 +196,64 @@ where
     S: BuildHasher + Send + Sync,
     Q: AsKey<K> + ?Sized,
 {
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[inline]
     fn request(&self, key: &Q, attempt: Attempt, charges: Option<&mut Charges>) -> Decision {
-        self.attempt(key, attempt, charges)
+        let (call, mut charge) = (self.call(key), None);
+        let decision = call.request(attempt, charges.is_some().then_some(&mut charge));
+        if let Some((charges, charge)) = charges.zip(charge) {
+            call.record(charge, attempt.cost, charges);
+        }
+        decision
     }
 
     #[inline]
     fn find<'a: 'b, 'b>(
         &'a self,
-        key: &Q,
-        protection: &'b mut Protection<'a>,
-    ) -> Option<Found<'b>> {
-        let (KeyedInner { keys, waiters }, call) = (&*self.inner, self.call(key));
-        let hazard = protection.0.get_or_insert_with(|| keys.entries.table.hazard());
-        let state =
-            keys.entries.table.find(call.hash, key, hazard).filter(|_| waiters.is_empty())?;
-        let has_terms = call.plan.is_none_or(|plan| plan.is_equivalent(&state.version.config));
-        has_terms.then_some(Found { settings: &keys.settings, state })
+        key: &'b Q,
+        hazard: &'b mut Protection<'a>,
+        found: &mut Found<'b>,
+    ) {
+        if self.keys.waiters.is_empty() {
+            let hazard = hazard.0.insert(self.keys.table.hazard());
+            *found = self.call(key).find(hazard).and_then(Decider::inline_state);
+        }
     }
 
     fn record(&self, key: &Q, charge: Charge, tokens: u64, charges: &mut Charges) {
-        let payer = (self.inner.keys.settings.id, self.call(key).hash);
-        charges.push(payer, || key.to_key(), charge, tokens);
+        self.call(key).record(charge, tokens, charges);
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn give_back(&self, key: &Q, amount: Amount, charges: &mut Charges) {
         let call = self.call(key);
-        let payer = (self.inner.keys.settings.id, call.hash);
-        if let Some(refund) = charges.redeem(payer, |kept: &K| key.equivalent(kept), amount) {
-            let refunded = self.inner.keys.in_one_round(
-                &call,
+        if let Some(refund) = charges.redeem(call.payer(), |kept| key.equivalent(kept), amount) {
+            call.once(
                 #[inline(always)]
                 |view| view.refund(refund),
-            );
-            refunded.unwrap_or_else(|| self.refund_in_loop(key, refund));
-            self.inner.waiters.wake_next(call.hash, key);
+            )
+            .or_else(move || self.call(key).on_entry(move |state| state.refund(refund)));
+            self.keys.waiters.wake_next(call.hash, key);
         }
     }
 
+    #[inline]
     fn overdraw(&self, key: &Q, cost: u64) -> bool {
-        let (keys, call) = (&self.inner.keys, &self.call(key));
-        keys.in_one_round(
-            call,
+        let overdrawn = self.call(key).once(
             #[inline(always)]
             |view| view.overdraw(cost),
-        )
-        .is_some()
-            || keys.on_entry_or_budget(call, |state| state.overdraw(cost))
+        );
+        overdrawn.is_some() || self.call(key).on_entry_or_budget(move |state| state.overdraw(cost))
     }
 
     fn line_up(&self, key: &Q, cost: u64, positions: &mut Positions) {
-        let peek = |attempt| self.peek_alone(key, attempt);
-        self.inner.waiters.line_up(self.call(key).hash, key, cost, positions, &peek);
+        let call = self.call(key);
+        self.keys.waiters.line_up(call.hash, key, cost, positions, &|it| call.peek_alone(it));
     }
 }
 
 impl<K, S> Clone for KeyedLimiter<K, S> {
     fn clone(&self) -> Self {
-        Self { inner: self.inner.clone(), plan: self.plan.clone() }
+        Self { keys: self.keys.clone(), plan: self.plan }
     }
 }
 

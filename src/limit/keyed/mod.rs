@@ -1,12 +1,11 @@
 //! A limit per key, in bounded memory.
 
 mod budgets;
+mod call;
 mod changes;
 pub(super) mod count;
-mod entries;
 mod group;
 mod handle;
-mod keys;
 mod limiter;
 mod room;
 #[cfg(feature = "serde")]

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, Hash};
 
 use super::budgets::{COMMON, Sharing};
+use super::call::KeyCall;
 use super::limiter::KeyedLimiter;
 use crate::RestoreError;
 use crate::limit::snapshot::{
@@ -20,10 +21,10 @@ where
     /// Every debt, plan, lockout and pause, for [`restore`](Self::restore) after a restart. It walks
     /// every entry, while other calls go on.
     pub fn snapshot(&self) -> LimiterSnapshot<K> {
-        let (keys, settings) = (&self.inner.keys, &self.inner.keys.settings);
+        let (keys, settings) = (&*self.keys, &self.keys.table.settings);
         let time = UnixTime::of(&settings.time);
         let (mut saved, mut more) = (Vec::new(), More::default());
-        for (key, (debt, now, is_plan)) in keys.on_each_entry(|state| state.debt()) {
+        for (key, (debt, now, is_plan)) in self.on_each_entry(|state| state.debt()) {
             let Some(state) = SavedState::new(&debt, time.at(now)) else { continue };
             let (index, inherited_for) = (saved.len(), fit(debt.inherited_for));
             more.plans.extend(is_plan.then_some(index));
@@ -31,8 +32,8 @@ where
             saved.push((key, state));
         }
         let budgets = keys.budgets.sharing.get().map(|sharing| {
-            let states = keys.budgets.entries.table.keys().filter_map(|number| {
-                let budget = keys.budgets.numbered(settings, sharing, number);
+            let states = keys.budgets.table.keys().filter_map(|number| {
+                let budget = keys.budgets.numbered(sharing, number);
                 let (debt, now, _) = budget.read(&|state| state.debt())?;
                 Some((number, SavedState::new(&debt, time.at(now))?))
             });
@@ -56,18 +57,18 @@ where
     /// If the snapshot is damaged or of a later version. Nothing is changed then.
     pub fn restore(&self, snapshot: LimiterSnapshot<K>) -> Result<(), RestoreError> {
         snapshot.check()?;
-        let (keys, settings) = (&self.inner.keys, &self.inner.keys.settings);
+        let (keys, settings) = (&*self.keys, &self.keys.table.settings);
         let (saved, time, now) = (snapshot.0, UnixTime::of(&settings.time), settings.time.now());
         if let left @ 1.. = saved.paused_until.saturating_sub(time.at(now)) {
             settings.update_pause(|end| end.max(now.saturating_add(left)));
         }
         // The seed is needed before a key overflows. The debts come last, as a key would inherit them.
-        let max_keys = keys.entries.room.count.max_keys();
+        let max_keys = keys.table.room.count.max_keys();
         saved.more.budgets.as_ref().inspect(|it| _ = keys.budgets.share(max_keys, Some(it.seed)));
 
         let plans: HashSet<_> = saved.more.plans.iter().collect();
         let inherited: HashMap<_, _> = saved.more.inherited.iter().copied().collect();
-        let usual = keys.entries.table.config().terms().algorithm;
+        let usual = keys.table.config().terms().algorithm;
         let mut entries = Vec::from_iter(saved.keys.iter().enumerate());
         // Those with a lockout are the first to get entries.
         entries.sort_by_key(|(_, (_, state))| state.locked_for == 0);
@@ -78,7 +79,7 @@ where
             let is_plan =
                 plans.contains(&index) || (saved.version == 1 && terms.algorithm == usual);
             let plan = is_plan.then(|| settings.plan(terms).ok()).flatten();
-            keys.on_entry_or_budget(&keys.call(key, plan.as_deref()), |it| it.add(&debt_at));
+            KeyCall::new(keys, key, plan.as_ref()).on_entry_or_budget(|it| it.add(&debt_at));
         }
         if !keys.budgets.lets_keys_through() {
             self.restore_budgets(&saved, time, max_keys);
@@ -88,22 +89,19 @@ where
     }
 
     fn restore_budgets(&self, snapshot: &Fields<K>, time: UnixTime<'_>, max_keys: usize) {
-        let (budgets, settings) = (&self.inner.keys.budgets, &self.inner.keys.settings);
+        let budgets = &self.keys.budgets;
         let add = |numbers: &mut dyn Iterator<Item = u32>, state: &SavedState, is_budget| {
             let Some(debt_at) = state.unless_paid(time, is_budget, 0) else { return };
             let sharing = budgets.share(max_keys, None);
             for number in numbers {
-                budgets
-                    .numbered(settings, sharing, number)
-                    .change(&|it: Decider<'_>| it.add(&debt_at));
+                budgets.numbered(sharing, number).change(&|it: Decider<'_>| it.add(&debt_at));
                 if number == COMMON {
                     sharing.has_common_debt.store(true, Relaxed);
                 }
             }
         };
         // The budgets that are made later start from the common one.
-        let all =
-            || budgets.entries.table.keys().filter(|&number| number != COMMON).chain([COMMON]);
+        let all = || budgets.table.keys().filter(|&number| number != COMMON).chain([COMMON]);
 
         // Version 1 kept one figure for all budgets, with no times but its own.
         snapshot.overflow.as_ref().inspect(|state| add(&mut all(), state, false));

@@ -50,10 +50,11 @@ use std::sync::Arc;
 use super::group::{
     Group, SEGMENT_BITS, SLOTS, SearchEnd, fraction_of, new_array, place, search, segment_of,
 };
+use super::room::Room;
 use crate::AsKey;
 use crate::cpu::prefetch;
 use crate::limit::algorithm::Config;
-use crate::limit::state::{Decider, Settings, StateRef, StateWord, Version};
+use crate::limit::state::{Decider, Settings, StateWord, Version};
 use crate::reclaim::{self, Array, Arrays, Slot, Swap, each_despite_panics};
 use crate::sync::{
     AtomicBool, AtomicU32, Backoff, LINE_BYTES, MODEL, Relaxed, SeqCst, fence, one_call_in,
@@ -79,18 +80,20 @@ const PAUSES_FOR_A_CLAIM: u32 = if MODEL { 0 } else { 3 };
 /// What the fast path reads comes first.
 #[repr(C)]
 pub(super) struct KeyTable<K, S> {
+    pub(super) settings: Settings,
     hasher: S,
     /// Once keys come and go, no array lasts, and those that were kept would only pile up.
     has_reclaimed: AtomicBool,
     segments: Arrays<Group<K>, SEGMENTS>,
-    /// For each segment, roughly: the slots that have been used, and those of them that are dead.
+    /// These count roughly each segment's slots that have been used, and those that are dead.
     used: [AtomicU32; SEGMENTS],
     dead: [AtomicU32; SEGMENTS],
     latest: Swap<Arc<Version>>,
+    pub(super) room: Room,
 }
 
 impl<K, S> KeyTable<K, S> {
-    /// A hazard for [`find`](Self::find).
+    /// Gives a hazard for [`find`](Self::find).
     #[inline(always)]
     pub(super) fn hazard(&self) -> Slot<'_> {
         self.segments.hazards().slot()
@@ -100,7 +103,7 @@ impl<K, S> KeyTable<K, S> {
         read(self.latest.load(&reclaim::pin()).expect("a table starts with a version"))
     }
 
-    /// The limiter's terms.
+    /// Gives the limiter's terms.
     pub(super) fn config(&self) -> Config {
         self.with_latest(|latest| latest.config)
     }
@@ -124,20 +127,23 @@ impl<K, S> KeyTable<K, S> {
 }
 
 impl<K: Hash + Eq + Clone, S: BuildHasher> KeyTable<K, S> {
-    pub(super) fn new(version: Version, hasher: S) -> Self {
-        let (version, latest) = (Arc::new(version), Swap::default());
+    pub(super) fn new(settings: Settings, config: Config, max_keys: usize, hasher: S) -> Self {
+        let (version, latest) = (Arc::new(Version::first(config)), Swap::default());
         latest.replace(None, Arc::clone(&version), &reclaim::pin());
         // It is sealed, so that a segment's first insertion gives it an array of its own.
         let empty = new_array(1, version);
         empty[0].seal();
         let [used, dead] = [(); 2].map(|()| std::array::from_fn(|_| AtomicU32::new(0)));
+        let (segments, has_reclaimed) = (Arrays::new(empty), AtomicBool::new(false));
         Self {
+            settings,
             hasher,
-            segments: Arrays::new(empty),
+            has_reclaimed,
+            segments,
             used,
             dead,
-            has_reclaimed: AtomicBool::new(false),
             latest,
+            room: Room::new(max_keys),
         }
     }
 
@@ -146,14 +152,14 @@ impl<K: Hash + Eq + Clone, S: BuildHasher> KeyTable<K, S> {
         hash_of(&self.hasher, key)
     }
 
-    /// The key's state, which may be dead or frozen by now.
+    /// Finds the key's state, which may be dead or frozen by now.
     #[inline(always)]
     pub(super) fn find<'a, Q: AsKey<K> + ?Sized>(
         &'a self,
         hash: u64,
         key: &Q,
         hazard: &'a mut Slot<'_>,
-    ) -> Option<StateRef<'a>> {
+    ) -> Option<Decider<'a>> {
         let segment = segment_of(hash);
         let mut wants_keeping = false;
         let array = match self.segments.load_kept(segment) {
@@ -171,12 +177,12 @@ impl<K: Hash + Eq + Clone, S: BuildHasher> KeyTable<K, S> {
                 array
             }
         };
-        let end = search(array.as_slice(), hash, false, |other| key.equivalent(other));
-        let SearchEnd::Found(state) = end else { return None };
+        let end = search(array.as_slice(), hash, |other| key.equivalent(other));
+        let SearchEnd::Found(slot) = end else { return None };
         if wants_keeping {
             self.note_hit(segment);
         }
-        Some(state)
+        Some(slot.state(&self.settings))
     }
 
     #[cold]
@@ -188,63 +194,59 @@ impl<K: Hash + Eq + Clone, S: BuildHasher> KeyTable<K, S> {
         }
     }
 
-    /// Runs `operation` on the key's state until that gives a result. `None` if there is no entry.
-    #[inline]
+    /// Runs `operation` on the key's state, if it has one, until that gives a result.
+    #[inline(never)]
     pub(super) fn update<Q: AsKey<K> + ?Sized, R>(
         &self,
         hash: u64,
         key: &Q,
-        settings: &Settings,
-        mut operation: impl FnMut(StateRef<'_>) -> Option<R>,
+        operation: &mut dyn FnMut(Decider<'_>) -> Option<R>,
     ) -> Option<R> {
         let (segment, hazard) = (segment_of(hash), &mut self.hazard());
         loop {
             let (array, _) = self.segments.load(segment, hazard);
-            let end = search(array.as_slice(), hash, false, |other| key.equivalent(other));
-            let SearchEnd::Found(state) = end else { return None };
-            if let Some(result) = operation(state) {
+            let end = search(array.as_slice(), hash, |other| key.equivalent(other));
+            let SearchEnd::Found(slot) = end else { return None };
+            if let Some(result) = operation(slot.state(&self.settings)) {
                 return Some(result);
-            } else if state.word.is_frozen() {
-                self.copy(segment, array, None, settings);
+            } else if slot.word().is_frozen() {
+                self.copy(segment, array, None);
                 self.free_old_arrays(hazard);
             }
         }
     }
 
-    /// Brings every state that follows the limiter's terms to at least the version with this number.
-    pub(super) fn catch_up(&self, settings: &Settings, number: u64) {
+    /// Brings every state that follows the limiter's terms to at least the version of this number.
+    pub(super) fn catch_up(&self, number: u64) {
         let hazard = &mut self.hazard();
-        let has_caught_up = |state: StateRef<'_>| {
-            !state.word.is_boxed()
-                || Decider::new(settings, state).catch_up().is_some()
-                || !state.word.is_frozen()
+        let has_caught_up = |state: Decider<'_>| {
+            !state.word.is_boxed() || state.catch_up().is_some() || !state.word.is_frozen()
         };
         // Pairs with the fence in `copy`: a segment's first copy is seen here, or sees the version.
         fence(SeqCst);
         for segment in (0..SEGMENTS).filter(|&segment| self.used[segment].load(Relaxed) > 0) {
             loop {
                 let (array, _) = self.segments.load(segment, hazard);
-                let mut states = array.iter().flat_map(Group::slots).map(|slot| slot.state());
-                if array[0].version().number >= number && states.all(has_caught_up) {
+                let states =
+                    || array.iter().flat_map(Group::slots).map(|it| it.state(&self.settings));
+                if array[0].version().number >= number && states().all(has_caught_up) {
                     break;
                 }
-                drop(states);
-                self.copy(segment, array, None, settings);
+                self.copy(segment, array, None);
                 self.free_old_arrays(hazard);
             }
         }
     }
 
     /// Gives the key an unseeded entry, unless it has one. If it did, it calls `on_added`, and then
-    /// perhaps `operation` on the new state. `None` means: look the key up again.
-    #[inline(always)]
+    /// perhaps `operation` on the new state (K1). `None` means that the key is to be looked up.
+    #[inline]
     pub(super) fn insert<Q: AsKey<K> + ?Sized, R>(
         &self,
         hash: u64,
         key: &Q,
-        settings: &Settings,
         on_added: impl FnOnce(),
-        operation: impl FnOnce(StateRef<'_>) -> Option<R>,
+        operation: impl FnOnce(Decider<'_>) -> Option<R>,
     ) -> Option<R> {
         let (segment, hazard) = (segment_of(hash), &mut self.hazard());
         let (mut owned, mut pauses, mut backoff) = (None, 0, Backoff::default());
@@ -255,14 +257,14 @@ impl<K: Hash + Eq + Clone, S: BuildHasher> KeyTable<K, S> {
             let (array, _) = self.segments.load(segment, hazard);
             let used = self.used[segment].load(Relaxed) as usize;
             let has_room = 100 * used < MOST_USED * SLOTS * array.len();
-            match search(array.as_slice(), hash, true, |other| key.equivalent(other)) {
+            match search(array.as_slice(), hash, |other| key.equivalent(other)) {
                 SearchEnd::Found(_) => return None,
-                SearchEnd::Free(slot) if has_room && !slot.is_sealed() => {
-                    match slot.fill(hash, new) {
-                        Ok(state) => {
+                SearchEnd::Free(free) if has_room && !free.is_sealed() => {
+                    match free.fill(hash, new) {
+                        Ok(slot) => {
                             on_added();
                             self.count_use(segment, array.len());
-                            return operation(state);
+                            return operation(slot.state(&self.settings));
                         }
                         Err(returned) => owned = returned,
                     }
@@ -272,9 +274,7 @@ impl<K: Hash + Eq + Clone, S: BuildHasher> KeyTable<K, S> {
                     backoff.pause();
                 }
                 _ => {
-                    if self.copy(segment, array, Some((hash, new)), settings) {
-                        on_added();
-                    }
+                    self.copy(segment, array, Some((hash, new))).then(on_added);
                     self.free_old_arrays(hazard);
                     return None;
                 }
@@ -294,12 +294,7 @@ impl<K: Hash + Eq + Clone, S: BuildHasher> KeyTable<K, S> {
     /// Offers the states in a range of the hashes' top halves to `kill`, which says whether it did.
     /// The range may wrap.
     #[inline]
-    pub(super) fn sweep(
-        &self,
-        hashes: Range<u64>,
-        settings: &Settings,
-        mut kill: impl FnMut(StateRef<'_>) -> bool,
-    ) {
+    pub(super) fn sweep(&self, hashes: Range<u64>, mut kill: impl FnMut(Decider<'_>) -> bool) {
         const FRACTION_BITS: u32 = u32::BITS - SEGMENT_BITS;
         let (mut start, hazard) = (hashes.start, &mut self.hazard());
         while start < hashes.end {
@@ -318,15 +313,14 @@ impl<K: Hash + Eq + Clone, S: BuildHasher> KeyTable<K, S> {
             let groups = if is_small { &array[..] } else { &array[first as usize..last as usize] };
             let (mut killed, mut is_frozen) = (0, false);
             for group in groups {
-                killed += group.sweep(|state| {
-                    kill(state) || {
-                        is_frozen |= state.word.is_frozen();
-                        false
-                    }
+                killed += group.sweep(|slot| {
+                    let is_killed = kill(slot.state(&self.settings));
+                    is_frozen |= !is_killed && slot.word().is_frozen();
+                    is_killed
                 });
             }
             if is_frozen || (killed > 0 && self.is_worth_clearing(segment, killed, array.len())) {
-                self.copy(segment, array, None, settings);
+                self.copy(segment, array, None);
                 self.free_old_arrays(hazard);
             }
         }
@@ -342,7 +336,7 @@ impl<K: Hash + Eq + Clone, S: BuildHasher> KeyTable<K, S> {
         if needs_drop::<K>() { 5 * dead > used } else { groups > 1 && 8 * dead > 7 * used }
     }
 
-    /// Each key at most once, and every key that has an entry throughout. No more than one
+    /// Gives each key at most once, and every key that has an entry throughout. No more than one
     /// segment's are copied at a time.
     pub(super) fn keys(&self) -> impl Iterator<Item = K> {
         (0..SEGMENTS).flat_map(|segment| {
@@ -358,13 +352,7 @@ impl<K: Hash + Eq + Clone, S: BuildHasher> KeyTable<K, S> {
     /// Freezes the array and replaces it (U3, U5). This gives true if that has `added` the key.
     #[cold]
     #[inline(never)]
-    fn copy(
-        &self,
-        segment: usize,
-        array: Array<'_, Group<K>>,
-        added: Option<(u64, K)>,
-        settings: &Settings,
-    ) -> bool {
+    fn copy(&self, segment: usize, array: Array<'_, Group<K>>, added: Option<(u64, K)>) -> bool {
         let most: usize = array.iter().map(Group::seal).sum();
         if !array.is_current() {
             return false;
@@ -389,28 +377,25 @@ impl<K: Hash + Eq + Clone, S: BuildHasher> KeyTable<K, S> {
             for slot in group.slots() {
                 slot.word().freeze();
                 if let Some(key) = slot.entry() {
-                    let moved = has_changed
-                        .then(|| Decider::new(settings, slot.state()).moved_to(version))
-                        .flatten();
+                    let moved =
+                        has_changed.then(|| slot.state(&self.settings).moved_to(version)).flatten();
                     let state = moved.as_ref().unwrap_or(slot.word());
                     // SAFETY: the groups are new, only one copy of an array replaces it, and a new
                     // box is dropped only if this copy does not.
-                    unsafe { place(&groups, self.hash(key), key.clone(), Some((&slot, state))) };
-                    if let Some(moved) = moved.filter(StateWord::is_boxed) {
-                        new_boxes.push(moved);
-                    }
+                    unsafe { place(&groups, self.hash(key), key.clone(), Some(state)) };
+                    new_boxes.extend(moved.filter(StateWord::is_boxed));
                     len += 1;
                 }
             }
         }
         let added = added.filter(|(hash, key)| {
-            !matches!(search(&groups, *hash, false, |other| other == key), SearchEnd::Found(_))
+            !matches!(search(&groups, *hash, |other| other == key), SearchEnd::Found(_))
         });
-        // SAFETY: the groups are new.
+        // SAFETY: no other thread sees the new groups, and no state is taken over.
         let is_added =
             added.map(|(hash, key)| unsafe { place(&groups, hash, key, None) }).is_some();
         len += usize::from(is_added);
-        // Never zero, as a sweep skips such a segment and this store may be late.
+        // This is never zero, as a sweep skips such a segment and this store may be late.
         let used = u32::try_from(len).unwrap_or(u32::MAX).max(1);
         let is_replaced = self.segments.replace(array, groups);
         if is_replaced {
@@ -437,10 +422,10 @@ impl<K, S> Drop for KeyTable<K, S> {
             let (array, _) = self.segments.load(segment, hazard);
             each_despite_panics(array.iter(), |group| {
                 for slot in group.slots().filter(|slot| slot.entry().is_some()) {
-                    // SAFETY: by U3 the state is the table's.
-                    unsafe { StateWord::pending().take_over(Some(slot.word()), false) };
+                    // SAFETY: by U3 the state is the table's, and only this word drops it.
+                    unsafe { StateWord::pending().take_over(Some(slot.word())) };
                 }
-                // SAFETY: nothing uses the group again.
+                // SAFETY: the table is being dropped, so nothing uses the group's keys again.
                 unsafe { group.drop_keys() };
             });
         });

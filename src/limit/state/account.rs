@@ -4,19 +4,19 @@ use super::log::{Log, LogEntry, expiry_at};
 use super::settings::unique_number;
 use crate::clock::Timeline;
 use crate::limit::Algorithm;
-use crate::limit::algorithm::{Arithmetic, Attempt, Config, Debt, Meter, Spent, Tokens, Usage};
+use crate::limit::algorithm::{Arithmetic, Config, Debt, Meter, Spent, Tokens, Usage};
 
-/// What few states need.
+/// Few states need any of these.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Extras {
-    /// The key's own quota, which keeps its entry from being reclaimed.
+    /// A key's own quota keeps its entry from being reclaimed.
     pub(super) own: Option<Config>,
-    /// A usage that does not fit a word. It can change only on a copy.
+    /// This usage does not fit a word, so it can change only on a copy.
     pub(super) wide: Option<Usage>,
-    /// The tokens that a change had no room for, and when they age out.
+    /// A change had no room for these tokens, which age out at `aside_until`.
     aside: u64,
     aside_until: u64,
-    /// The stamp that voids earlier receipts, and how long it is needed (D4).
+    /// This stamp voids earlier receipts, and is needed until `stamp_until` (D4).
     pub(super) stamp: u64,
     stamp_until: u64,
     /// Until then some of the debt may be a stranger's, so a denial starts no lockout.
@@ -24,7 +24,7 @@ pub(super) struct Extras {
 }
 
 impl Extras {
-    /// Whether only a wide usage, if anything, still mattered at that time.
+    /// Says whether nothing but a wide usage still mattered at that time.
     #[inline]
     pub(super) fn have_lapsed(&self, now: u64) -> bool {
         self.own.is_none()
@@ -37,12 +37,12 @@ impl Extras {
     }
 }
 
-/// A state as it is at the time `now`.
+/// An account is a state as it is at the time `now`.
 pub(crate) struct Account<'a> {
     pub(super) time: &'a Timeline,
     pub(super) now: u64,
     pub(super) config: Config,
-    /// Whether a call brought these terms, so that they do not follow the limiter's.
+    /// If this is set, a call brought these terms, so they do not follow the limiter's.
     pub(super) is_plan: bool,
     pub(super) locked_until: u64,
     pub(super) extras: Extras,
@@ -54,19 +54,18 @@ pub(crate) struct Account<'a> {
 }
 
 impl<'a> Account<'a> {
-    /// One that owes nothing.
+    /// Makes an account that owes nothing.
     pub(crate) fn new(config: Config, time: &'a Timeline, now: u64) -> Self {
         let (is_plan, locked_until, extras, usage, entries, log) = Default::default();
         Self { time, now, config, is_plan, locked_until, extras, usage, entries, log }
     }
 
-    /// What the account holds against its key, `later` nanoseconds from now.
+    /// Says what the account holds against its key, `later` nanoseconds from now.
     pub(crate) fn debt(&self, later: u64) -> Debt {
         let (time, now) = (self.time, self.now.saturating_add(later));
         let ((tokens, spent), drains_in) = match &self.config.arithmetic {
             Arithmetic::Word(meter) => {
-                let step = meter.step(self.usage, time, now, Attempt::peek(0));
-                (meter.debt(self.usage, time, now), step.reading.reset())
+                (meter.debt(self.usage, time, now), meter.drains_in(self.usage, time, now))
             }
             Arithmetic::Log(log) => {
                 let live = &self.entries[self.entries.partition_point(|it| it.expiry <= now)..];
@@ -173,9 +172,12 @@ impl<'a> Account<'a> {
         }
     }
 
-    /// Notes that what is owed now may be a stranger's.
-    pub(super) fn mark_inherited(&mut self) {
-        self.extras.inherited_until = self.now.saturating_add(self.debt(0).drains_in);
+    /// Starts from a budget's debt. With lockouts, it notes how long that may be a stranger's.
+    pub(super) fn inherit(&mut self, debt: &Debt, has_lockouts: bool) {
+        self.add(debt);
+        if has_lockouts {
+            self.extras.inherited_until = self.now.saturating_add(self.debt(0).drains_in);
+        }
     }
 
     /// Moves the debt to other terms. If they are equivalent, nothing else changes.
@@ -201,16 +203,5 @@ impl<'a> Account<'a> {
         self.extras = Extras { own, stamp, stamp_until, ..Extras::default() };
         (self.usage, self.entries, self.locked_until) = Default::default();
         debt
-    }
-
-    /// The state as an inline word under the limiter's terms, if that says it all.
-    pub(super) fn packed(&self) -> Option<u64> {
-        let is_plain =
-            !self.is_plan && self.locked_until <= self.now && self.extras.have_lapsed(self.now);
-        match &self.config.arithmetic {
-            _ if !is_plain => None,
-            Arithmetic::Word(meter) => meter.pack(self.usage),
-            Arithmetic::Log(_) => (self.entries.is_empty() && self.log.is_none()).then_some(0),
-        }
     }
 }

@@ -3,19 +3,21 @@
 //! Requests, refunds and lockouts change it in place. Everything else is fixed, so any other change
 //! freezes it and replaces it.
 
+use std::time::Duration;
+
+use super::Retry;
 use super::account::{Account, Extras};
 use super::log::Log;
-use super::slot::{Retry, StateSlot};
+use super::word::StateWord;
 use crate::clock::Timeline;
 use crate::limit::algorithm::{Arithmetic, Config, Fingerprint, Meter, SlidingLog, Terms, Usage};
 use crate::limit::{Algorithm, Quota};
-use crate::sync::{Acquire, AtomicU64, Relaxed, SeqCst};
+use crate::sync::{AtomicU64, Relaxed, SeqCst};
 
-/// This is set in the status and then in the usage. Each stays readable, and never changes again.
 const FROZEN: u64 = 1 << 63;
 const PLAN: u64 = 1 << 62;
 
-/// When a lockout ends, below the marks `FROZEN` and `PLAN`.
+/// This holds the end of a lockout, below the marks `FROZEN` and `PLAN`.
 pub(super) struct Status(AtomicU64);
 
 impl Status {
@@ -23,26 +25,25 @@ impl Status {
         Self(AtomicU64::new(locked_until.min(PLAN - 1) | if is_plan { PLAN } else { 0 }))
     }
 
-    #[inline]
     pub(super) fn is_plan(&self) -> bool {
         self.0.load(Relaxed) & PLAN != 0
     }
 
-    #[inline]
     pub(super) fn locked_until(&self) -> u64 {
         self.0.load(Relaxed) % PLAN
     }
 
-    /// Whether the state is not frozen, and is under a plan exactly if the call is.
+    /// Gives the lockout's end, if the state is not frozen and is on a plan exactly if the call is.
     #[inline]
-    pub(super) fn is_open(&self, is_plan: bool) -> bool {
-        self.0.load(Relaxed) / PLAN == u64::from(is_plan)
+    pub(super) fn open_to(&self, is_plan: bool) -> Option<u64> {
+        Some(self.0.load(Relaxed) ^ if is_plan { PLAN } else { 0 }).filter(|&until| until < PLAN)
     }
 
-    /// Moves the lockout's end, if it is still where it was `found`.
-    pub(super) fn lock(&self, found: u64, until: u64) -> Result<(), Retry> {
-        let lock = |bits| (bits & !PLAN == found).then_some((bits & PLAN) | until.min(PLAN - 1));
-        // Unmodelled (SeqCst): as for `StateSlot::store`.
+    /// Locks the state out, unless it is frozen or its lockout ends after `latest`.
+    pub(super) fn lock(&self, latest: u64, until: u64) -> Result<(), Retry> {
+        let [latest, until] = [latest, until].map(|time| time.min(PLAN - 1));
+        let lock = |bits| (bits & !PLAN <= latest).then_some((bits & PLAN) | until);
+        // Unmodelled (SeqCst): as for `StateWord::swap_if`.
         self.0.fetch_update(SeqCst, Relaxed, lock).map(drop).map_err(|_| Retry::Lost)
     }
 }
@@ -58,26 +59,32 @@ pub(super) struct BoxedState {
 const _: () = assert!(cfg!(millpond_loom) || size_of::<BoxedState>() <= 80);
 
 pub(super) enum Body {
-    Word(AtomicU64, Fingerprint, Quota),
+    /// The word is always inline. It is not used if the extras have a wide usage.
+    Word(StateWord, Fingerprint, Quota),
     Log(Log, SlidingLog),
 }
 
 impl BoxedState {
-    pub(super) fn new(account: Account<'_>) -> Self {
-        let Account { config, now, usage, mut extras, .. } = account;
+    /// Puts the account in a private word, and in a box only if a word cannot say it all.
+    pub(super) fn word_for(account: Account<'_>) -> StateWord {
+        let Account { config, now, usage, mut extras, is_plan, locked_until, .. } = account;
+        let is_plain = !is_plan && locked_until <= now && extras.have_lapsed(now);
         let body = match config.arithmetic {
-            Arithmetic::Word(meter) => {
-                let word = meter.pack(usage);
-                extras.wide = word.is_none().then_some(usage);
-                Body::Word(AtomicU64::new(word.unwrap_or(0)), config.fingerprint, config.quota)
-            }
-            Arithmetic::Log(rule) => {
-                let log = account.log.unwrap_or_else(|| Log::new(&account.entries, &rule, now));
-                Body::Log(log, rule)
-            }
+            Arithmetic::Word(meter) => match meter.pack(usage).and_then(StateWord::inline) {
+                Some(word) if is_plain => return word,
+                word => {
+                    extras.wide = word.is_none().then_some(usage);
+                    Body::Word(word.unwrap_or_default(), config.fingerprint, config.quota)
+                }
+            },
+            Arithmetic::Log(rule) => match account.log {
+                None if is_plain && account.entries.is_empty() => return StateWord::default(),
+                None => Body::Log(Log::new(&account.entries, &rule, now), rule),
+                Some(log) => Body::Log(log, rule),
+            },
         };
-        let status = Status::new(account.locked_until, account.is_plan);
-        Self { status, extras: extras.are_needed(now).then(|| Box::new(extras)), body }
+        let extras = extras.are_needed(now).then(|| Box::new(extras));
+        StateWord::boxed(Self { status: Status::new(locked_until, is_plan), extras, body })
     }
 
     pub(super) fn terms(&self) -> Terms {
@@ -86,7 +93,7 @@ impl BoxedState {
                 Terms { quota, algorithm: fingerprint.algorithm() }
             }
             Body::Log(_, SlidingLog { count, period }) => {
-                let quota = Quota::new(count, std::time::Duration::from_nanos(period));
+                let quota = Quota::new(count, Duration::from_nanos(period));
                 Terms { quota, algorithm: Algorithm::SlidingLog }
             }
         }
@@ -97,59 +104,44 @@ impl BoxedState {
         self.extras.as_ref()?.own.as_ref()
     }
 
-    /// Whether the state would fit its word again.
     #[inline]
-    pub(super) fn is_plain(&self, now: u64) -> bool {
-        matches!(self.body, Body::Word(..))
-            && !self.status.is_plan()
-            && self.status.locked_until() <= now
-            && self.extras.as_ref().is_none_or(|extras| !extras.are_needed(now))
+    pub(super) fn wide(&self) -> Option<&Usage> {
+        self.extras.as_ref()?.wide.as_ref()
     }
 
-    /// A reading of a box's word, unless that is frozen.
-    #[inline(always)]
-    pub(super) fn slot(word: &AtomicU64) -> Option<StateSlot<'_>> {
-        // Pairs with `StateSlot::store`, as `StateWord`'s load does.
-        let bits = word.load(Acquire);
-        (bits < FROZEN).then(|| StateSlot::new(word, bits, bits, 0))
+    fn usage(&self, word: &StateWord, meter: &Meter) -> Usage {
+        self.wide().copied().unwrap_or_else(|| meter.unpack(word.usage().expect("it is inline")))
     }
 
-    /// The usage in this box's `word`, frozen or not, or else the wide one.
-    fn usage(&self, word: &AtomicU64, meter: &Meter) -> Usage {
-        let wide = self.extras.as_ref().and_then(|extras| extras.wide);
-        wide.unwrap_or_else(|| meter.unpack(word.load(Acquire) % FROZEN))
-    }
-
-    /// Closes the state to change. Whoever meets it then replaces it.
+    /// Closes the state to change, though it stays readable. Whoever meets it then replaces it.
     pub(super) fn freeze(&self, time: &Timeline) {
-        // Unmodelled (SeqCst): as for `StateSlot::store`.
+        // Unmodelled (SeqCst): as for `StateWord::swap_if`.
         self.status.0.fetch_or(FROZEN, SeqCst);
         match &self.body {
+            Body::Word(word, ..) => word.freeze(),
             Body::Log(log, rule) => log.freeze(rule, time),
-            // Unmodelled (SeqCst): as for `StateSlot::store`.
-            Body::Word(word, ..) => _ = word.fetch_or(FROZEN, SeqCst),
         }
     }
 
-    /// A copy of the state. `config` is that of its own terms.
+    /// Copies the state. `config` is that of its own terms.
     pub(super) fn account<'a>(&self, config: Config, time: &'a Timeline) -> Account<'a> {
         let mut account = Account::new(config, time, 0);
         match (&self.body, &config.arithmetic) {
             (Body::Log(log, rule), _) => account.entries = log.entries(rule, time, time.now()),
             (Body::Word(word, ..), Arithmetic::Word(meter)) => {
-                account.usage = self.usage(word, meter)
+                account.usage = self.usage(word, meter);
             }
             (Body::Word(..), Arithmetic::Log(_)) => unreachable!("a log's terms make a log"),
         }
         account.extras = self.extras.as_deref().copied().unwrap_or_default();
         account.extras.wide = None;
-        (account.is_plan, account.locked_until) =
-            (self.status.is_plan(), self.status.locked_until());
+        account.is_plan = self.status.is_plan();
+        account.locked_until = self.status.locked_until();
         account.now = time.now();
         account
     }
 
-    /// Whether the state has equalled a new one since that time. `config` gives that of its terms.
+    /// Says whether the state has equalled a new one since then. `config` gives that of its terms.
     pub(super) fn is_idle(&self, config: impl Fn() -> Config, time: &Timeline, since: u64) -> bool {
         self.status.locked_until() <= since
             && self.extras.as_ref().is_none_or(|extras| extras.have_lapsed(since))

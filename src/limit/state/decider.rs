@@ -1,198 +1,173 @@
-//! The one loop that drives a step over a state, and the operations that use it.
+//! The operations on a state, and the one loop that drives their steps.
 
-use std::cell::Cell;
-
+use super::Retry;
 use super::account::Account;
 use super::boxed::BoxedState;
 use super::settings::{Settings, Version};
-use super::slot::{Retry, StateSlot};
 use super::view::View;
-use super::word::{Content, Loaded, StateRef, StateWord};
+use super::word::{Loaded, Packed, StateWord};
 use crate::limit::Decision;
-use crate::limit::algorithm::{Arithmetic, Attempt, Charge, Config, Debt, Meter, Refund};
+use crate::limit::algorithm::{Arithmetic, Attempt, Charge, Config, Debt, Refund};
 use crate::limit::decision::DecisionParts;
 use crate::sync::Backoff;
 
-/// Where a caller that wants a receipt is told of the charge.
+/// A caller that wants a receipt is told of the charge here.
 pub(crate) type Proof<'a> = Option<&'a mut Option<Charge>>;
 
-/// A reading of a state that is in its word, before the clock has been read.
+/// This is a reading of a state that is in its word, before the clock has been read. It is public
+/// only so that the sealed `Engine` may name it.
 #[derive(Clone, Copy)]
-pub(crate) struct LoadedWord<'a> {
+#[expect(missing_debug_implementations, reason = "no user can name it")]
+pub struct InlineState<'a> {
     pub(crate) settings: &'a Settings,
     version: &'a Version,
-    slot: StateSlot<'a>,
+    packed: Packed<'a>,
 }
 
-impl<'a> LoadedWord<'a> {
-    /// Gives `None` for a log or during a pause, which are left to the loop.
+impl InlineState<'_> {
+    /// Makes the step at the time that `now` reads. `None` means that the loop is needed.
     #[inline(always)]
-    pub(crate) fn view_at(self, now: u64) -> Option<View<'a>> {
-        let Arithmetic::Word(meter) = &self.version.config.arithmetic else { return None };
-        self.view_with(meter, now)
-    }
-
-    #[inline(always)]
-    fn view_with(self, meter: &'a Meter, now: u64) -> Option<View<'a>> {
-        let view = View::inline(self.settings, self.version, (meter, self.slot), now, 0);
-        (self.settings.paused_until() <= now).then_some(view)
+    pub(crate) fn step<R>(
+        self,
+        now: impl FnOnce() -> u64,
+        step: impl FnOnce(View<'_>) -> Result<R, Retry>,
+    ) -> Option<R> {
+        let Self { settings, version, packed } = self;
+        let Arithmetic::Word(meter) = &version.config.arithmetic else { return None };
+        let now = Some(now()).filter(|&now| settings.paused_until() <= now)?;
+        step(View::inline(settings, version, (meter, packed), now, 0)).map_err(pause_if_lost).ok()
     }
 }
 
-/// What an unseeded entry starts from.
-#[derive(Clone, Copy)]
-pub(crate) enum Seed<'a> {
-    /// The caller has not looked, and so cannot use such an entry.
-    Unknown,
-    Nothing,
-    Inherited(&'a Debt),
-}
-
-/// Which terms an operation puts the state under.
+/// An operation puts the state under one of these terms.
 #[derive(Clone, Copy, PartialEq)]
 enum Under {
-    /// The plan that the call brings, or else the key's own quota or the limiter's.
+    /// This is the plan that the call brings, or else the key's own quota or the limiter's.
     Call,
-    /// The plan that the key last brought, or else its own quota or the limiter's.
+    /// This is the plan that the key last brought, or else its own quota or the limiter's.
     LastCall,
 }
 
-/// A state, and what a call brings to it. Its operations give `None` if the word is dead or frozen,
-/// or needs a seed that is unknown.
+/// A decider pairs a state with what a call brings to it. Its operations give `None` if the word is
+/// dead or frozen, or needs a seed that is unknown.
 #[derive(Clone, Copy)]
 pub(crate) struct Decider<'a> {
     settings: &'a Settings,
-    word: &'a StateWord,
+    pub(crate) word: &'a StateWord,
     version: &'a Version,
     plan: Option<&'a Config>,
-    seed: Seed<'a>,
+    /// An unseeded word starts from this debt, if any. It is `None` until the caller has looked.
+    seed: Option<&'a Option<Debt>>,
 }
 
 impl<'a> Decider<'a> {
-    #[inline(always)]
-    pub(crate) fn new(settings: &'a Settings, StateRef { word, version }: StateRef<'a>) -> Self {
-        Self { settings, word, version, plan: None, seed: Seed::Unknown }
+    /// The word is under this version (D5).
+    #[inline]
+    pub(crate) fn new(settings: &'a Settings, word: &'a StateWord, version: &'a Version) -> Self {
+        Self { settings, word, version, plan: None, seed: None }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn bringing(self, plan: Option<&'a Config>) -> Self {
         Self { plan, ..self }
     }
 
+    /// Runs `operation`, and first asks for the `seed` if the word needs one.
     #[inline(always)]
-    pub(crate) fn seeded_with(self, seed: Seed<'a>) -> Self {
-        Self { seed, ..self }
+    pub(crate) fn with_seed<R>(
+        self,
+        seed: impl FnOnce() -> Option<Debt>,
+        operation: impl FnOnce(Decider<'_>) -> R,
+    ) -> R {
+        let seed = self.word.is_unseeded().then(seed);
+        operation(Decider { seed: seed.as_ref(), ..self })
     }
 
-    /// The state's word, if the state is in it and under the terms of this call.
-    #[inline(always)]
-    pub(crate) fn loaded_word(self) -> Option<LoadedWord<'a>> {
+    /// Reads the state, if it is in its word and under the terms of this call.
+    #[inline]
+    pub(crate) fn inline_state(self) -> Option<InlineState<'a>> {
         let Self { settings, word, version, plan, seed } = self;
-        let slot = if let Seed::Nothing = seed { word.unseeded() } else { word.inline() }?;
+        let packed = if let Some(None) = seed { word.unseeded() } else { word.packed() }?;
         let has_terms = plan.is_none_or(|plan| plan.is_equivalent(&version.config));
-        has_terms.then_some(LoadedWord { settings, version, slot })
+        has_terms.then_some(InlineState { settings, version, packed })
     }
 
-    /// One round of the loop, in line, for such a state. `None` means that the loop is needed.
+    /// Makes one round of the loop, in line, for such a state.
     #[inline(always)]
     pub(crate) fn once<R>(self, step: impl FnOnce(View<'_>) -> Result<R, Retry>) -> Option<R> {
-        let (word, time) = (self.loaded_word()?, &self.settings.time);
-        let result = match self.version.config.arithmetic {
-            // The default algorithm gets code of its own, with no dispatch in it.
-            Arithmetic::Word(Meter::Bucket(bucket)) => {
-                step(word.view_with(&Meter::Bucket(bucket), time.now())?)
-            }
-            _ => step(word.view_at(time.now())?),
-        };
-        result.map_err(pause_if_lost).ok()
+        self.inline_state()?.step(|| self.settings.time.now(), step)
     }
 
     /// Decides a request.
     #[inline(always)]
     pub(crate) fn attempt(self, attempt: Attempt, proof: Proof<'_>) -> Option<Decision> {
         proof.iter().for_each(|_| self.settings.expect_receipt());
-        let decided = self.once(
+        match self.once(
             #[inline(always)]
             |view| view.attempt(attempt),
-        );
-        // A new entry must not stay unseeded.
-        if let Some((decision, charge)) =
-            decided.filter(|it| it.1.is_some() || !matches!(self.seed, Seed::Nothing))
+        ) {
+            // A new entry must not stay unseeded.
+            Some((decision, charge)) if charge.is_some() || self.seed.is_none() => {
+                proof.into_iter().for_each(|proof| *proof = charge);
+                Some(decision)
+            }
+            // A copy is made here, so that the round above need not keep the decider in memory.
+            _ => Self { ..self }.attempt_out_of_line(attempt, proof).map(DecisionParts::join),
+        }
+    }
+
+    /// A round on a box comes first, as that is much quicker outside a loop.
+    #[inline(never)]
+    fn attempt_out_of_line(&self, attempt: Attempt, proof: Proof<'_>) -> Option<DecisionParts> {
+        let mut proof = proof;
+        let mut finish = |(decision, charge): (Decision, Option<Charge>)| {
+            if charge.is_some() {
+                proof.iter_mut().for_each(|proof| **proof = charge);
+                self.seed.is_none().then(|| self.word.mark_regular());
+            }
+            DecisionParts::from(decision)
+        };
+        if let Some(boxed) = self.load().boxed()
+            && let Ok(decision) = View::on_box(
+                (self.settings, self.version),
+                boxed,
+                self.plan,
+                attempt.is_peek(),
+                #[inline(always)]
+                |view| view.attempt(attempt).map(&mut finish),
+            )
         {
-            proof.into_iter().for_each(|proof| *proof = charge);
             return Some(decision);
         }
-        // A copy is made here, so that the round above need not keep the decider in memory.
-        let (Self { settings, word, version, plan, seed }, mut decision) =
-            (self, DecisionParts::default());
-        let copy = &Self { settings, word, version, plan, seed };
-        copy.attempt_out_of_line(attempt, proof, &mut decision).map(|()| decision.join())
+        self.drive(Under::Call, attempt.is_peek(), &move |view| view.attempt(attempt)).map(finish)
     }
 
-    /// The loop is compiled twice, so that the commonest attempt is a constant.
-    #[inline(never)]
-    fn attempt_out_of_line(
-        &self,
-        attempt: Attempt,
-        proof: Proof<'_>,
-        out: &mut DecisionParts,
-    ) -> Option<()> {
-        match proof {
-            None if attempt == Attempt::take(1) => {
-                self.attempt_in_loop(Attempt::take(1), out).map(drop)
-            }
-            _ => self
-                .attempt_in_loop(attempt, out)
-                .map(|charge| proof.into_iter().for_each(|it| *it = charge)),
-        }
-    }
-
-    /// The decision is written to its place at once, as a copy would have to wait for those stores.
-    #[inline(always)]
-    fn attempt_in_loop(&self, attempt: Attempt, out: &mut DecisionParts) -> Option<Option<Charge>> {
-        let (has_state, out) = (!self.word.is_unseeded(), Cell::from_mut(out));
-        let charge = self.drive(
-            Under::Call,
-            attempt.is_peek(),
-            #[inline(always)]
-            move |view| {
-                let (decision, charge) = view.attempt(attempt)?;
-                out.set(decision.into());
-                Ok(charge)
-            },
-        )?;
-        if has_state && charge.is_some() {
-            self.word.mark_regular();
-        }
-        Some(charge)
-    }
-
-    /// What a cost would be told under the plan that the key last brought.
+    /// Says what a cost would be told under the plan that the key last brought.
     pub(crate) fn peek_as_last_called(self, cost: u64) -> Option<Decision> {
-        self.drive(Under::LastCall, true, |view| Ok(view.attempt(Attempt::peek(cost))?.0))
+        self.drive(Under::LastCall, true, &|view| view.attempt(Attempt::peek(cost))).map(|it| it.0)
     }
 
     /// Takes the cost, whether it is there or not.
     pub(crate) fn overdraw(self, cost: u64) -> Option<()> {
-        self.drive(Under::Call, false, |view| view.overdraw(cost))
+        self.drive(Under::Call, false, &|view| view.overdraw(cost))
     }
 
     pub(crate) fn refund(self, refund: Refund) -> Option<()> {
-        self.drive(Under::LastCall, false, |view| view.refund(refund))
+        self.drive(Under::LastCall, false, &|view| view.refund(refund))
     }
 
     pub(crate) fn pause(self, duration: u64) -> Option<()> {
-        self.drive(Under::LastCall, false, |view| view.pause(duration))
+        self.drive(Under::LastCall, false, &|view| view.pause(duration))
     }
 
     /// Moves a box that follows the limiter's terms to those of its word's version.
     pub(crate) fn catch_up(self) -> Option<()> {
-        self.drive(Under::LastCall, false, |_| Ok(()))
+        self.drive(Under::LastCall, false, &|_| Ok(()))
     }
 
     /// Forgives everything, and says whether there was anything to forgive.
     pub(crate) fn reset(self) -> Option<bool> {
-        self.edit(|account| !account.clear(self.settings.has_receipts()).is_clear())
+        self.edit(Under::LastCall, |it| !it.clear(self.settings.has_receipts()).is_clear())
     }
 
     /// Gives the key the quota of its own that `choose` makes of its usual one, or takes that away.
@@ -200,7 +175,7 @@ impl<'a> Decider<'a> {
         self,
         choose: impl Fn(&Config) -> Result<Option<Config>, E>,
     ) -> Option<Result<(), E>> {
-        self.edit(|account| {
+        self.edit(Under::LastCall, |account| {
             let own = choose(account.extras.own.as_ref().unwrap_or(&self.version.config))?;
             account.switch(&own.unwrap_or(self.version.config), self.settings.has_receipts());
             (account.extras.own, account.is_plan) = (own, false);
@@ -208,23 +183,20 @@ impl<'a> Decider<'a> {
         })
     }
 
-    /// Adds the debt that `debt_at` gives for the present time, under any plan that the call brings.
+    /// Adds the debt that `debt_at` gives for the present time, under any plan of the call.
     #[cfg(feature = "serde")]
     pub(crate) fn add(self, debt_at: impl Fn(u64) -> Debt) -> Option<()> {
-        self.edit(|account| {
-            if self.plan.is_some() {
-                self.judge(account, Under::Call);
-            }
-            account.add(&debt_at(account.now));
-        })
+        let under = if self.plan.is_some() { Under::Call } else { Under::LastCall };
+        self.edit(under, |account| account.add(&debt_at(account.now)))
     }
 
-    /// What the state holds against its key, at what time, and whether that is under a plan.
+    /// Says what the state holds against its key, at what time, and whether that is under a plan.
     pub(crate) fn debt(self) -> Option<(Debt, u64, bool)> {
-        self.account(&self.load()).map(|account| (account.debt(0), account.now, account.is_plan))
+        let account = self.account(&self.load()).ok()?;
+        Some((account.debt(0), account.now, account.is_plan))
     }
 
-    /// The terms that the call is judged under.
+    /// Gives the terms that the call is judged under.
     pub(crate) fn config(self) -> Config {
         let loaded = self.load();
         *self.plan.or(loaded.boxed().and_then(BoxedState::own)).unwrap_or(&self.version.config)
@@ -233,8 +205,8 @@ impl<'a> Decider<'a> {
     /// Kills the state if it has equalled a new one since that time (D3).
     #[inline]
     pub(crate) fn reclaim(self, since: u64) -> bool {
-        let Some(slot) = self.word.inline() else { return self.reclaim_boxed(since) };
-        self.is_idle(slot.state(), since) && self.word.kill_inline(slot)
+        let Some(packed) = self.word.packed() else { return self.reclaim_boxed(since) };
+        self.is_idle(packed.usage(), since) && packed.kill()
     }
 
     #[inline(never)]
@@ -245,25 +217,23 @@ impl<'a> Decider<'a> {
         frozen.filter(is_idle).is_some() && loaded.kill()
     }
 
-    /// A new word that holds this frozen one's debt under another version, if it is inline.
+    /// Makes a word that holds this frozen one's debt under another version, if it is inline.
     pub(crate) fn moved_to(self, version: &Version) -> Option<StateWord> {
-        let (state, now) = (self.word.frozen_inline()?, self.settings.time.now());
-        if self.is_idle(state, now) {
-            return Some(StateWord::default());
+        let (usage, now) = (self.word.usage()?, self.settings.time.now());
+        let mut moved = StateWord::default();
+        if !self.is_idle(usage, now) {
+            let mut account = self.inline_account(usage, now);
+            account.switch(&version.config, false);
+            moved = BoxedState::word_for(account);
         }
-        let mut account = self.inline_account(state, now);
-        account.switch(&version.config, false);
-        Some(StateWord::holding(account))
+        self.word.is_regular().then(|| moved.mark_regular());
+        Some(moved)
     }
 
     #[inline]
-    fn is_idle(self, state: u64, since: u64) -> bool {
-        match &self.version.config.arithmetic {
-            Arithmetic::Word(meter) => {
-                meter.is_idle(meter.unpack(state), &self.settings.time, since)
-            }
-            Arithmetic::Log(_) => true,
-        }
+    fn is_idle(self, usage: u64, since: u64) -> bool {
+        let Arithmetic::Word(meter) = &self.version.config.arithmetic else { return true };
+        meter.is_idle(meter.unpack(usage), &self.settings.time, since)
     }
 
     #[inline(always)]
@@ -273,84 +243,59 @@ impl<'a> Decider<'a> {
 
     /// Applies `step` in place, or else on a copy. For a peek nothing is stored, not even a move to
     /// other terms.
-    #[inline(always)]
+    #[inline(never)]
     fn drive<R>(
         &self,
         under: Under,
         is_peek: bool,
-        step: impl Fn(View<'_>) -> Result<R, Retry> + Copy,
+        step: &dyn Fn(View<'_>) -> Result<R, Retry>,
     ) -> Option<R> {
-        let (Self { settings, version, .. }, mut backoff) = (*self, Backoff::default());
-        loop {
-            let (loaded, last_plan) = (self.load(), &mut None);
-            let usual = loaded.boxed().and_then(BoxedState::own).unwrap_or(&version.config);
+        let Self { settings, version, .. } = *self;
+        retry(|| {
+            let loaded = self.load();
             let plan = match (under, loaded.boxed()) {
-                (Under::Call, _) => self.plan.filter(|plan| !plan.is_equivalent(usual)),
-                (_, Some(boxed)) if boxed.status.is_plan() => {
-                    Some(&*last_plan.insert(self.config_of(boxed)))
-                }
+                (Under::Call, _) => self.plan,
+                (_, Some(boxed)) if boxed.status.is_plan() => Some(&self.config_of(boxed)),
                 _ => None,
             };
-            let view = match loaded.content() {
-                Content::Gone => return None,
-                Content::Unseeded if matches!(self.seed, Seed::Unknown) => return None,
-                Content::Inline(slot) => match &usual.arithmetic {
-                    Arithmetic::Word(meter) if plan.is_none() => {
-                        let (now, paused_until) = (settings.time.now(), settings.paused_until());
-                        Some(View::inline(settings, version, (meter, slot), now, paused_until))
-                    }
-                    _ => None,
-                },
-                // A box that is no longer needed goes back into its word.
-                Content::Boxed(boxed) => View::boxed(settings, version, boxed, plan)
-                    .filter(|view| is_peek || !boxed.is_plain(view.now())),
-                Content::Unseeded => None,
-            };
-            let result = match view {
-                Some(view) => step(view),
-                None => Err(Retry::OnCopy),
-            };
-            match result {
-                Ok(result) => return Some(result),
-                Err(Retry::OnCopy) => {
-                    if let Some(result) = self.step_on_copy(loaded, under, is_peek, step) {
-                        return Some(result);
-                    }
+            let result = match (loaded.boxed(), loaded.packed(), &version.config.arithmetic) {
+                (Some(boxed), ..) => View::on_box((settings, version), boxed, plan, is_peek, step),
+                (_, Some(packed), Arithmetic::Word(meter))
+                    if plan.is_none_or(|plan| plan.is_equivalent(&version.config)) =>
+                {
+                    let (now, paused_until) = (settings.time.now(), settings.paused_until());
+                    step(View::inline(settings, version, (meter, packed), now, paused_until))
                 }
-                Err(Retry::Lost) => {}
-            }
-            backoff.pause();
-        }
+                _ => Err(Retry::OnCopy),
+            };
+            let Err(Retry::OnCopy) = result else { return result };
+            self.on_copy(loaded, under, is_peek, |it| {
+                View::on_account((settings, version), it, step)
+            })
+        })
     }
 
+    fn edit<R>(self, under: Under, edit: impl Fn(&mut Account<'_>) -> R) -> Option<R> {
+        retry(|| self.on_copy(self.load(), under, false, |account| Ok(edit(account))))
+    }
+
+    /// Changes a copy of the state, and puts that in its place unless this is a peek (D2).
     #[cold]
-    #[inline(never)]
-    fn step_on_copy<R>(
+    fn on_copy<R>(
         &self,
         loaded: Loaded<'_>,
         under: Under,
         is_peek: bool,
-        step: impl Fn(View<'_>) -> Result<R, Retry>,
-    ) -> Option<R> {
-        let mut account = if is_peek { self.account(&loaded) } else { self.freeze(&loaded) }?;
+        edit: impl FnOnce(&mut Account<'_>) -> Result<R, Retry>,
+    ) -> Result<R, Retry> {
+        loaded.boxed().filter(|_| !is_peek).inspect(|boxed| boxed.freeze(&self.settings.time));
+        let mut account = self.account(&loaded)?;
         self.judge(&mut account, under);
-        let result = View::on_account(self.settings, self.version, &mut account, step).ok()?;
-        (is_peek || loaded.replace(StateWord::holding(account))).then_some(result)
-    }
-
-    /// Changes a copy of the state, and puts that in its place (D2).
-    fn edit<R>(self, edit: impl Fn(&mut Account<'_>) -> R) -> Option<R> {
-        let mut backoff = Backoff::default();
-        loop {
-            let loaded = self.load();
-            let mut account = self.freeze(&loaded)?;
-            self.judge(&mut account, Under::LastCall);
-            let (result, edited) = (edit(&mut account), StateWord::holding(account));
-            if loaded.replace(edited) {
-                return Some(result);
-            }
-            backoff.pause();
+        let result = edit(&mut account)?;
+        if !is_peek {
+            loaded.replace(BoxedState::word_for(account))?;
         }
+        Ok(result)
     }
 
     /// Puts the account under the terms that the operation is for.
@@ -366,48 +311,50 @@ impl<'a> Decider<'a> {
         account.is_plan = plan.is_some();
     }
 
-    fn freeze(self, loaded: &Loaded<'_>) -> Option<Account<'a>> {
-        loaded.boxed().inspect(|boxed| boxed.freeze(&self.settings.time));
-        self.account(loaded)
-    }
-
-    /// A copy of the state, under the terms that it is stored with.
-    fn account(self, loaded: &Loaded<'_>) -> Option<Account<'a>> {
+    /// Copies the state, under the terms that it is stored with.
+    fn account(self, loaded: &Loaded<'_>) -> Result<Account<'a>, Retry> {
         let time = &self.settings.time;
-        match (loaded.content(), self.seed) {
-            (Content::Gone, _) | (Content::Unseeded, Seed::Unknown) => None,
-            (Content::Boxed(boxed), _) => Some(boxed.account(self.config_of(boxed), time)),
-            (Content::Inline(slot), _) => Some(self.inline_account(slot.state(), time.now())),
-            (Content::Unseeded, Seed::Nothing) => Some(self.inline_account(0, time.now())),
-            (Content::Unseeded, Seed::Inherited(debt)) => {
-                let mut account = self.inline_account(0, time.now());
-                // A plan goes first, so that the debt is marked for as long as it lasts under that.
-                self.judge(&mut account, Under::Call);
-                account.add(debt);
-                if self.settings.lockout() > 0 && !account.config.is_budget {
-                    account.mark_inherited();
-                }
-                Some(account)
-            }
+        if let Some(boxed) = loaded.boxed() {
+            return Ok(boxed.account(self.config_of(boxed), time));
+        } else if let Some(packed) = loaded.packed() {
+            return Ok(self.inline_account(packed.usage(), time.now()));
         }
+        let seed = self.seed.filter(|_| loaded.is_unseeded()).ok_or(Retry::Elsewhere)?;
+        let mut account = self.inline_account(0, time.now());
+        if let Some(debt) = seed {
+            // A plan goes first, so that the debt is marked for as long as it lasts under that.
+            self.judge(&mut account, Under::Call);
+            account.inherit(debt, self.settings.lockout() > 0);
+        }
+        Ok(account)
     }
 
-    fn inline_account(self, state: u64, now: u64) -> Account<'a> {
+    fn inline_account(self, usage: u64, now: u64) -> Account<'a> {
         let mut account = Account::new(self.version.config, &self.settings.time, now);
         if let Arithmetic::Word(meter) = &account.config.arithmetic {
-            account.usage = meter.unpack(state);
+            account.usage = meter.unpack(usage);
         }
         account
     }
 
-    #[inline(never)]
     fn config_of(self, boxed: &BoxedState) -> Config {
         let (usual, terms) = (&self.version.config, boxed.terms());
         if terms == usual.terms() {
             return *usual;
         }
-        let config = *self.settings.plan(terms).expect("the box was made under these terms");
+        let config = self.settings.plan(terms).expect("the box was made under these terms");
         if usual.is_budget { config.for_budgets(self.settings.time.origin()) } else { config }
+    }
+}
+
+fn retry<R>(mut round: impl FnMut() -> Result<R, Retry>) -> Option<R> {
+    let mut backoff = Backoff::default();
+    loop {
+        match round() {
+            Ok(result) => return Some(result),
+            Err(Retry::Elsewhere) => return None,
+            Err(Retry::Lost | Retry::OnCopy) => backoff.pause(),
+        }
     }
 }
 

@@ -4,8 +4,8 @@
 //! follows. A thread that finds it missing fills in its own, which is later, so the record only
 //! counts for longer. A full or frozen array is copied, without what has expired or been refunded.
 
+use super::Retry;
 use super::log_refunds::LogRefunds;
-use super::slot::Retry;
 use crate::clock::Timeline;
 use crate::limit::algorithm::{
     Attempt, Availability, Figures, MAX_STATE, Records, Refund, SlidingLog,
@@ -13,9 +13,9 @@ use crate::limit::algorithm::{
 use crate::sync::{Acquire, AtomicU32, AtomicU64, MODEL, OnceBox, Relaxed, Release, SeqCst};
 
 const NO_EXPIRY: u64 = u64::MAX;
-/// In place of a total: no record yet.
+/// In place of a total, this says that there is no record yet.
 const EMPTY: u64 = u64::MAX;
-/// In place of a total: no record here or later, ever.
+/// In place of a total, this says that there will never be a record here or later.
 const SEALED: u64 = u64::MAX - 1;
 const LEAST_ROOM: usize = if MODEL { 1 } else { 8 };
 /// An array is copied once it has more room than this for each record that counts.
@@ -36,12 +36,12 @@ pub(super) struct Log {
 }
 
 struct LogRecord {
-    /// The costs up to and with this record's, modulo `MAX_STATE + 1`.
+    /// This sums the costs up to and with this record's, modulo `MAX_STATE + 1`.
     total: AtomicU64,
     expiry: AtomicU64,
 }
 
-/// A record as plain data.
+/// An entry is a record as plain data.
 #[derive(Clone, Copy)]
 pub(super) struct LogEntry {
     pub(super) expiry: u64,
@@ -51,11 +51,11 @@ pub(super) struct LogEntry {
 pub(super) struct LogStep {
     pub(super) availability: Availability,
     pub(super) figures: Figures,
-    /// The time and the index of the record that was appended.
+    /// If a record was appended, these are its time and its index.
     pub(super) record: Option<(u64, u64)>,
 }
 
-/// The records that were there at one moment, all with their expiry.
+/// These records were there at one moment, all with their expiry.
 struct Prefix<'a> {
     records: &'a [LogRecord],
     refunds: Option<&'a LogRefunds>,
@@ -72,7 +72,7 @@ impl Prefix<'_> {
         self.total_before(index + 1).wrapping_sub(self.total_before(index)) & MAX_STATE
     }
 
-    /// The later of `now` and the last admitter's time.
+    /// Gives the later of `now` and the last admitter's time.
     #[inline]
     fn time(&self, rule: &SlidingLog, now: u64) -> u64 {
         let last_expiry = self.records.last().map_or(0, |last| last.expiry.load(Relaxed));
@@ -106,15 +106,15 @@ impl LogRecord {
     }
 }
 
-/// When a record that is made at `now` expires.
+/// Says when a record that is made at `now` expires.
 #[inline]
 pub(super) fn expiry_at(rule: &SlidingLog, now: u64) -> u64 {
     now.min(SlidingLog::HORIZON) + rule.period
 }
 
 impl Log {
-    /// Has room to append at least one record, and enough to pay for the next copy. The entries are
-    /// in order of expiry.
+    /// Leaves room to append at least one record, and enough to pay for the next copy. The entries
+    /// are in order of expiry.
     pub(super) fn new(entries: &[LogEntry], rule: &SlidingLog, now: u64) -> Self {
         let now = now.max(entries.last().map_or(0, |last| last.expiry.saturating_sub(rule.period)));
         let entries = &entries[entries.partition_point(|spend| spend.expiry <= now)..];
@@ -139,7 +139,7 @@ impl Log {
         }
     }
 
-    /// The denial of one token, if the log is known to be full.
+    /// Denies one token, if the log is known to be full.
     #[inline(always)]
     pub(super) fn deny_one(&self, rule: &SlidingLog, now: u64) -> Option<Figures> {
         // Pairs with the store in `step`.
@@ -162,7 +162,7 @@ impl Log {
         attempt: Attempt,
         is_forced: bool,
     ) -> Result<LogStep, Retry> {
-        // Read before the records, so that it holds at the last one's time.
+        // This is read before the records, so that it holds at the last one's time.
         let expired = self.expired.load(Acquire) as usize;
         crate::cpu::prefetch(self.records.as_ptr().wrapping_add(expired));
         let seen = self.prefix(rule, time);
@@ -201,7 +201,7 @@ impl Log {
     #[inline]
     fn append(&self, index: usize, total: u64, expiry: u64) -> Result<u64, Retry> {
         let record = self.records.get(index).ok_or(Retry::OnCopy)?;
-        // Unmodelled (SeqCst, acquire): as for `StateSlot::store`.
+        // Unmodelled (SeqCst, acquire): as for `StateWord::swap_if`.
         record.total.compare_exchange(EMPTY, total, SeqCst, Relaxed).map_err(|_| Retry::Lost)?;
         let expiry = record.complete(expiry);
         // A late store may lower it, which only costs the next reader a few steps.
@@ -263,7 +263,7 @@ impl Log {
     /// Stops all appending and refunding.
     pub(super) fn freeze(&self, rule: &SlidingLog, time: &Timeline) {
         while let Some(record) = self.records.get(self.prefix(rule, time).len()) {
-            // Unmodelled (SeqCst, acquire): as for `StateSlot::store`.
+            // Unmodelled (SeqCst, acquire): as for `StateWord::swap_if`.
             if let Ok(_) | Err(SEALED) =
                 record.total.compare_exchange(EMPTY, SEALED, SeqCst, Relaxed)
             {
@@ -273,7 +273,7 @@ impl Log {
         self.refunds.get_or_init(|| LogRefunds::new(0)).freeze();
     }
 
-    /// What is left of the records that expire after `since`, with those of one instant as one.
+    /// Gives what is left of the records that expire after `since`, with those of one instant as one.
     pub(super) fn entries(&self, rule: &SlidingLog, time: &Timeline, since: u64) -> Vec<LogEntry> {
         let seen = self.prefix(rule, time);
         let live = SlidingLog::first_after(&seen, 0, since)..seen.len();
@@ -290,7 +290,7 @@ impl Log {
         entries
     }
 
-    /// Whether the log has equalled a new one since that time.
+    /// Says whether the log has equalled a new one since that time.
     pub(super) fn is_idle(&self, rule: &SlidingLog, time: &Timeline, since: u64) -> bool {
         let seen = self.prefix(rule, time);
         let is_refunded = || {

@@ -4,7 +4,7 @@
 //! reads and freezes. Then it adds them to a binary indexed tree, which is what requests read. Any
 //! sum reads exactly one of the nodes that a refund adds to, so it sees all of that refund or none.
 
-use super::slot::Retry;
+use super::Retry;
 use crate::sync::{Acquire, AtomicU64, Relaxed, Release};
 
 const FROZEN: u64 = 1 << 63;
@@ -14,7 +14,7 @@ pub(super) struct LogRefunds(Box<[RefundNode]>);
 #[derive(Default)]
 struct RefundNode {
     of_record: AtomicU64,
-    /// For this record and the next `span(index) - 1`. It wraps.
+    /// This sums this record and the next `span(index) - 1`, and wraps.
     of_span: AtomicU64,
 }
 
@@ -38,7 +38,7 @@ impl LogRefunds {
         Ok(())
     }
 
-    /// What was given back of this record and all later ones.
+    /// Sums what was given back of this record and all later ones.
     pub(super) fn sum_from(&self, mut index: usize) -> u64 {
         let mut sum = 0_u64;
         while let Some(node) = self.0.get(index) {

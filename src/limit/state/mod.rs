@@ -5,12 +5,11 @@
 //!
 //! # Layout
 //! ```text
-//!  63   62  61 .................................. 0
-//! [ 0 | r |  a packed usage                        ]  inline, under its word's version (D5)
-//! [ 1 | 0 |  a packed usage                        ]  the same, frozen
-//! [ 1 | 1 | f | r |  address of a BoxedState / 16  ]  boxed ─▶ terms, lockout, a usage or a log
-//! [ 1 | 1 | f | 0 |  0                             ]  unseeded: an entry with no state yet
-//! [ 1 | 1 | 1 | 1 |  1 … 1 | kind                  ]  no entry: pending or dead
+//!  63  62  61 ............................... 0
+//! [ f | r | a packed usage, below 1 1 0 … 0    ]  inline, under its word's version (D5)
+//! [ f | r | 1 1 | address of a BoxedState / 16 ]  boxed ─▶ terms, lockout, a usage or a log
+//! [ f | 0 | 1 1 | 0                            ]  unseeded: an entry with no state yet
+//! [ f | 1 | 1 1 | 0                            ]  no entry: pending, or dead if it is frozen
 //! ```
 //! `f` marks a word that is frozen, so that the keyed limiter's table can move it to a new array.
 //! `r` marks a regular key: one that has been admitted more than once.
@@ -49,16 +48,27 @@ mod boxed;
 mod decider;
 mod log;
 mod log_refunds;
-mod plans;
 mod settings;
-mod slot;
 mod view;
 mod word;
 
 #[cfg(feature = "serde")]
 pub(crate) use account::Account;
-pub(crate) use decider::{Decider, LoadedWord, Proof, Seed};
+pub use decider::InlineState;
+pub(crate) use decider::{Decider, Proof};
 pub(crate) use settings::{Settings, Version};
-pub(crate) use slot::Retry;
 pub(crate) use view::View;
-pub(crate) use word::{Occupancy, StateRef, StateWord};
+pub(crate) use word::{Occupancy, StateWord};
+
+/// This says why a step has to be tried again. As a byte, it would have the decision with which it
+/// shares a `Result` written in pieces, and the next load would wait for those.
+#[derive(Clone, Copy, Debug)]
+#[repr(u64)]
+pub(crate) enum Retry {
+    /// Another thread changed the state first.
+    Lost,
+    /// The state cannot take this step in place: it is frozen, full, inline or out of date.
+    OnCopy,
+    /// The word is dead or frozen, or needs a seed, so the caller has to look its key up again.
+    Elsewhere,
+}

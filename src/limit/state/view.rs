@@ -3,27 +3,27 @@
 
 use std::cell::Cell;
 
+use super::Retry;
 use super::account::{Account, Extras};
 use super::boxed::{Body, BoxedState, Status};
-use super::log::{Log, LogStep};
+use super::log::Log;
 use super::settings::{Settings, Version};
-use super::slot::{Retry, StateSlot};
+use super::word::Packed;
 use crate::limit::Decision;
 use crate::limit::algorithm::{
-    Arithmetic, Attempt, Availability, Charge, Config, Figures, Meter, Refund, SlidingLog, Tokens,
-    Usage,
+    Arithmetic, Attempt, Availability, Charge, Config, Meter, Refund, SlidingLog, Tokens, Usage,
 };
 
-/// A state as one thread has just read it, and a time that it read afterwards (D1).
+/// A view is a state as one thread has just read it, and a time that it read afterwards (D1).
 #[derive(Clone, Copy)]
 pub(crate) struct View<'a> {
     settings: &'a Settings,
     config: &'a Config,
     contents: Contents<'a>,
     now: u64,
-    /// The end of the whole limiter's pause.
-    paused_until: u64,
-    /// An inline state has neither of these.
+    /// Until then the key is locked out, or the whole limiter is paused.
+    locked_until: u64,
+    /// An inline state has neither a status nor extras.
     status: Option<&'a Status>,
     extras: Option<&'a Extras>,
     /// This is the limiter's version, unless the state has terms of its own.
@@ -32,70 +32,71 @@ pub(crate) struct View<'a> {
 
 #[derive(Clone, Copy)]
 enum Contents<'a> {
-    Packed(&'a Meter, StateSlot<'a>),
-    /// A usage that is wide or private. Only a private one can change.
+    Packed(&'a Meter, Packed<'a>),
+    /// This usage is wide or private. Only a private one has a cell, and so can change.
     Unpacked(&'a Meter, &'a Usage, Option<&'a Cell<Usage>>),
     Log(&'a Log, &'a SlidingLog),
 }
 
 impl<'a> View<'a> {
     /// `meter` is the version's.
-    #[inline(always)]
+    #[inline]
     pub(super) fn inline(
         settings: &'a Settings,
         version: &'a Version,
-        (meter, slot): (&'a Meter, StateSlot<'a>),
+        (meter, packed): (&'a Meter, Packed<'a>),
         now: u64,
-        paused_until: u64,
+        locked_until: u64,
     ) -> Self {
-        let (config, contents) = (&version.config, Contents::Packed(meter, slot));
-        Self {
-            settings,
-            config,
-            contents,
-            now,
-            paused_until,
-            status: None,
-            extras: None,
-            follows: Some(version),
-        }
+        let (config, contents) = (&version.config, Contents::Packed(meter, packed));
+        let (status, extras, follows) = (None, None, Some(version));
+        Self { settings, config, contents, now, locked_until, status, extras, follows }
     }
 
-    /// Gives `None` if the box is frozen, or is not under the `plan` or else its usual terms.
+    /// Makes a step on a box that is under the `plan`, or else under its usual terms. Each kind of
+    /// contents has its own call of the step, which is then compiled for that kind alone.
     #[inline(always)]
-    pub(super) fn boxed(
-        settings: &'a Settings,
-        version: &'a Version,
-        boxed: &'a BoxedState,
-        plan: Option<&'a Config>,
-    ) -> Option<Self> {
-        let (status, extras, other) =
-            (Some(&boxed.status), boxed.extras.as_deref(), plan.or(boxed.own()));
-        let config = other.unwrap_or(&version.config);
-        let contents = match (&boxed.body, &config.arithmetic) {
-            _ if !boxed.status.is_open(plan.is_some()) => return None,
-            (Body::Log(log, rule), Arithmetic::Log(usual)) if rule == usual => {
-                Contents::Log(log, rule)
+    pub(super) fn on_box<R>(
+        (settings, version): (&Settings, &Version),
+        boxed: &BoxedState,
+        plan: Option<&Config>,
+        is_peek: bool,
+        step: impl FnOnce(View<'_>) -> Result<R, Retry>,
+    ) -> Result<R, Retry> {
+        let (extras, usual) = (boxed.extras.as_deref(), boxed.own().unwrap_or(&version.config));
+        let plan = plan.filter(|plan| !plan.is_equivalent(usual));
+        let (config, status) = (plan.unwrap_or(usual), Some(&boxed.status));
+        let follows = plan.or(boxed.own()).is_none().then_some(version);
+        let lockout_end = boxed.status.open_to(plan.is_some()).ok_or(Retry::OnCopy)?;
+        let view = |contents, now| {
+            let locked_until = lockout_end.max(settings.paused_until());
+            View { settings, config, contents, now, locked_until, status, extras, follows }
+        };
+        match (&boxed.body, &config.arithmetic) {
+            (Body::Log(log, rule), Arithmetic::Log(wanted)) if rule == wanted => {
+                step(view(Contents::Log(log, rule), settings.time.now()))
             }
             (Body::Word(word, terms, _), Arithmetic::Word(meter))
                 if *terms == config.fingerprint =>
             {
-                match extras.and_then(|extras| extras.wide.as_ref()) {
-                    Some(wide) => Contents::Unpacked(meter, wide, None),
-                    None => Contents::Packed(meter, BoxedState::slot(word)?),
+                let (packed, now) = (word.packed().ok_or(Retry::OnCopy)?, settings.time.now());
+                let is_needed = plan.is_some()
+                    || lockout_end > now
+                    || extras.is_some_and(|extras| extras.are_needed(now));
+                match boxed.wide() {
+                    // A box that is no longer needed goes back into its word.
+                    _ if !is_needed && !is_peek => Err(Retry::OnCopy),
+                    Some(wide) => step(view(Contents::Unpacked(meter, wide, None), now)),
+                    None => step(view(Contents::Packed(meter, packed), now)),
                 }
             }
-            _ => return None,
-        };
-        let (now, follows) = (settings.time.now(), other.is_none().then_some(version));
-        let paused_until = settings.paused_until();
-        Some(Self { settings, config, contents, now, paused_until, status, extras, follows })
+            _ => Err(Retry::OnCopy),
+        }
     }
 
     /// Makes a step on a private copy.
     pub(super) fn on_account<R>(
-        settings: &Settings,
-        version: &Version,
+        (settings, version): (&Settings, &Version),
         account: &mut Account<'_>,
         step: impl FnOnce(View<'_>) -> R,
     ) -> R {
@@ -107,40 +108,35 @@ impl<'a> View<'a> {
             Arithmetic::Log(rule) => Contents::Log(log.insert(Log::new(entries, rule, now)), rule),
         };
         let follows = (!account.is_plan && extras.own.is_none()).then_some(version);
-        let (status, extras, paused_until) = (Some(&lock), Some(extras), settings.paused_until());
+        let locked_until = account.locked_until.max(settings.paused_until());
+        let (status, extras) = (Some(&lock), Some(extras));
         let result =
-            step(View { settings, config, contents, now, paused_until, status, extras, follows });
+            step(View { settings, config, contents, now, locked_until, status, extras, follows });
         (account.usage, account.locked_until) = (next.get(), lock.locked_until());
         result
     }
 
-    #[inline(always)]
-    pub(super) fn now(self) -> u64 {
-        self.now
-    }
-
-    /// The state's stamp (D4).
-    #[inline(always)]
+    /// Gives the state's stamp (D4).
+    #[inline]
     fn stamp(self) -> u64 {
         self.extras.map_or(0, |extras| extras.stamp).max(self.follows.map_or(0, |it| it.stamp))
     }
 
-    /// Decides, and starts a lockout if the request goes over. There is a charge if it took tokens.
+    /// Decides, and starts a lockout if the request goes over. It gives a charge if it took tokens.
     #[inline(always)]
     pub(crate) fn attempt(self, attempt: Attempt) -> Result<(Decision, Option<Charge>), Retry> {
-        let (Self { settings, now, .. }, cost) = (self, attempt.cost);
-        let locked_until = self.status.map_or(0, Status::locked_until);
-        if let left @ 1.. = locked_until.max(self.paused_until).saturating_sub(now) {
-            return Ok((self.step(attempt.dry_run())?.0.locked_for(left, cost), None));
+        let (now, cost) = (self.now, attempt.cost);
+        if self.locked_until > now {
+            let (decision, _) = self.step(attempt.dry_run())?;
+            return Ok((decision.locked_for(self.locked_until - now, cost), None));
         }
         let (decision, charge) = self.step(attempt)?;
         if decision.availability() == Availability::Later
-            && let lockout @ 1.. = settings.lockout()
+            && let lockout @ 1.. = self.settings.lockout()
             && attempt.may_lock_out()
-            && !self.config.is_budget
             && self.extras.is_none_or(|extras| extras.inherited_until <= now)
         {
-            self.status.ok_or(Retry::OnCopy)?.lock(locked_until, now.saturating_add(lockout))?;
+            self.status.ok_or(Retry::OnCopy)?.lock(now, now.saturating_add(lockout))?;
             return Ok((decision.locked_for(lockout, cost).starting_lockout(), None));
         }
         Ok((decision, charge))
@@ -149,30 +145,32 @@ impl<'a> View<'a> {
     #[inline(always)]
     fn step(self, attempt: Attempt) -> Result<(Decision, Option<Charge>), Retry> {
         let (time, now) = (&self.settings.time, self.now);
-        let (availability, reading, charge) = match self.contents {
-            Contents::Packed(meter, slot) => {
-                let (step, word) =
-                    meter.step_packed(slot.state(), time, now, attempt).ok_or(Retry::OnCopy)?;
-                step.next.map_or(Ok(()), |_| slot.store(word))?;
+        let (availability, reading, charged) = match self.contents {
+            Contents::Packed(meter, packed) => {
+                let (step, usage) =
+                    meter.step_packed(packed.usage(), time, now, attempt).ok_or(Retry::OnCopy)?;
+                if step.next.is_some() {
+                    packed.store(usage)?;
+                }
                 (step.availability, step.reading, step.next.map(|next| (now, next.mark)))
             }
             Contents::Unpacked(meter, usage, cell) => {
                 let step = meter.step(*usage, time, now, attempt);
-                step.next
-                    .map_or(Ok(()), |next| cell.map(|it| it.set(next)).ok_or(Retry::OnCopy))?;
+                if let Some(next) = step.next {
+                    cell.ok_or(Retry::OnCopy)?.set(next);
+                }
                 (step.availability, step.reading, step.next.map(|next| (now, next.mark)))
             }
             Contents::Log(log, rule) => match log.deny_one(rule, now) {
                 Some(figures) if attempt.cost == 1 => (Availability::Later, figures.into(), None),
                 _ => {
-                    let LogStep { availability, figures, record } =
-                        log.step(rule, time, now, attempt, false)?;
-                    (availability, Figures::into(figures), record)
+                    let step = log.step(rule, time, now, attempt, false)?;
+                    (step.availability, step.figures.into(), step.record)
                 }
             },
         };
         let (terms, stamp) = (self.config.fingerprint, self.stamp());
-        let charge = charge.map(|(at, mark)| Charge { at, mark, terms, stamp });
+        let charge = charged.map(|(at, mark)| Charge { at, mark, terms, stamp });
         Ok((Decision::new(self.config.algorithm, availability, reading), charge))
     }
 
@@ -207,10 +205,10 @@ impl<'a> View<'a> {
         of_log: impl FnOnce(&Log, &SlidingLog) -> Result<(), Retry>,
     ) -> Result<(), Retry> {
         match self.contents {
-            Contents::Packed(meter, slot) => {
-                let word =
-                    meter.pack(of_usage(meter, meter.unpack(slot.state()))).ok_or(Retry::OnCopy)?;
-                if word == slot.state() { Ok(()) } else { slot.store(word) }
+            Contents::Packed(meter, packed) => {
+                let usage = meter.pack(of_usage(meter, meter.unpack(packed.usage())));
+                let usage = usage.ok_or(Retry::OnCopy)?;
+                if usage == packed.usage() { Ok(()) } else { packed.store(usage) }
             }
             Contents::Unpacked(meter, usage, cell) => {
                 cell.map(|cell| cell.set(of_usage(meter, *usage))).ok_or(Retry::OnCopy)
@@ -221,8 +219,8 @@ impl<'a> View<'a> {
 
     /// Locks the state out for that long, unless it is for longer already.
     pub(super) fn pause(self, duration: u64) -> Result<(), Retry> {
-        let (found, until) =
-            (self.status.map_or(0, Status::locked_until), self.now.saturating_add(duration));
-        if found >= until { Ok(()) } else { self.status.ok_or(Retry::OnCopy)?.lock(found, until) }
+        let (status, until) =
+            (self.status.ok_or(Retry::OnCopy)?, self.now.saturating_add(duration));
+        if status.locked_until() >= until { Ok(()) } else { status.lock(until, until) }
     }
 }

@@ -10,22 +10,20 @@ use stripe::Stripe;
 
 #[cfg(feature = "serde")]
 use super::algorithm::Debt;
-use super::algorithm::{Attempt, Availability, Charge, Config, Figures, Reading, Refund, Tokens};
+use super::algorithm::{Attempt, Availability, Charge, Figures, Reading, Refund, Tokens};
+use super::builder::Parts;
 use super::engine::Engine;
-use super::parts::Parts;
 use super::receipt::{Amount, Charges};
 #[cfg(feature = "serde")]
 use super::snapshot::LimiterSnapshot;
 #[cfg(feature = "serde")]
 use super::state::Account;
-use super::state::Settings;
-use super::stats::DecisionCounts;
-use super::wait::{Positions, RateWaiters};
+use super::wait::Positions;
 use super::{Algorithm, BuildError, Decision, LimiterStats, Quota};
 #[cfg(feature = "serde")]
 use crate::RestoreError;
 use crate::clock::{Timeline, nanos};
-use crate::sync::{MODEL, home, move_home, parallelism};
+use crate::sync::{MODEL, home, parallelism};
 
 /// A stripe's share of the count and of the burst is at least this.
 const LEAST_SHARE: u64 = if MODEL { 1 } else { 64 };
@@ -58,23 +56,14 @@ const MOST_ROLLBACKS: u32 = if MODEL { 0 } else { 4 };
 /// ```
 #[derive(Clone)]
 pub struct StripedLimiter {
-    /// A power of two of them, or none if the count is 0.
+    /// There is a power of two of them, or none if the count is 0.
     stripes: Arc<[CachePadded<Stripe>]>,
-    inner: Arc<StripedInner>,
-}
-
-struct StripedInner {
-    counts: DecisionCounts,
-    waiters: RateWaiters,
-    time: Timeline,
-    config: Config,
-    /// This tells the limiter's receipts from those of others.
-    id: u64,
+    inner: Arc<Parts>,
 }
 
 impl StripedLimiter {
-    pub(super) fn new(Parts { settings, config, waiters }: Parts) -> Result<Self, BuildError> {
-        let quota = config.quota;
+    pub(super) fn new(parts: Parts) -> Result<Self, BuildError> {
+        let quota = parts.config.quota;
         let most = if MODEL { 2 } else { 2 * parallelism() as u64 };
         let len = match quota.count() {
             0 => 0,
@@ -92,8 +81,7 @@ impl StripedLimiter {
         let stripes = split(len)
             .or_else(|_| split(1))
             .map_err(|cause| BuildError::quota(quota, Algorithm::TokenBucket, cause))?;
-        let Settings { counts, time, id, .. } = settings;
-        Ok(Self { stripes, inner: Arc::new(StripedInner { counts, waiters, time, config, id }) })
+        Ok(Self { stripes, inner: Arc::new(parts) })
     }
 
     /// Takes one token, if there is one.
@@ -104,7 +92,7 @@ impl StripedLimiter {
             return self.attempt(Attempt::take(1), None);
         };
         let decision = allowed(reading);
-        self.inner.counts.count(Attempt::take(1), &decision);
+        self.inner.settings.counts.count(Attempt::take(1), &decision);
         decision
     }
 
@@ -131,14 +119,14 @@ impl StripedLimiter {
 
     /// What the limiter has decided, if it was built with [`stats`](crate::LimiterBuilder::stats).
     pub fn stats(&self) -> Option<LimiterStats> {
-        self.inner.counts.sum()
+        self.inner.settings.counts.sum()
     }
 
     /// The debt of all the stripes, in the form of [`Limiter::snapshot`](crate::Limiter::snapshot).
     #[cfg(feature = "serde")]
     pub fn snapshot(&self) -> LimiterSnapshot {
-        let StripedInner { time, config, .. } = &*self.inner;
-        let debts = self.stripes.iter().map(|stripe| stripe.level(time).debt());
+        let (time, config) = (self.time(), &self.inner.config);
+        let debts = self.stripes.iter().map(|stripe| stripe.debt(time));
         let tokens = debts.fold(Tokens::ZERO, |sum, debt| sum + debt);
         let (drains_in, now) = (self.survey(0).figures().reset, time.now());
         let debt = Debt { tokens, drains_in, ..Account::new(*config, time, now).debt(0) };
@@ -153,7 +141,7 @@ impl StripedLimiter {
     #[cfg(feature = "serde")]
     pub fn restore(&self, snapshot: LimiterSnapshot) -> Result<(), RestoreError> {
         snapshot.check()?;
-        let StripedInner { time, config, .. } = &*self.inner;
+        let (time, config) = (self.time(), &self.inner.config);
         let now = time.now();
         let mut account = Account::new(*config, time, now);
         snapshot.unpaid(time).for_each(|debt_at| account.add(&debt_at(now)));
@@ -165,7 +153,12 @@ impl StripedLimiter {
         Ok(())
     }
 
-    #[inline(always)]
+    #[inline]
+    fn time(&self) -> &Timeline {
+        &self.inner.settings.time
+    }
+
+    #[inline]
     fn home(&self) -> usize {
         home() & self.stripes.len().wrapping_sub(1)
     }
@@ -177,19 +170,19 @@ impl StripedLimiter {
 
     #[inline(never)]
     fn attempt(&self, attempt: Attempt, charges: Option<&mut Charges>) -> Decision {
-        let StripedInner { counts, waiters, id, .. } = &*self.inner;
+        let Parts { settings, waiters, .. } = &*self.inner;
         let waiters = Some(waiters).filter(|waiters| !waiters.is_empty());
         let denial =
             waiters.and_then(|it| it.hold_back(0, &(), attempt, &|it| self.peek_alone(it)));
         let (decision, at) = denial.map_or_else(|| self.decide(attempt), |denial| (denial, None));
         if let Some((charges, at)) = charges.zip(at) {
-            charges.push((*id, 0), || (), Charge { at, ..Charge::default() }, attempt.cost);
+            charges.push((settings.id, 0), || (), Charge { at, ..Charge::default() }, attempt.cost);
         }
-        counts.count(attempt, &decision);
+        settings.counts.count(attempt, &decision);
         decision
     }
 
-    /// Also gives the time at which the cost was taken, if it was.
+    /// This also gives the time at which the cost was taken, if it was.
     #[inline(always)]
     fn decide(&self, attempt: Attempt) -> (Decision, Option<u64>) {
         if attempt.charge() == 0 {
@@ -198,7 +191,7 @@ impl StripedLimiter {
         let mut rollbacks = 0;
         loop {
             if let Some((reading, at)) =
-                self.stripes_from_home().find_map(|it| self.take(it, attempt.cost))
+                self.stripes_from_home().find_map(|it| it.take(self.time(), attempt.cost))
             {
                 return (allowed(reading), Some(at));
             }
@@ -217,22 +210,13 @@ impl StripedLimiter {
         }
     }
 
-    #[inline]
-    fn take(&self, stripe: &Stripe, tokens: u64) -> Option<(Reading, u64)> {
-        let (step, at, was_contended) = stripe.decide(&self.inner.time, Attempt::take(tokens));
-        if was_contended {
-            move_home();
-        }
-        step.next.map(|_| (step.reading, at))
-    }
-
     /// Takes a cost that no one stripe holds from several, and says when it began. If that fails,
     /// it rolls back what it took, and says how much that was.
     fn gather(&self, cost: u64) -> Result<u64, u64> {
-        let (at, mut missing) = (self.inner.time.now(), cost);
+        let (at, mut missing) = (self.time().now(), cost);
         for stripe in self.stripes.iter() {
-            let part = stripe.level(&self.inner.time).after(0).remaining().min(missing);
-            if part > 0 && self.take(stripe, part).is_none() {
+            let part = stripe.level(self.time())(0).remaining().min(missing);
+            if part > 0 && stripe.take(self.time(), part).is_none() {
                 break;
             }
             missing -= part;
@@ -248,29 +232,30 @@ impl StripedLimiter {
     /// Takes tokens whether they are there or not. Every stripe is emptied before any is overdrawn,
     /// and then all are overdrawn for equally long, so none admits while the whole is in debt.
     fn spread(&self, mut tokens: Tokens) {
-        let (time, count) = (&self.inner.time, self.quota().count());
+        let (time, count) = (self.time(), self.quota().count());
         for stripe in self.stripes_from_home() {
-            let there = |debt| tokens.min(Tokens::whole(stripe.burst) - debt);
-            tokens = tokens - stripe.overdraw(time, there);
+            let empty = |debt| debt + tokens.min(Tokens::whole(stripe.burst) - debt);
+            tokens = tokens - stripe.change_debt(time, empty);
         }
         for stripe in self.stripes.iter() {
-            stripe.overdraw(time, |_| tokens.share(stripe.count, count));
+            stripe.change_debt(time, |debt| debt + tokens.share(stripe.count, count));
         }
     }
 
-    /// The reverse of [`spread`](Self::spread): overdrafts are paid evenly, and then stripes filled.
+    /// Undoes [`spread`](Self::spread): overdrafts are paid evenly, and then stripes filled.
     fn put_back(&self, Refund { charge, tokens, is_rollback }: Refund) {
-        let (time, quota) = (&self.inner.time, self.quota());
+        let (time, quota) = (self.time(), self.quota());
         let elapsed = if is_rollback { time.now().saturating_sub(charge.at) } else { 0 };
         let refilled = Tokens::whole(quota.count()).share(elapsed, nanos(quota.period()));
         let all = Tokens::whole(tokens) - refilled;
         let mut left = all;
         for stripe in self.stripes.iter() {
             let share = left.min(all.share(stripe.count, quota.count()));
-            left = left - stripe.refund(time, |debt| share.min(debt - Tokens::whole(stripe.burst)));
+            let pay = |debt| debt - share.min(debt - Tokens::whole(stripe.burst));
+            left = left - stripe.change_debt(time, pay);
         }
         for stripe in self.stripes_from_home() {
-            left = left - stripe.refund(time, |_| left);
+            left = left - stripe.change_debt(time, |debt| debt - left);
         }
         self.inner.waiters.wake_next(0, &());
     }
@@ -279,11 +264,11 @@ impl StripedLimiter {
         (self.survey(attempt.cost), self.quota())
     }
 
-    /// What all the stripes together say to `cost`.
+    /// Gives the answer of all the stripes together to `cost`.
     fn survey(&self, cost: u64) -> Decision {
-        let levels = || self.stripes.iter().map(|stripe| stripe.level(&self.inner.time));
+        let levels = || self.stripes.iter().map(|stripe| stripe.level(self.time()));
         let mut figures = Figures::default();
-        for reading in levels().map(|level| level.after(0)) {
+        for reading in levels().map(|level| level(0)) {
             let refill = reading.refill();
             if refill > 0 && (figures.refill == 0 || refill < figures.refill) {
                 figures.refill = refill;
@@ -292,17 +277,14 @@ impl StripedLimiter {
             figures.reset = figures.reset.max(reading.reset());
         }
         // With nothing to come, what is there is all that there will ever be.
-        let availability = Availability::of(
-            cost,
-            figures.remaining,
-            if figures.reset == 0 { 0 } else { self.inner.config.quota.burst() },
-        );
+        let most = if figures.reset == 0 { 0 } else { self.quota().burst() };
+        let availability = Availability::of(cost, figures.remaining, most);
         if availability == Availability::Later {
             figures.wait = figures.refill;
             if cost > figures.remaining + 1 {
                 let levels: Vec<_> = levels().collect();
                 let passes = |wait: u64| {
-                    levels.iter().map(|level| level.after(wait).remaining()).sum::<u64>() >= cost
+                    levels.iter().map(|level| level(wait).remaining()).sum::<u64>() >= cost
                 };
                 figures.wait = earliest(figures.refill, figures.reset, passes);
             }
@@ -316,7 +298,7 @@ fn allowed(reading: Reading) -> Decision {
     Decision::new(Algorithm::TokenBucket, Availability::Allowed, reading)
 }
 
-/// The first time in `low..=high` that `passes`.
+/// Finds the first time in `low..=high` that `passes`.
 fn earliest(mut low: u64, mut high: u64, passes: impl Fn(u64) -> bool) -> u64 {
     while low < high {
         let middle = low.midpoint(high);
@@ -334,7 +316,7 @@ impl<K: ?Sized> Engine<K> for StripedLimiter {
     }
 
     fn give_back(&self, _key: &K, amount: Amount, charges: &mut Charges) {
-        if let Some(refund) = charges.redeem((self.inner.id, 0), |()| true, amount) {
+        if let Some(refund) = charges.redeem((self.inner.settings.id, 0), |()| true, amount) {
             self.put_back(refund);
         }
     }

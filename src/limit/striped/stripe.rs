@@ -5,38 +5,26 @@
 //! refills, caps, and only then subtracts that count. Tokens are thus paid for late, never early.
 
 use crate::clock::Timeline;
-use crate::limit::algorithm::{Attempt, Availability, RateBucket, Reading, StepResult, Tokens};
-use crate::sync::{Acquire, AtomicU64, Backoff, MODEL, Relaxed, Release};
+use crate::limit::algorithm::{Attempt, Availability, RateBucket, Reading, Tokens};
+use crate::sync::{Acquire, AtomicU64, Backoff, MODEL, Relaxed, Release, move_home};
 
 const COUNT_BITS: u32 = 5;
 /// A batch is at most this share of the burst, which bounds what it can hold back.
 const BURST_PER_BATCHED_TOKEN: u64 = if MODEL { 2 } else { 128 };
 
 pub(super) struct Stripe {
+    /// The bucket's state lies above a count, which is 0 with no batch, or else 1 + the tokens taken.
     word: AtomicU64,
-    /// What the stripe lacked when its batch opened. It only informs decisions' figures.
+    /// The stripe lacked this when its batch opened. It only informs decisions' figures.
     lack_at_opening: AtomicU64,
     /// No two batches open at one state, so a refund cannot bring an old word back.
     highest_opening: AtomicU64,
     bucket: RateBucket,
     batch: u64,
     count_bits: u32,
-    /// Its share of the count, and of the burst.
+    /// These are the stripe's shares of the count and of the burst.
     pub(super) count: u64,
     pub(super) burst: u64,
-}
-
-/// The bucket's state above a count, which is 0 with no batch open, or else 1 + the tokens taken.
-#[derive(Clone, Copy)]
-struct Packed {
-    full_at: u64,
-    count: u64,
-}
-
-impl Packed {
-    fn unpaid(self) -> u64 {
-        self.count.saturating_sub(1)
-    }
 }
 
 impl Stripe {
@@ -62,67 +50,69 @@ impl Stripe {
         (1..=most_bits).rev().map(with_bits).find(Result::is_ok).unwrap_or_else(|| with_bits(0))
     }
 
-    #[inline(always)]
-    fn unpack(&self, word: u64) -> Packed {
-        Packed { full_at: word >> self.count_bits, count: word & !(u64::MAX << self.count_bits) }
+    #[inline]
+    fn count_in(&self, word: u64) -> u64 {
+        word & !(u64::MAX << self.count_bits)
     }
 
     /// Takes one token from an open batch.
     #[inline(always)]
     pub(super) fn take_batched(&self) -> Option<Reading> {
         let word = self.word.load(Relaxed);
-        let taken = self.unpack(word).count;
+        let taken = self.count_in(word);
         // Unmodelled (release): pairs with the load in `update`.
         if taken.wrapping_sub(1) >= self.batch
             || self.word.compare_exchange(word, word + 1, Release, Relaxed).is_err()
         {
             return None;
         }
-        Some(self.bucket.reading(
-            self.lack_at_opening.load(Relaxed) + self.bucket.units(taken),
-            0,
-            0,
-        ))
+        let lack = self.lack_at_opening.load(Relaxed) + self.bucket.units(taken);
+        Some(self.bucket.reading(lack, 0, 0))
     }
 
-    /// Pays for the batch and decides. Also says whether another thread got in the way.
+    /// Takes the tokens if they are there, and says when. If another thread gets in the way, this one
+    /// moves to the next stripe for its later calls.
     #[inline]
-    pub(super) fn decide(&self, time: &Timeline, attempt: Attempt) -> (StepResult, u64, bool) {
-        self.update(time, |full_at, now| {
-            let step = self.bucket.step(full_at, now, attempt);
+    pub(super) fn take(&self, time: &Timeline, tokens: u64) -> Option<(Reading, u64)> {
+        let (step, now, was_contended) = self.update(time, |full_at, now| {
+            let step = self.bucket.step(full_at, now, Attempt::take(tokens));
             let next = step.next.map(|usage| usage.mark);
             (step, next)
-        })
-        .unwrap_or_else(|| (StepResult::out_of_time(attempt), 0, false))
+        })?;
+        if was_contended {
+            move_home();
+        }
+        step.next.map(|_| (step.reading, now))
     }
 
-    /// Takes what `part` makes of the stripe's debt, whether that is there or not, and gives it.
-    pub(super) fn overdraw(&self, time: &Timeline, part: impl Fn(Tokens) -> Tokens) -> Tokens {
-        let add = |full_at, now| {
-            let tokens = part(self.bucket.debt(full_at, now));
-            (tokens, (tokens > Tokens::ZERO).then(|| self.bucket.add(full_at, now, tokens)))
+    /// Replaces the debt, which may go past the burst, and says by how much that changed it.
+    pub(super) fn change_debt(&self, time: &Timeline, change: impl Fn(Tokens) -> Tokens) -> Tokens {
+        let step = |full_at, now| {
+            let old = self.bucket.debt(full_at, now);
+            let new = change(old);
+            (old.max(new) - old.min(new), (new != old).then(|| self.bucket.add(0, now, new)))
         };
-        self.update(time, add).map_or(Tokens::ZERO, |(tokens, ..)| tokens)
+        self.update(time, step).map_or(Tokens::ZERO, |(difference, ..)| difference)
     }
 
-    /// Gives back what `part` makes of the stripe's debt, which is no more than that, and gives it.
-    pub(super) fn refund(&self, time: &Timeline, part: impl Fn(Tokens) -> Tokens) -> Tokens {
-        let subtract = |full_at, now| {
-            let debt = self.bucket.debt(full_at, now);
-            let tokens = part(debt).min(debt);
-            (tokens, (tokens > Tokens::ZERO).then(|| self.bucket.add(0, now, debt - tokens)))
-        };
-        self.update(time, subtract).map_or(Tokens::ZERO, |(tokens, ..)| tokens)
+    #[cfg(feature = "serde")]
+    pub(super) fn debt(&self, time: &Timeline) -> Tokens {
+        let debt = self.update(time, |full_at, now| (self.bucket.debt(full_at, now), None));
+        debt.map_or(Tokens::ZERO, |(debt, ..)| debt)
     }
 
-    /// The stripe as it is, for asking what it will hold at this time or later.
-    pub(super) fn level(&self, time: &Timeline) -> Level<'_> {
-        let (full_at, now, _) =
-            self.update(time, |full_at, _| (full_at, None)).unwrap_or((0, u64::MAX, false));
-        Level { bucket: &self.bucket, full_at, now }
+    /// Reads the stripe. The result says what it will hold after a wait, if nothing is taken.
+    pub(super) fn level(&self, time: &Timeline) -> impl Fn(u64) -> Reading {
+        let found = self.update(time, |full_at, _| (full_at, None));
+        move |wait| {
+            let Some((full_at, now, _)) = found else { return Reading::default() };
+            let then = now.saturating_add(wait).min(self.bucket.horizon);
+            self.bucket.step(full_at, then, Attempt::peek(0)).reading
+        }
     }
 
-    /// Gives `None` past the horizon.
+    /// Pays for the batch, and stores the state that `step` gives, if any. It also gives the time and
+    /// whether another thread got in the way, or `None` past the horizon.
     #[inline]
     fn update<R>(
         &self,
@@ -134,14 +124,14 @@ impl Stripe {
             // Unmodelled (acquire): pairs with both CASes, so that the clock is no earlier than any
             // token counted in the word; the models' clock is never stale.
             let word = self.word.load(Acquire);
-            let (old, now) = (self.unpack(word), time.now());
+            let (unpaid, now) = (self.count_in(word).saturating_sub(1), time.now());
             if now > self.bucket.horizon {
                 return None;
             }
-            let paid = self.bucket.paid_for(old.full_at, now, old.unpaid());
+            let paid = self.bucket.paid_for(word >> self.count_bits, now, unpaid);
             let (result, next) = step(paid, now);
             // Even a denial pays, or the batch would be subtracted again after every refill.
-            let Some(full_at) = next.or((old.unpaid() > 0).then_some(paid)) else {
+            let Some(full_at) = next.or((unpaid > 0).then_some(paid)) else {
                 return Some((result, now, was_contended));
             };
             let opens_batch = next.is_some()
@@ -162,31 +152,5 @@ impl Stripe {
     #[inline]
     fn holds(&self, full_at: u64, now: u64, tokens: u64) -> bool {
         self.bucket.step(full_at, now, Attempt::peek(tokens)).availability == Availability::Allowed
-    }
-}
-
-pub(super) struct Level<'a> {
-    bucket: &'a RateBucket,
-    full_at: u64,
-    now: u64,
-}
-
-impl Level<'_> {
-    #[cfg(feature = "serde")]
-    pub(super) fn debt(&self) -> Tokens {
-        self.bucket.debt(self.full_at, self.now.min(self.bucket.horizon))
-    }
-
-    pub(super) fn after(&self, wait: u64) -> Reading {
-        if self.now > self.bucket.horizon {
-            return StepResult::out_of_time(Attempt::peek(0)).reading;
-        }
-        self.bucket
-            .step(
-                self.full_at,
-                self.now.saturating_add(wait).min(self.bucket.horizon),
-                Attempt::peek(0),
-            )
-            .reading
     }
 }

@@ -5,7 +5,6 @@ use super::part::{ClaimResult, Part};
 use super::permit::SharedPermit;
 use super::receipt::SharedReceipt;
 use crate::CompositeDecision;
-use crate::limit::composition::tighter;
 use crate::redis::cluster::SendError;
 use crate::redis::error::KeyError;
 use crate::redis::script::Operation;
@@ -74,7 +73,8 @@ pub async fn reserve_all<'a>(
 fn binding<'a>(claims: &[Claim<'a>], results: &[ClaimResult]) -> CompositeDecision<'a> {
     let decided =
         results.iter().enumerate().filter_map(|(at, result)| Some((at, result.decision?)));
-    CompositeDecision::new(decided.reduce(tighter).map(|(at, it)| (&*claims[at].keys().name, it)))
+    let binding = decided.min_by_key(|(_, decision)| decision.slack());
+    CompositeDecision::new(binding.map(|(at, it)| (&*claims[at].keys().name, it)))
 }
 
 /// Gives each claim's result. An operation that takes takes every claim or none, and a remembered

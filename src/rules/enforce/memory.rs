@@ -56,12 +56,11 @@ fn take_and_hold(version: &Version, answers: &mut [Answer], held: &mut Held) -> 
         return false;
     }
     permits.drain(..).for_each(|permit| held.places.push(Hold::Place(permit)));
-    // The last was charged first, and a rule's charges come out in that order.
-    for answer in answers.iter().rev().filter(|answer| is_settled_later(answer)) {
+    for answer in answers.iter().filter(|answer| is_settled_later(answer)) {
         let Answer { found, plan, decision, .. } = answer;
         let Some((rate, decision)) = rate(version, found, plan).zip(*decision) else { continue };
-        let receipt =
-            Receipt::Memory(rate.clone(), rate.receipt_from(charges, found.cost, decision));
+        let receipt = rate.receipt_from(&found.key, charges, found.cost, decision);
+        let receipt = Receipt::Memory(rate.clone(), receipt);
         held.charges.push(OpenCharge::hold(active(answer), answer, receipt));
     }
     true
