@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
-use super::handle::Handle;
 use super::permit::Permit;
 use crate::limit::WaitError;
 use crate::limit::queue::Ticket;
@@ -33,16 +32,17 @@ use crate::sync::thread_waker;
 /// ```
 #[must_use = "futures do nothing unless they are awaited"]
 pub struct AcquirePermit {
-    /// `None` if the key did not fit, and after the end.
-    handle: Option<Handle>,
+    /// This has no places yet, and keeps the count alive. It has no count if the key did not fit,
+    /// and after the end.
+    permit: Permit,
     cost: u64,
-    /// Present while it is queued.
+    /// This is there while the waiter is queued.
     ticket: Option<Arc<Ticket>>,
 }
 
 impl AcquirePermit {
-    pub(super) fn new(handle: Option<Handle>, cost: u64) -> Self {
-        Self { handle, cost, ticket: None }
+    pub(super) fn new(permit: Permit, cost: u64) -> Self {
+        Self { permit, cost, ticket: None }
     }
 
     /// Waits on the calling thread.
@@ -66,30 +66,20 @@ impl AcquirePermit {
             return Poll::Ready(Ok(Permit::FREE));
         }
         let result = ready!(self.take(waker));
-        if let Err(error) = result {
-            leave(self.handle.take().as_ref(), self.ticket.take());
-            return Poll::Ready(Err(error));
-        }
-        // The permit comes first, so that a panic in the next waiter's waker frees the places.
-        let permit = Permit::new(self.handle.take().expect("it took the places"), self.cost);
-        leave(permit.handle(), self.ticket.take());
-        Poll::Ready(Ok(permit))
+        self.permit.cost = if result.is_ok() { self.cost } else { 0 };
+        self.leave();
+        let permit = std::mem::replace(&mut self.permit, Permit::FREE);
+        Poll::Ready(result.map(|()| permit))
     }
 
     fn take(&mut self, waker: &Waker) -> Poll<Result<(), WaitError>> {
-        let semaphore = self.handle.as_ref().ok_or(WaitError::TooManyKeys)?.semaphore();
+        let semaphore = self.permit.semaphore().ok_or(WaitError::TooManyKeys)?;
         let fits = || self.cost <= semaphore.cap.limit();
         let ticket = match &self.ticket {
             Some(ticket) => ticket,
             None if semaphore.try_take(self.cost) => return Poll::Ready(Ok(())),
             None if !fits() => return Poll::Ready(Err(WaitError::NeverPasses)),
-            None => {
-                let ticket = Arc::new(Ticket::new(Ticket::next_number(), self.cost));
-                if !semaphore.join(&ticket) {
-                    return Poll::Ready(Err(WaitError::QueueFull));
-                }
-                self.ticket.insert(ticket)
-            }
+            None => self.ticket.insert(semaphore.join(self.cost).ok_or(WaitError::QueueFull)?),
         };
         ticket.register(waker);
         if semaphore.take_turn(ticket) {
@@ -100,12 +90,11 @@ impl AcquirePermit {
             Poll::Ready(Err(WaitError::NeverPasses))
         }
     }
-}
 
-fn leave(handle: Option<&Handle>, ticket: Option<Arc<Ticket>>) {
-    if let Some((handle, ticket)) = handle.zip(ticket) {
-        handle.semaphore().leave(&ticket);
-        ticket.unregister();
+    fn leave(&mut self) {
+        if let Some((semaphore, ticket)) = self.permit.semaphore().zip(self.ticket.take()) {
+            semaphore.leave(&ticket);
+        }
     }
 }
 
@@ -119,7 +108,7 @@ impl Future for AcquirePermit {
 
 impl Drop for AcquirePermit {
     fn drop(&mut self) {
-        leave(self.handle.as_ref(), self.ticket.take());
+        self.leave();
     }
 }
 

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use super::combine::{PermitError, permit_and_tokens};
 use super::future::AcquirePermit;
-use super::handle::Handle;
-use super::keys::ActiveKeys;
-use super::permit::Permit;
+use super::keys::{ActiveKeys, AnyKeys};
+use super::permit::{Handle, Permit};
+use super::stripes::Stripes;
 use crate::AsKey;
 use crate::limit::{Decision, RateLimit, WaitError};
 use crate::table::{DefaultHashBuilder, hash_of, top_half};
@@ -30,7 +30,9 @@ use crate::table::{DefaultHashBuilder, hash_of, top_half};
 /// assert!(exports.is_empty());
 /// ```
 pub struct KeyedConcurrencyLimiter<K, S = DefaultHashBuilder> {
-    keys: ActiveKeys<K>,
+    keys: Arc<ActiveKeys<K>>,
+    /// These refer to `keys`.
+    stripes: Stripes<dyn AnyKeys>,
     hasher: Arc<S>,
 }
 
@@ -45,20 +47,23 @@ impl<K: Hash + Eq + Send + Sync + 'static> KeyedConcurrencyLimiter<K> {
 impl<K: Hash + Eq + Send + Sync + 'static, S: BuildHasher> KeyedConcurrencyLimiter<K, S> {
     /// [`new`](KeyedConcurrencyLimiter::new) with another hash function.
     pub fn with_hasher(limit: u64, max_keys: usize, hasher: S) -> Self {
-        Self { keys: ActiveKeys::new(limit, max_keys), hasher: Arc::new(hasher) }
+        let keys = Arc::new(ActiveKeys::new(limit, max_keys));
+        Self { stripes: Stripes::new(Arc::clone(&keys) as _), keys, hasher: Arc::new(hasher) }
     }
 
     /// Takes one of the key's places, if there is one that no waiter needs.
+    #[inline]
     pub fn try_acquire<Q: AsKey<K> + ?Sized>(&self, key: &Q) -> Option<Permit> {
         self.try_acquire_n(key, 1)
     }
 
     /// Takes `cost` of the key's places, or none. A cost of 0 always passes.
+    #[inline]
     pub fn try_acquire_n<Q: AsKey<K> + ?Sized>(&self, key: &Q, cost: u64) -> Option<Permit> {
         if cost == 0 {
             return Some(Permit::FREE);
         }
-        Some(Permit::new(Handle::Keyed(self.keys.take(self.hash(key), key, cost)?), cost))
+        self.take(key, cost)
     }
 
     /// Takes one of the key's places and `cost` tokens from a rate limit, or neither.
@@ -84,8 +89,8 @@ impl<K: Hash + Eq + Send + Sync + 'static, S: BuildHasher> KeyedConcurrencyLimit
     /// [`ConcurrencyLimiter`](super::ConcurrencyLimiter::acquire_n_async) does. The key counts
     /// against `max_keys` from this call on, and the wait fails if it does not fit.
     pub fn acquire_n_async<Q: AsKey<K> + ?Sized>(&self, key: &Q, cost: u64) -> AcquirePermit {
-        let handle = (cost > 0).then(|| self.keys.take(self.hash(key), key, 0)).flatten();
-        AcquirePermit::new(handle.map(Handle::Keyed), cost)
+        let permit = (cost > 0).then(|| self.take(key, 0));
+        AcquirePermit::new(permit.flatten().unwrap_or(Permit::FREE), cost)
     }
 
     /// Blocks the thread until it has `cost` of the key's places. `Duration::MAX` sets no deadline.
@@ -103,14 +108,14 @@ impl<K: Hash + Eq + Send + Sync + 'static, S: BuildHasher> KeyedConcurrencyLimit
 
     /// The places that the key's permits hold.
     pub fn in_flight<Q: AsKey<K> + ?Sized>(&self, key: &Q) -> u64 {
-        self.keys.shared.read(self.hash(key), key, |count| count.usage.in_flight()).unwrap_or(0)
+        self.keys.read(self.hash(key), key, |count| count.usage.in_flight()).unwrap_or(0)
     }
 
     /// The largest cost that would pass now for the key.
     pub fn available<Q: AsKey<K> + ?Sized>(&self, key: &Q) -> u64 {
-        match self.keys.shared.read(self.hash(key), key, |count| count.available()) {
+        match self.keys.read(self.hash(key), key, |count| count.available()) {
             Some(available) => available,
-            None if self.len() < self.keys.shared.count.max_keys() => self.limit(),
+            None if self.len() < self.keys.count.max_keys() => self.limit(),
             None => 0,
         }
     }
@@ -118,8 +123,14 @@ impl<K: Hash + Eq + Send + Sync + 'static, S: BuildHasher> KeyedConcurrencyLimit
     /// The places that the permits of all keys hold. It walks the keys.
     pub fn total_in_flight(&self) -> u64 {
         let mut total = 0u64;
-        self.keys.shared.for_each(|count| total = total.saturating_add(count.usage.in_flight()));
+        self.keys.for_each(|count| total = total.saturating_add(count.usage.in_flight()));
         total
+    }
+
+    #[inline]
+    fn take<Q: AsKey<K> + ?Sized>(&self, key: &Q, cost: u64) -> Option<Permit> {
+        let handle = self.keys.take(self.hash(key), key, cost, &self.stripes)?;
+        Some(Permit { handle: Some(Handle::Keyed(handle)), cost })
     }
 
     fn hash<Q: Hash + ?Sized>(&self, key: &Q) -> u32 {
@@ -130,31 +141,31 @@ impl<K: Hash + Eq + Send + Sync + 'static, S: BuildHasher> KeyedConcurrencyLimit
 impl<K, S> KeyedConcurrencyLimiter<K, S> {
     /// The limit in force.
     pub fn limit(&self) -> u64 {
-        self.keys.shared.cap.limit()
+        self.keys.cap.limit()
     }
 
     /// Changes every key's limit, as [`ConcurrencyLimiter`](super::ConcurrencyLimiter::set_limit)
     /// does.
     pub fn set_limit(&self, limit: u64) {
-        if self.keys.shared.cap.set_limit(limit) {
-            self.keys.shared.for_each(|count| count.call_any_waiters());
+        if self.keys.cap.set_limit(limit) {
+            self.keys.for_each(|count| count.call_any_waiters());
         }
     }
 
     /// Lets callers join a key's queue only while fewer than this many wait in it. The default is
     /// no bound.
     pub fn set_max_waiters(&self, max_waiters: usize) {
-        self.keys.shared.cap.set_max_waiters(max_waiters);
+        self.keys.cap.set_max_waiters(max_waiters);
     }
 
     /// Changes the bound on keys. Those above a lowered one go as their permits are dropped.
     pub fn set_max_keys(&self, max_keys: usize) {
-        self.keys.shared.count.set_max_keys(max_keys);
+        self.keys.count.set_max_keys(max_keys);
     }
 
     /// How many keys have a permit or a waiter.
     pub fn len(&self) -> usize {
-        self.keys.shared.count.len()
+        self.keys.count.len()
     }
 
     /// Whether no key has a permit or a waiter.
@@ -165,7 +176,8 @@ impl<K, S> KeyedConcurrencyLimiter<K, S> {
 
 impl<K, S> Clone for KeyedConcurrencyLimiter<K, S> {
     fn clone(&self) -> Self {
-        Self { keys: self.keys.clone(), hasher: Arc::clone(&self.hasher) }
+        let Self { keys, stripes, hasher } = self;
+        Self { keys: Arc::clone(keys), stripes: stripes.clone(), hasher: Arc::clone(hasher) }
     }
 }
 

@@ -1,33 +1,31 @@
 //! The keys that have a permit or a waiter, and their counts.
 //!
-//! Rules:
-//! - **A1** A key's entry is open while it has [`KeyHandle`]s, and starts with one. Once the last
+//! On one thread, most of a permit's time goes into the table's index and pools. A trie of blocks
+//! with the entries inline took two thirds of the time, but it needs protocols of its own for rival
+//! insertions, reuse and shrinking, and its depth grows with the keys.
+//!
+//! These rules follow those of the [`semaphore`](super::semaphore):
+//! - **M5** A key's entry is open while it has [`KeyHandle`]s, and starts with one. Once the last
 //!   has gone it is closed for good, and lookups and insertions pass it by. So a key has at most
 //!   one open entry, and nobody waits for a closed one to be removed.
-//! - **A2** Only the thread that closes an entry takes it out of the table. Each handle also keeps
+//! - **M6** Only the thread that closes an entry takes it out of the table. Each handle also keeps
 //!   the table alive, so it needs no hazard to reach its entry.
-//! - **A3** An entry counts against `max_keys` from before it is inserted until it is taken out.
+//! - **M7** An entry counts against `max_keys` from before it is inserted until it is taken out.
 #![allow(unsafe_code)]
 
 use std::ptr::NonNull;
-use std::sync::Arc;
 
 use super::semaphore::{PermitCount, Semaphore, SharedLimit};
 use super::stripes::{StripedArc, Stripes};
 use crate::AsKey;
 use crate::limit::keyed::count::EntryCount;
 use crate::limit::queue::Peak;
-use crate::sync::{AcqRel, Acquire, AtomicUsize, Relaxed, fence_after_update, maintenance_is_due};
-use crate::table::{Guard, Number, Table};
+use crate::sync::{
+    AcqRel, Acquire, AtomicU32, AtomicUsize, Relaxed, fence_after_update, maintenance_is_due,
+};
+use crate::table::{Number, Table};
 
-/// A keyed limiter's state. Clones share it.
 pub(super) struct ActiveKeys<K> {
-    pub(super) shared: Arc<KeyTable<K>>,
-    /// These refer to `shared`.
-    stripes: Stripes<dyn AnyKeys>,
-}
-
-pub(super) struct KeyTable<K> {
     table: Table<Entry<K>>,
     peak: Peak,
     pub(super) cap: SharedLimit,
@@ -39,58 +37,72 @@ struct Entry<K> {
     state: KeyState,
 }
 
-struct KeyState {
+/// This is the part of an entry that handles use, whatever the key's type.
+pub(super) struct KeyState {
     usage: PermitCount,
     handles: AtomicUsize,
+    /// These two find the entry in the table. They are here so that a handle fits two registers.
+    hash: u32,
+    number: AtomicU32,
 }
 
-impl KeyState {
+impl<K> Entry<K> {
     fn is_open(&self) -> bool {
         // Unmodelled (acquire): whoever finds the entry closed follows the work of its last holder.
-        self.handles.load(Acquire) > 0
+        self.state.handles.load(Acquire) > 0
+    }
+
+    fn is_for<Q: AsKey<K> + ?Sized>(&self, key: &Q) -> bool {
+        key.equivalent(&self.key) && self.is_open()
     }
 
     /// Counts one more handle, unless the entry is closed.
     fn add_handle(&self) -> bool {
         let one_more = |handles| (handles > 0).then_some(handles + 1);
         // Unmodelled (acquire, failure): as in `is_open`.
-        self.handles.fetch_update(Acquire, Acquire, one_more).is_ok()
+        self.state.handles.fetch_update(Acquire, Acquire, one_more).is_ok()
     }
 }
 
-impl<K: Eq + Send + Sync + 'static> ActiveKeys<K> {
+impl<K> ActiveKeys<K> {
     pub(super) fn new(limit: u64, max_keys: usize) -> Self {
         let (cap, count) = (SharedLimit::new(limit), EntryCount::new(max_keys));
-        let shared = Arc::new(KeyTable { table: Table::new(), peak: Peak::default(), cap, count });
-        Self { stripes: Stripes::new(Arc::clone(&shared) as _), shared }
+        Self { table: Table::new(), peak: Peak::default(), cap, count }
     }
 
-    /// Takes `cost` of the key's places, which may be 0, and gives a handle on its count. A refusal
-    /// writes nothing, unless it loses a race.
+    /// Takes `cost` of the key's places, which may be 0. A refusal writes nothing, unless it loses a
+    /// race. The `stripes` must refer to these keys.
     #[inline]
     pub(super) fn take<Q: AsKey<K> + ?Sized>(
         &self,
         hash: u32,
         key: &Q,
         cost: u64,
-    ) -> Option<KeyHandle> {
-        let KeyTable { table, cap, count, .. } = &*self.shared;
+        stripes: &Stripes<dyn AnyKeys>,
+    ) -> Option<KeyHandle>
+    where
+        K: Eq,
+    {
+        let Self { table, cap, count, .. } = self;
         if maintenance_is_due() {
             table.maintain();
         }
         let mut was_full = false;
         loop {
-            if let Some(entry) = self.shared.find(hash, key) {
-                let semaphore = Semaphore { cap, usage: &entry.state.usage };
+            if let Some(entry) = table.find(hash, |entry| entry.is_for(key)) {
+                let semaphore = self.semaphore(&entry);
                 if semaphore.available() < cost {
                     return None;
-                }
-                if !entry.state.add_handle() {
+                } else if !entry.add_handle() {
                     continue;
                 }
-                let handle = self.handle(&entry.state, hash, entry.node().number());
+                let handle = KeyHandle { state: (&entry.state).into(), keys: stripes.get() };
                 drop(entry);
-                return (cost == 0 || handle.semaphore().try_take(cost)).then_some(handle);
+                if cost == 0 || handle.semaphore().try_take(cost) {
+                    return Some(handle);
+                }
+                handle.release(0);
+                return None;
             }
             if was_full || cost > cap.limit() {
                 return None;
@@ -100,35 +112,29 @@ impl<K: Eq + Send + Sync + 'static> ActiveKeys<K> {
                 was_full = true;
                 continue;
             };
-            let state = KeyState { usage: PermitCount::new(cost), handles: AtomicUsize::new(1) };
+            let (usage, handles) = (PermitCount::new(cost), AtomicUsize::new(1));
+            let state = KeyState { usage, handles, hash, number: AtomicU32::new(0) };
             let entry = Entry { key: key.to_key(), state };
             let new = table.writer().allocate(hash, entry);
-            let is_rival =
-                |new: &Entry<K>, old: &Entry<K>| new.key == old.key && old.state.is_open();
+            new.node().state.number.store(new.node().number().bits(), Relaxed);
+            let is_rival = |new: &Entry<K>, old: &Entry<K>| new.key == old.key && old.is_open();
             let Ok(node) = table.publish(new, is_rival) else { continue };
             std::mem::forget(place);
-            self.shared.report_len();
-            // SAFETY: by A2 nobody removes the entry while its first handle is counted.
-            let state = &unsafe { node.node() }.item().state;
             // The insertion has taken the places, so the limit is read again (M1).
             fence_after_update();
             let is_within_limit = cost <= cap.limit();
-            if !is_within_limit {
-                self.handle(state, hash, node.number()).release(cost);
-                return None;
+            self.report_len();
+            // SAFETY: by M6 nobody removes the entry while its first handle is counted.
+            let state = &unsafe { node.node() }.item().state;
+            let handle = KeyHandle { state: state.into(), keys: stripes.get() };
+            if is_within_limit {
+                return Some(handle);
             }
-            return Some(self.handle(state, hash, node.number()));
+            handle.release(cost);
+            return None;
         }
     }
 
-    /// The caller has counted the handle in `state`.
-    #[inline]
-    fn handle(&self, state: &KeyState, hash: u32, number: Number) -> KeyHandle {
-        KeyHandle { state: state.into(), keys: self.stripes.get(), hash, number, has_closed: false }
-    }
-}
-
-impl<K> KeyTable<K> {
     /// Reads the key's count, if it has one.
     pub(super) fn read<Q: AsKey<K> + ?Sized, R>(
         &self,
@@ -136,7 +142,7 @@ impl<K> KeyTable<K> {
         key: &Q,
         read: impl FnOnce(Semaphore<'_>) -> R,
     ) -> Option<R> {
-        self.find(hash, key).map(|it| read(Semaphore { cap: &self.cap, usage: &it.state.usage }))
+        self.table.find(hash, |entry| entry.is_for(key)).map(|entry| read(self.semaphore(&entry)))
     }
 
     /// Visits the count of every key that has one throughout the call.
@@ -144,16 +150,15 @@ impl<K> KeyTable<K> {
         self.table.for_each(
             |one, other| std::ptr::eq(one, other),
             |entry| {
-                if entry.state.is_open() {
-                    visit(Semaphore { cap: &self.cap, usage: &entry.state.usage });
+                if entry.is_open() {
+                    visit(self.semaphore(&entry));
                 }
             },
         );
     }
 
-    #[inline]
-    fn find<Q: AsKey<K> + ?Sized>(&self, hash: u32, key: &Q) -> Option<Guard<'_, Entry<K>>> {
-        self.table.find(hash, |entry| key.equivalent(&entry.key) && entry.state.is_open())
+    fn semaphore<'a>(&'a self, entry: &'a Entry<K>) -> Semaphore<'a> {
+        Semaphore { cap: &self.cap, usage: &entry.state.usage }
     }
 
     /// The table sizes itself by an estimate that seldom changes, as threads would contend for an
@@ -167,32 +172,41 @@ impl<K> KeyTable<K> {
     }
 }
 
-impl<K> Clone for ActiveKeys<K> {
-    fn clone(&self) -> Self {
-        Self { shared: Arc::clone(&self.shared), stripes: self.stripes.clone() }
-    }
-}
-
-/// A [`KeyTable`] as its handles see it, so that a permit's type need not name the key's.
-trait AnyKeys: Send + Sync {
+/// Handles see [`ActiveKeys`] through this, so that a permit's type need not name the key's.
+pub(super) trait AnyKeys: Send + Sync {
     fn cap(&self) -> &SharedLimit;
 
-    /// Takes out an entry that the caller has closed.
-    fn remove(&self, hash: u32, number: Number);
+    /// Frees a handle's places, and removes its entry if that has no other handle.
+    ///
+    /// # Safety
+    /// `state` comes from a handle on these keys, which is not used again.
+    unsafe fn release(&self, state: NonNull<KeyState>, cost: u64);
 }
 
-impl<K: Send + Sync> AnyKeys for KeyTable<K> {
+impl<K: Send + Sync> AnyKeys for ActiveKeys<K> {
     fn cap(&self) -> &SharedLimit {
         &self.cap
     }
 
-    fn remove(&self, hash: u32, number: Number) {
-        let removed = self.table.take_out(hash, number).expect("by A2 it is still there");
+    unsafe fn release(&self, state: NonNull<KeyState>, cost: u64) {
+        // SAFETY: by M6 the entry stays while the handle is counted, and it is not read after that.
+        let KeyState { usage, handles, hash, number } = unsafe { state.as_ref() };
+        let (hash, number) = (*hash, Number::from_bits(number.load(Relaxed)));
+        // The only handle can close the entry at once, as no other caller needs its count.
+        // Unmodelled (acquire, release): passes each holder's work on to the key's next entry.
+        if handles.load(Relaxed) != 1 || handles.compare_exchange(1, 0, AcqRel, Relaxed).is_err() {
+            Semaphore { cap: &self.cap, usage }.release(cost);
+            // Unmodelled (acquire, release): passes this holder's work on to whoever closes it.
+            if handles.fetch_sub(1, AcqRel) > 1 {
+                return;
+            }
+        }
+        let removed = number.and_then(|number| self.table.take_out(hash, number));
         drop(self.count.holding(1));
-        self.report_len();
         let mut writer = self.table.writer();
-        writer.retire(removed, 0, false);
+        writer.retire(removed.expect("by M6 it was still there"), 0, false);
         writer.finish(u64::MAX, drop);
+        self.report_len();
         // Only the last keys of a crowd need the exact count, which reads every stripe.
         let len = match self.count.at_least() {
             0 if self.peak.is_set() => self.count.len(),
@@ -202,52 +216,27 @@ impl<K: Send + Sync> AnyKeys for KeyTable<K> {
     }
 }
 
-/// Keeps one key's entry open.
+/// A handle keeps one key's entry open until it is released, which dropping it does not do.
+#[must_use]
 pub(super) struct KeyHandle {
     state: NonNull<KeyState>,
     keys: StripedArc<dyn AnyKeys>,
-    hash: u32,
-    number: Number,
-    has_closed: bool,
 }
 
-// SAFETY: `state` stands for a shared reference to atomics, which by A2 lasts as long as the handle.
+// SAFETY: `state` stands for a shared reference to atomics, which by M6 lasts as long as the handle.
 unsafe impl Send for KeyHandle {}
 // SAFETY: sharing the handle shares only that reference to atomics and an `Arc`.
 unsafe impl Sync for KeyHandle {}
 
 impl KeyHandle {
-    #[inline]
     pub(super) fn semaphore(&self) -> Semaphore<'_> {
-        Semaphore { cap: self.keys.cap(), usage: &self.state().usage }
-    }
-
-    /// Frees the handle's places. Only dropping it may follow.
-    #[inline]
-    pub(super) fn release(&mut self, cost: u64) {
-        let handles = &self.state().handles;
-        // The only handle can close the entry at once, as no other caller needs its count.
-        // Unmodelled (acquire, release): as in `drop`.
-        self.has_closed =
-            handles.load(Relaxed) == 1 && handles.compare_exchange(1, 0, AcqRel, Relaxed).is_ok();
-        if !self.has_closed {
-            self.semaphore().release(cost);
-        }
+        // SAFETY: this handle is counted, so by M6 the entry is in a table that is alive.
+        Semaphore { cap: self.keys.cap(), usage: &unsafe { self.state.as_ref() }.usage }
     }
 
     #[inline]
-    fn state(&self) -> &KeyState {
-        // SAFETY: this handle is counted, so by A2 the entry is in a table that is alive.
-        unsafe { self.state.as_ref() }
-    }
-}
-
-impl Drop for KeyHandle {
-    #[inline]
-    fn drop(&mut self) {
-        // Unmodelled (acquire, release): passes each holder's work on to the key's next entry.
-        if self.has_closed || self.state().handles.fetch_sub(1, AcqRel) == 1 {
-            self.keys.remove(self.hash, self.number);
-        }
+    pub(super) fn release(self, cost: u64) {
+        // SAFETY: `take` made the handle for these keys, and this call uses it up.
+        unsafe { self.keys.release(self.state, cost) };
     }
 }

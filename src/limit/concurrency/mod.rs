@@ -1,11 +1,11 @@
 //! Caps on work in flight.
 //!
 //! [`semaphore`] is the protocol for one count. [`single`] has one such count, and [`keyed`] has
-//! one for each of its [`keys`]. A [`permit`] or a [`future`] keeps its count alive through a [`handle`].
+//! one for each of its [`keys`]. A [`permit`] keeps its count alive, and a [`future`] is a permit
+//! that has no places yet.
 
 mod combine;
 mod future;
-mod handle;
 mod keyed;
 mod keys;
 mod permit;

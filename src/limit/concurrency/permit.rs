@@ -2,7 +2,10 @@
 
 use std::fmt;
 
-use super::handle::Handle;
+use super::keys::KeyHandle;
+use super::semaphore::Semaphore;
+use super::single::SingleCount;
+use super::stripes::StripedArc;
 
 /// Places in a concurrency limiter. Dropping it frees them, on any thread.
 ///
@@ -18,34 +21,37 @@ use super::handle::Handle;
 /// ```
 #[must_use = "the places are freed as soon as the permit is dropped"]
 pub struct Permit {
-    handle: Option<Handle>,
-    cost: u64,
+    /// This is `None` for a permit that was asked for no places.
+    pub(super) handle: Option<Handle>,
+    pub(super) cost: u64,
+}
+
+/// A handle keeps a count alive, whichever kind of limiter that belongs to.
+pub(super) enum Handle {
+    Single(StripedArc<SingleCount>),
+    Keyed(KeyHandle),
 }
 
 impl Permit {
-    /// For a cost of 0.
     pub(super) const FREE: Self = Self { handle: None, cost: 0 };
-
-    /// The cost has been taken already.
-    #[inline]
-    pub(super) fn new(handle: Handle, cost: u64) -> Self {
-        Self { handle: Some(handle), cost }
-    }
-
-    pub(super) fn handle(&self) -> Option<&Handle> {
-        self.handle.as_ref()
-    }
 
     /// How many places it holds.
     pub fn cost(&self) -> u64 {
         self.cost
+    }
+
+    pub(super) fn semaphore(&self) -> Option<Semaphore<'_>> {
+        Some(match self.handle.as_ref()? {
+            Handle::Single(single) => single.semaphore(),
+            Handle::Keyed(key) => key.semaphore(),
+        })
     }
 }
 
 impl Drop for Permit {
     #[inline]
     fn drop(&mut self) {
-        match &mut self.handle {
+        match self.handle.take() {
             Some(Handle::Single(single)) => single.semaphore().release(self.cost),
             Some(Handle::Keyed(key)) => key.release(self.cost),
             None => {}

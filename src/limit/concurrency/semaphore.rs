@@ -32,7 +32,7 @@ use crate::sync::{
     AtomicU64, AtomicUsize, Backoff, MODEL, OnceBox, Relaxed, SeqCst, fence, fence_after_update,
 };
 
-/// What the keys of one limiter share.
+/// The keys of one limiter share this.
 pub(super) struct SharedLimit {
     limit: AtomicU64,
     max_waiters: AtomicUsize,
@@ -69,7 +69,7 @@ impl SharedLimit {
     }
 }
 
-/// Its address names its queue, so it must not move while it has waiters.
+/// A count's address names its queue, so it must not move while it has waiters.
 pub(super) struct PermitCount {
     in_flight: AtomicU64,
     /// This is never less than the number of tickets in the queue.
@@ -94,7 +94,7 @@ pub(super) struct Semaphore<'a> {
 }
 
 impl Semaphore<'_> {
-    /// What a caller that is not queued could take.
+    /// Says how much a caller that is not queued could take.
     pub(super) fn available(self) -> u64 {
         let queued = self.queued_cost();
         self.cap.limit().saturating_sub(queued).saturating_sub(self.usage.in_flight())
@@ -121,15 +121,16 @@ impl Semaphore<'_> {
         }
     }
 
-    /// Returns false if the queue is full. Otherwise `leave` must follow.
-    pub(super) fn join(self, ticket: &Arc<Ticket>) -> bool {
+    /// Queues a waiter, unless the queue is full. `leave` must follow.
+    pub(super) fn join(self, cost: u64) -> Option<Arc<Ticket>> {
+        let ticket = Arc::new(Ticket::new(Ticket::next_number(), cost));
         self.usage.waiters.fetch_add(1, Relaxed);
         let max_waiters = self.cap.max_waiters.load(Relaxed);
-        let has_joined = self.edit(|queue| queue.joined_by(ticket, max_waiters));
-        if has_joined.is_none() {
+        if self.edit(|queue| queue.joined_by(&ticket, max_waiters)).is_none() {
             self.usage.waiters.fetch_sub(1, Relaxed);
+            return None;
         }
-        has_joined.is_some()
+        Some(ticket)
     }
 
     /// Takes a queued waiter's places, if it has been called (M3).
@@ -152,6 +153,7 @@ impl Semaphore<'_> {
         self.usage.waiters.fetch_sub(1, Relaxed);
         fence(SeqCst);
         self.call_waiters();
+        ticket.unregister();
     }
 
     /// Takes the places if that leaves room for the cost that is `ahead` (M1).

@@ -4,11 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crossbeam_utils::CachePadded;
+
 use super::combine::{PermitError, permit_and_tokens};
 use super::future::AcquirePermit;
-use super::handle::{Handle, SingleUsage};
-use super::permit::Permit;
-use super::semaphore::{PermitCount, SharedLimit};
+use super::permit::{Handle, Permit};
+use super::semaphore::{PermitCount, Semaphore, SharedLimit};
 use super::stripes::Stripes;
 use crate::limit::{Decision, RateLimit, WaitError};
 
@@ -25,14 +26,26 @@ use crate::limit::{Decision, RateLimit, WaitError};
 /// ```
 #[derive(Clone)]
 pub struct ConcurrencyLimiter {
-    state: Arc<SingleUsage>,
-    stripes: Stripes<SingleUsage>,
+    state: Arc<SingleCount>,
+    stripes: Stripes<SingleCount>,
+}
+
+pub(super) struct SingleCount {
+    usage: CachePadded<PermitCount>,
+    cap: SharedLimit,
+}
+
+impl SingleCount {
+    #[inline]
+    pub(super) fn semaphore(&self) -> Semaphore<'_> {
+        Semaphore { cap: &self.cap, usage: &self.usage }
+    }
 }
 
 impl ConcurrencyLimiter {
     /// A limiter with `limit` places. A limit of 0 refuses everything.
     pub fn new(limit: u64) -> Self {
-        let state = Arc::new(SingleUsage {
+        let state = Arc::new(SingleCount {
             usage: PermitCount::new(0).into(),
             cap: SharedLimit::new(limit),
         });
@@ -51,7 +64,7 @@ impl ConcurrencyLimiter {
         if cost == 0 {
             return Some(Permit::FREE);
         }
-        self.state.semaphore().try_take(cost).then(|| Permit::new(self.handle(), cost))
+        self.state.semaphore().try_take(cost).then(|| self.permit(cost))
     }
 
     /// Takes one place and `cost` tokens from a rate limit, or neither. A limiter without keys
@@ -77,7 +90,7 @@ impl ConcurrencyLimiter {
     /// wait. The wait fails if the cost is, or comes to be, above the limit, or if the queue is
     /// full.
     pub fn acquire_n_async(&self, cost: u64) -> AcquirePermit {
-        AcquirePermit::new(Some(self.handle()), cost)
+        AcquirePermit::new(self.permit(0), cost)
     }
 
     /// Blocks the thread until it has `cost` places. `Duration::MAX` sets no deadline.
@@ -117,8 +130,8 @@ impl ConcurrencyLimiter {
     }
 
     #[inline]
-    fn handle(&self) -> Handle {
-        Handle::Single(self.stripes.get())
+    fn permit(&self, cost: u64) -> Permit {
+        Permit { handle: Some(Handle::Single(self.stripes.get())), cost }
     }
 }
 
