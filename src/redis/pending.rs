@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
 use tokio::runtime::Handle;
-use tokio::sync::Semaphore;
+use tokio::sync::watch;
 
 use super::cluster::within;
 use super::key::KeyDigest;
@@ -29,29 +29,9 @@ pub(super) struct PendingUpdates {
 
 #[derive(Default)]
 struct Stripe {
-    /// It has no permits, and is closed when the update ends.
-    latest: ArcSwapOption<Semaphore>,
+    /// The update's task holds the receiver, so this closes however the task ends.
+    latest: ArcSwapOption<watch::Sender<()>>,
     changes: AtomicU64,
-}
-
-/// Dropping this ends the update.
-struct Update {
-    all: Arc<PendingUpdates>,
-    key: KeyDigest,
-    end: Arc<Semaphore>,
-}
-
-impl Drop for Update {
-    fn drop(&mut self) {
-        self.all.stripe(self.key).end(&self.end);
-    }
-}
-
-impl Stripe {
-    fn end(&self, update: &Arc<Semaphore>) {
-        self.latest.compare_and_swap(&Some(Arc::clone(update)), None);
-        update.close();
-    }
 }
 
 impl PendingUpdates {
@@ -61,28 +41,27 @@ impl PendingUpdates {
     }
 
     /// Runs `update` in the background, ahead of later calls on the key.
-    pub(super) fn start(self: &Arc<Self>, key: KeyDigest, update: impl Future + Send + 'static) {
+    pub(super) fn start(&self, key: KeyDigest, update: impl Future + Send + 'static) {
         let recent = || self.runtime.load().as_deref().cloned();
         let Some(runtime) = Handle::try_current().ok().or_else(recent) else { return };
-        let own = Update { all: Arc::clone(self), key, end: Arc::new(Semaphore::new(0)) };
-        let previous = self.stripe(key).latest.swap(Some(Arc::clone(&own.end)));
+        let ((latest, running), patience) = (watch::channel(()), self.patience);
+        let previous = self.stripe(key).latest.swap(Some(Arc::new(latest)));
         self.note_change(key);
         runtime.spawn(async move {
             update.await;
             if let Some(previous) = previous {
-                within(own.all.patience, previous.acquire()).await;
+                within(patience, previous.closed()).await;
             }
-            drop(own);
+            drop(running);
         });
     }
 
     /// Waits for the key's updates that have begun.
     pub(super) async fn wait(&self, key: KeyDigest) {
         let stripe = self.stripe(key);
-        if let Some(latest) = stripe.latest.load_full()
-            && Box::pin(within(self.patience, latest.acquire())).await.is_none()
-        {
-            stripe.end(&latest);
+        if let Some(latest) = stripe.latest.load_full() {
+            Box::pin(within(self.patience, latest.closed())).await;
+            stripe.latest.compare_and_swap(&Some(latest), None);
         }
     }
 

@@ -70,6 +70,7 @@ impl Connection {
         // With a budget, the task would wait behind every caller between two small batches.
         tokio::spawn(unconstrained(async move {
             driver.drive(&mut requests).await;
+            // A request that is being queued just now must be dropped too, or its caller would hang.
             requests.close();
             while requests.recv().await.is_some() {}
         }));

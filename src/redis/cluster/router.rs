@@ -87,13 +87,9 @@ impl Router {
         self.breaker.put_off();
         let (mut first_failure, mut is_usable) = (None, false);
         for server in &self.topology.load_full().servers {
-            let key = self.probe_key(server);
-            match Arc::clone(server).probe(key.clone()).await {
-                Err(failure) if !failure.is_full() => {
-                    first_failure = first_failure.or(Some(failure))
-                }
-                _ if is_usable => {}
-                _ => is_usable = server.may_load_scripts(&key).await.map(|()| true)?,
+            match Arc::clone(server).probe(self.probe_key(server)).await {
+                Err(failure) if !failure.is_full() => _ = first_failure.get_or_insert(failure),
+                _ => is_usable = true,
             }
         }
         first_failure.filter(|_| !is_usable).map_or(Ok(()), Err)

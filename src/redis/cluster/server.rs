@@ -82,15 +82,6 @@ impl Server {
         self.run(&call, false, CONNECT_TIMEOUT).await.map(|_| self.breaker.close())
     }
 
-    /// Fails unless the user may load the script again, should the server forget it.
-    pub(super) async fn may_load_scripts(&self, key: &str) -> Result<(), ConnectError> {
-        match self.query::<()>(cmd("EVAL").arg("return 0").arg(1).arg(key), CONNECT_TIMEOUT).await?
-        {
-            Err(error) if error.code() == Some("NOPERM") => Err(self.endpoint.refusal(&error)),
-            _ => Ok(()),
-        }
-    }
-
     /// Sends a command other than the script. Its refusal leaves the server up.
     pub(super) async fn query<T: FromRedisValue>(
         &self,

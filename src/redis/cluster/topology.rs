@@ -18,6 +18,7 @@ pub(super) struct Topology {
     pub(super) servers: Vec<Arc<Server>>,
     /// These are indexes into `servers`. The first server is asked about any other slot.
     owners: Arc<HashMap<Slot, usize>>,
+    /// This is the epoch of the sentinel that named the server.
     pub(super) epoch: u64,
 }
 

@@ -15,7 +15,7 @@ const SENTINEL_PORT: u16 = 26379;
 pub(in crate::redis) struct ServerUrl {
     /// The server, a cluster's seeds, or the sentinels.
     pub(super) hosts: Vec<Endpoint>,
-    /// Under sentinels: their name for the primary, and the login there.
+    /// Under sentinels, this is their name for the primary, and the login there.
     pub(super) primary: Option<(String, Login)>,
     is_tls: bool,
 }

@@ -5,16 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::concurrency::{ConcurrencyState, SharedConcurrencyLimiter};
-use super::denials::Denials;
 use super::fallback::LocalFallback;
 use super::keyspace::Keyspace;
 use super::lease::Leases;
 use super::rate::SharedLimiter;
 use super::state::RateState;
-use super::waiters::SharedWaiters;
 use crate::clock::nanos;
 use crate::limit::algorithm::Terms;
-use crate::redis::key::{PERMITS, RATES};
+use crate::redis::key::{PERMITS, RATES, by_digest};
 use crate::redis::outage::Outage;
 use crate::redis::script::{LONGEST_SPAN, MOST_TOKENS, ScriptConfig};
 use crate::redis::store::Store;
@@ -128,13 +126,21 @@ impl SharedLimiterBuilder {
     /// empty or goes with a lockout or the leaky bucket.
     pub fn build(self) -> Result<SharedLimiter, BuildError> {
         let leases = self.leases()?;
-        let Self { keys, quota, algorithm, outage, max_keys, .. } = self;
+        let Self { keys, quota, algorithm, outage, max_keys, max_waiters, .. } = self;
         let config = ScriptConfig::new(quota, algorithm, self.lockout)?;
         let local = || LocalFallback::new(&config, &keys.store.settings, max_keys);
-        let local = (outage == Outage::Local).then(local).transpose()?;
-        let denials = Denials::new(max_keys);
-        let waiters = SharedWaiters::new(max_keys, self.max_waiters);
-        let limit = RateState { keys, config, algorithm, denials, leases, waiters, outage, local };
+        let limit = RateState {
+            local: (outage == Outage::Local).then(local).transpose()?,
+            keys,
+            config,
+            algorithm,
+            plan: None,
+            denials: by_digest(max_keys),
+            leases,
+            queues: by_digest(max_keys),
+            max_waiters,
+            outage,
+        };
         Ok(SharedLimiter { limit: Arc::new(limit) })
     }
 

@@ -6,9 +6,8 @@ use std::sync::Arc;
 use super::concurrency::ConcurrencyState;
 use super::keyspace::Keyspace;
 use super::state::RateState;
+use crate::Algorithm;
 use crate::redis::key::KeyDigest;
-use crate::redis::script::KeyAnswer;
-use crate::{Algorithm, Decision};
 
 /// Tokens or places of one key of one limiter, for [`try_acquire_all`](super::try_acquire_all) and
 /// [`reserve_all`](super::reserve_all).
@@ -71,17 +70,6 @@ impl<'a> Claim<'a> {
     #[inline]
     pub(super) fn algorithm(&self) -> Algorithm {
         self.rate().map_or(Algorithm::default(), |limit| limit.config.algorithm)
-    }
-
-    #[inline]
-    pub(super) fn decision(&self, answer: KeyAnswer) -> Decision {
-        answer.decision(self.algorithm(), self.cost)
-    }
-
-    #[inline]
-    pub(super) fn remembered_denial(&self, now: u64) -> Option<Decision> {
-        let changes = self.keys().store.pending.changes(self.key);
-        Some(self.decision(self.rate()?.denials.recall(self.key, self.cost, now, changes)?))
     }
 }
 

@@ -83,15 +83,15 @@ pub(crate) async fn decide(
     claims: &[Claim<'_>],
     operation: Operation,
 ) -> Result<Vec<ClaimResult>, KeyError> {
-    let mut request = Request { parts: claims.iter().copied().map(Part::new).collect() };
-    let outcome = request.run(operation).await;
-    let is_taken = operation.takes() && outcome.is_ok() && !request.is_denied();
-    let results = request.parts.into_iter().map(|part| part.finish(is_taken)).collect();
+    let mut pending = PendingDecision { parts: claims.iter().copied().map(Part::new).collect() };
+    let outcome = pending.run(operation).await;
+    let is_taken = operation.takes() && outcome.is_ok() && !pending.is_denied();
+    let results = pending.parts.into_iter().map(|part| part.finish(is_taken)).collect();
     outcome.map(|()| results)
 }
 
 /// A group is the indexes of the parts that are decided in one step.
-struct Request<'a> {
+struct PendingDecision<'a> {
     parts: Vec<Part<'a>>,
 }
 
@@ -101,7 +101,7 @@ enum Decider {
     OutagePolicy,
 }
 
-impl Request<'_> {
+impl PendingDecision<'_> {
     async fn run(&mut self, operation: Operation) -> Result<(), KeyError> {
         if operation.takes() {
             self.parts.iter_mut().for_each(Part::recall_denial);

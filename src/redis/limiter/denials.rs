@@ -3,23 +3,19 @@
 //! Unless another process gives tokens back, a denial holds at least until the key next gains one
 //! or its lockout ends.
 
-use crate::Quota;
-use crate::redis::key::{ByDigest, KeyDigest, by_digest};
-use crate::redis::script::KeyAnswer;
+use super::state::RateState;
+use crate::redis::key::KeyDigest;
+use crate::redis::script::{KeyAnswer, Operation};
+use crate::{Decision, Quota};
 
-/// Nanoseconds. Another process's refund, reset or raised quota is noticed within this time.
+/// Another process's refund, reset or raised quota is noticed within so many nanoseconds.
 pub(super) const LONGEST_MEMORY: u64 = 1_000_000_000;
 /// A wait depends on the cost, so each cost is remembered by itself.
 const MOST_COSTS: usize = 8;
 
-pub(super) struct Denials {
-    by_key: ByDigest<Box<[RememberedDenial]>>,
-    /// Only denials under this plan, or under none, are given again.
-    plan: Option<Quota>,
-}
-
 #[derive(Clone, Copy)]
-struct RememberedDenial {
+pub(super) struct RememberedDenial {
+    /// It is given again only under this plan, or under none if that is `None`.
     plan: Option<Quota>,
     cost: u64,
     answer: KeyAnswer,
@@ -28,34 +24,40 @@ struct RememberedDenial {
     holds_until: u64,
 }
 
-impl Denials {
-    pub(super) fn new(max_keys: usize) -> Self {
-        Self { by_key: by_digest(max_keys), plan: None }
-    }
-
-    pub(super) fn with_quota(&self, quota: Quota) -> Self {
-        Self { by_key: self.by_key.clone(), plan: Some(quota) }
-    }
-
+impl RateState {
     #[inline]
-    pub(super) fn recall(
-        &self,
-        key: KeyDigest,
-        cost: u64,
-        now: u64,
-        changes: u64,
-    ) -> Option<KeyAnswer> {
-        self.by_key.read(&key, |denials| {
-            let is_same = |old: &&RememberedDenial| old.cost == cost && old.plan == self.plan;
-            let denial = denials
-                .iter()
-                .find(is_same)
-                .filter(|old| now < old.holds_until && old.changes == changes)?;
-            Some(denial.answer.at(now))
+    pub(super) fn recall_denial(&self, key: KeyDigest, cost: u64, now: u64) -> Option<Decision> {
+        let changes = self.keys.store.pending.changes(key);
+        self.denials.read(&key, |denials| {
+            let denial = denials.iter().find(|old| old.cost == cost && old.plan == self.plan)?;
+            let holds = now < denial.holds_until && denial.changes == changes;
+            holds.then(|| self.decision(denial.answer.at(now), cost))
         })?
     }
 
-    pub(super) fn remember(&self, key: KeyDigest, cost: u64, answer: KeyAnswer, changes: u64) {
+    /// Brings what this process knows up to date with a decision from Redis.
+    pub(super) fn hear(
+        &self,
+        key: KeyDigest,
+        cost: u64,
+        answer: KeyAnswer,
+        operation: Operation,
+        changes: u64,
+    ) {
+        self.note_for_outage(key, answer);
+        // Only a denial that could start a lockout can stand in for one that does.
+        let is_final = match operation {
+            Operation::Wait => self.config.lockout == 0,
+            other => other != Operation::Peek,
+        };
+        if answer.taken > 0 {
+            self.denials.invalidate(&key);
+        } else if is_final && !self.decision(answer, cost).is_allowed() {
+            self.remember_denial(key, cost, answer, changes);
+        }
+    }
+
+    fn remember_denial(&self, key: KeyDigest, cost: u64, answer: KeyAnswer, changes: u64) {
         let times = [answer.figures.refill, answer.locked_for];
         let life = times.into_iter().filter(|&time| time > 0).fold(LONGEST_MEMORY, u64::min);
         let holds_until = answer.sent.saturating_add(life);
@@ -68,13 +70,8 @@ impl Denials {
                 && answer.received < old.holds_until
                 && is_as_locked
         };
-        self.by_key
+        self.denials
             .read(&key, |old| denials.extend(old.iter().filter(still_holds).take(MOST_COSTS - 1)));
-        self.by_key.insert(key, denials.into());
-    }
-
-    /// The key has changed, so the remembered figures are out of date.
-    pub(super) fn forget(&self, key: KeyDigest) {
-        self.by_key.invalidate(&key);
+        self.denials.insert(key, denials.into());
     }
 }

@@ -18,7 +18,7 @@ use crate::redis::script::{KeyAnswer, KeyArguments, Operation};
 
 pub(super) struct Leases {
     batch: u64,
-    /// It is in nanoseconds.
+    /// A lease lasts so many nanoseconds.
     lifetime: u64,
     held: ByDigest<Arc<TokenLease>>,
 }
@@ -32,6 +32,9 @@ pub(super) struct TokenLease {
     /// It lets one caller fetch the next lease, while the others wait for it.
     renewal: OnceCell<()>,
 }
+
+/// What a request is told, and the lease that paid for it unless it was denied.
+type Drawn = (KeyAnswer, Arc<TokenLease>);
 
 impl TokenLease {
     /// Takes `charge` tokens if `cost` are there.
@@ -78,32 +81,26 @@ impl Leases {
         key: KeyDigest,
         cost: u64,
         changes: u64,
-    ) -> Result<Option<(KeyAnswer, Arc<TokenLease>)>, KeyError> {
+    ) -> Result<Option<Drawn>, KeyError> {
         let spend = |lease: Arc<TokenLease>| Some((lease.spend(cost, cost, limit.now())?, lease));
         let add = || self.held.update(key, |lease| lease.cloned().unwrap_or_default());
         let old = self.held.get(&key).unwrap_or_else(add);
         if let Some(paid) = spend(Arc::clone(&old)) {
             return Ok(Some(paid));
         }
-        let mut fetched = None;
+        let mut own = None;
         let renew = async {
             let used_up = old.grant.filter(|_| limit.now() < old.expires);
             let most = used_up.map_or(0, |grant| 2 * grant.taken).min(self.batch).max(cost);
             let keys = vec![KeyArguments { most, ..limit.arguments(key, cost) }];
             let reply = limit.keys.store.call(Operation::Take, keys).await;
-            let answer = reply.map(|answers| Some(answers.ok()?[0]));
-            if let Ok(Some(answer)) = answer {
-                limit.hear(key, cost, answer, Operation::Take, changes);
-            }
-            let lease = self.replace(key, &old, answer.clone().ok().flatten(), cost);
-            fetched = Some((answer, lease));
+            let answer = if let Ok(Ok(answers)) = &reply { Some(answers[0]) } else { None };
+            answer.inspect(|&answer| limit.hear(key, cost, answer, Operation::Take, changes));
+            let drawn = self.replace(key, &old, answer, cost);
+            own = Some(reply.map(|_| drawn));
         };
         old.renewal.get_or_init(|| renew).await;
-        let Some((answer, lease)) = fetched else { return Ok(self.held.get(&key).and_then(spend)) };
-        Ok(answer?.map(|mut answer| {
-            answer.figures.remaining += answer.taken.saturating_sub(cost);
-            (answer, lease)
-        }))
+        own.unwrap_or_else(|| Ok(self.held.get(&key).and_then(spend)))
     }
 
     /// Puts what Redis gave, less `cost`, in the place of the `old` lease, unless that was discarded.
@@ -113,11 +110,10 @@ impl Leases {
         old: &Arc<TokenLease>,
         answer: Option<KeyAnswer>,
         cost: u64,
-    ) -> Arc<TokenLease> {
+    ) -> Option<Drawn> {
+        let spare = answer.map_or(0, |answer| answer.taken.saturating_sub(cost));
         let (left, grant, expires) = match answer.filter(|answer| answer.taken > 0) {
-            Some(it) => {
-                (it.taken.saturating_sub(cost), answer, it.sent.saturating_add(self.lifetime))
-            }
+            Some(grant) => (spare, answer, grant.sent.saturating_add(self.lifetime)),
             // What is left still serves a smaller cost.
             None => (old.left.swap(0, Relaxed), old.grant, old.expires),
         };
@@ -127,6 +123,8 @@ impl Leases {
             Some(present) if Arc::ptr_eq(present, old) => Change::Put(Arc::clone(&new)),
             _ => Change::Keep,
         });
-        new
+        let mut answer = answer?;
+        answer.figures.remaining += spare;
+        Some((answer, new))
     }
 }

@@ -33,7 +33,8 @@ pub(super) struct Part<'a> {
 
 impl<'a> Part<'a> {
     pub(super) fn new(claim: Claim<'a>) -> Self {
-        Self { claim, decision: None, changes: 0, charge: Charge::NONE, lease: None, permit: None }
+        let charge = Charge::InRedis([0; 2]);
+        Self { claim, decision: None, changes: 0, charge, lease: None, permit: None }
     }
 
     pub(super) fn is_denied(&self) -> bool {
@@ -46,7 +47,8 @@ impl<'a> Part<'a> {
     }
 
     pub(super) fn recall_denial(&mut self) {
-        self.decision = self.claim.remembered_denial(self.claim.keys().store.time.now());
+        let Claim { key, cost, .. } = self.claim;
+        self.decision = self.claim.rate().and_then(|it| it.recall_denial(key, cost, it.now()));
     }
 
     pub(super) async fn wait_for_updates(&mut self) {
@@ -67,7 +69,7 @@ impl<'a> Part<'a> {
         };
         match Box::pin(leases.draw(limit, key, cost, self.changes)).await? {
             Some((answer, lease)) => {
-                self.decision = Some(self.claim.decision(answer));
+                self.decision = Some(limit.decision(answer, cost));
                 self.lease = (answer.taken > 0).then_some(lease);
             }
             None => self.recall_denial(),
@@ -89,7 +91,7 @@ impl<'a> Part<'a> {
 
     pub(super) fn hear(&mut self, answer: KeyAnswer, operation: Operation) {
         let Claim { key, cost, .. } = self.claim;
-        self.decision = Some(self.claim.decision(answer));
+        self.decision = Some(answer.decision(self.claim.algorithm(), cost));
         self.charge = Charge::InRedis(answer.receipt);
         if let Some(limit) = self.claim.rate() {
             limit.hear(key, cost, answer, operation, self.changes);

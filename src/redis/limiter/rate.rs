@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use super::claim::{Claim, ClaimedLimit};
 use super::decide::decide;
-use super::receipt::{Charge, SharedReceipt};
+use super::receipt::SharedReceipt;
 use super::state::RateState;
 use crate::limit::algorithm::Terms;
 use crate::redis::error::{KeyError, StoreError};
 use crate::redis::key::{KeyDigest, SharedKey};
 use crate::redis::script::{KeyAnswer, KeyArguments, Operation, micros};
-use crate::{Algorithm, BuildError, Decision, Quota, WaitError};
+use crate::{Algorithm, BuildError, Decision, Quota};
 
 /// One limit for each key, across every process that uses the same name on the same
 /// [`Store`](crate::redis::Store).
@@ -93,42 +93,13 @@ impl SharedLimiter {
     /// # Errors
     /// As for [`try_acquire`](Self::try_acquire).
     pub async fn charge<K>(&self, key: impl SharedKey<K>, cost: u64) -> Result<(), KeyError> {
-        let (limit, key) = (&self.limit, KeyDigest::of(key));
-        limit.keys.store.pending.wait(key).await;
-        limit.settle(key, Charge::NONE, 0, cost).await.map(drop)
+        SharedReceipt::for_nothing(&self.limit, KeyDigest::of(key)).settle(cost).await.map(drop)
     }
 
     /// Charges for a caller that cannot wait, ahead of this process's next call on the key.
     #[cfg(feature = "rules")]
     pub(crate) fn charge_in_background<K>(&self, key: impl SharedKey<K>, cost: u64) {
-        self.limit.settle_in_background(KeyDigest::of(key), Charge::NONE, 0, cost);
-    }
-
-    /// Waits for one token.
-    ///
-    /// # Errors
-    /// As for [`try_acquire`](Self::try_acquire).
-    pub async fn acquire<K>(
-        &self,
-        key: impl SharedKey<K>,
-    ) -> Result<Result<(), WaitError>, KeyError> {
-        self.acquire_within(key, 1, Duration::MAX).await
-    }
-
-    /// Waits for `cost` tokens, unless they would come after `timeout`. A key's waiters go in order
-    /// of arrival within a process, and race with other processes. They start no lockout.
-    ///
-    /// # Errors
-    /// As for [`try_acquire`](Self::try_acquire).
-    pub async fn acquire_within<K>(
-        &self,
-        key: impl SharedKey<K>,
-        cost: u64,
-        timeout: Duration,
-    ) -> Result<Result<(), WaitError>, KeyError> {
-        let (limit, claim) = (&self.limit, self.claim(key).cost(cost));
-        let ask = |operation| self.decide(claim, operation);
-        limit.waiters.acquire(claim.key, cost, &limit.keys.store.time, timeout, ask).await
+        SharedReceipt::for_nothing(&self.limit, KeyDigest::of(key)).settle_in_background(cost);
     }
 
     /// Forgives the key's debt, and ends its lockout or pause. Its receipts become worthless.
@@ -198,10 +169,11 @@ impl SharedLimiter {
         let limit = RateState {
             keys: self.limit.keys.clone(),
             config: self.limit.config.plan(Terms::implied(quota, self.limit.algorithm))?,
-            denials: self.limit.denials.with_quota(quota),
+            plan: Some(quota),
+            denials: self.limit.denials.clone(),
             // Leased tokens would outlive the quota.
             leases: None,
-            waiters: self.limit.waiters.clone(),
+            queues: self.limit.queues.clone(),
             local: self.limit.local.as_ref().map(|local| local.with_quota(quota)).transpose()?,
             ..*self.limit
         };
@@ -244,18 +216,23 @@ impl SharedLimiter {
         self
     }
 
+    /// A lease or a remembered denial answers if it can.
     #[inline]
-    async fn decide(&self, claim: Claim<'_>, operation: Operation) -> Result<Decision, KeyError> {
-        let (now, charge) = (self.limit.now(), if operation.takes() { claim.cost } else { 0 });
-        let leases = self.limit.leases.as_ref();
-        let leased = leases.and_then(|leases| leases.spend(claim.key, claim.cost, charge, now));
-        match leased.map(|answer| claim.decision(answer)).or_else(|| claim.remembered_denial(now)) {
-            Some(decision) => Ok(decision),
-            // Boxed, so that callers who are answered here do not move its state about.
-            None => Ok(Box::pin(decide(&[claim], operation)).await?[0]
-                .decision
-                .expect("a lone claim is decided")),
+    pub(super) async fn decide(
+        &self,
+        claim: Claim<'_>,
+        operation: Operation,
+    ) -> Result<Decision, KeyError> {
+        let (limit, Claim { key, cost, .. }) = (&self.limit, claim);
+        let (now, charge) = (limit.now(), if operation.takes() { cost } else { 0 });
+        let leased = limit.leases.as_ref().and_then(|leases| leases.spend(key, cost, charge, now));
+        let leased = leased.map(|answer| limit.decision(answer, cost));
+        if let Some(decision) = leased.or_else(|| limit.recall_denial(key, cost, now)) {
+            return Ok(decision);
         }
+        // This is boxed, so that callers who are answered above do not move its state about.
+        let results = Box::pin(decide(&[claim], operation)).await?;
+        Ok(results[0].decision.expect("a lone claim is decided"))
     }
 
     async fn change(

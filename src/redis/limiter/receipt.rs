@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::fallback::fixed_decision;
 use super::state::RateState;
 use crate::redis::error::{KeyError, StoreError};
 use crate::redis::key::KeyDigest;
@@ -36,11 +37,6 @@ pub(super) enum Charge {
     Local(Option<Box<Receipt>>),
 }
 
-impl Charge {
-    /// Settling this charges Redis with the whole of the actual cost.
-    pub(super) const NONE: Self = Self::InRedis([0; 2]);
-}
-
 impl SharedReceipt {
     /// The decision that admitted the request.
     pub fn decision(&self) -> Decision {
@@ -67,63 +63,50 @@ impl SharedReceipt {
     /// # Errors
     /// If the key holds something else in Redis.
     pub async fn settle(self, actual: u64) -> Result<u64, KeyError> {
-        let Self { limit, key, cost, charge, .. } = self;
-        limit.keys.store.pending.wait(key).await;
-        limit.settle(key, charge, cost, actual).await
+        self.limit.keys.store.pending.wait(self.key).await;
+        self.start_settling(actual).await
     }
 
     /// Settles for a caller that cannot wait, ahead of this process's next call on the key.
     #[cfg(feature = "rules")]
     pub(crate) fn settle_in_background(self, actual: u64) {
-        self.limit.settle_in_background(self.key, self.charge, self.cost, actual);
+        let needs_redis = actual != self.cost && matches!(self.charge, Charge::InRedis(_));
+        let (pending, key) = (Arc::clone(&self.limit.keys.store.pending), self.key);
+        let settling = self.start_settling(actual);
+        if needs_redis {
+            pending.start(key, settling);
+        }
     }
-}
 
-impl RateState {
-    /// Replaces a cost that was `counted`, and gives the overrun that could not be recorded with it.
-    pub(super) fn settle(
-        self: &Arc<Self>,
-        key: KeyDigest,
-        charge: Charge,
-        counted: u64,
-        actual: u64,
-    ) -> impl Future<Output = Result<u64, KeyError>> + use<> {
-        let (limit, overrun) = (Arc::clone(self), actual.saturating_sub(counted));
-        let update =
-            |operation| self.update(key, operation, self.arguments(key, actual.abs_diff(counted)));
-        let (update, unrecorded) = match charge {
-            Charge::InRedis(_) if actual == counted => (None, 0),
-            Charge::InRedis(_) if actual > counted => (Some(update(Operation::Charge)), overrun),
-            Charge::InRedis(receipt) => (Some(update(Operation::Refund { receipt })), 0),
-            Charge::Local(receipt) => match self.local.as_ref().zip(receipt) {
-                Some((local, receipt)) => (None, local.limiter.settle(&key, *receipt, actual)),
-                None => (None, overrun),
-            },
+    /// Settling this receipt charges the whole of the actual cost.
+    pub(super) fn for_nothing(limit: &Arc<RateState>, key: KeyDigest) -> Self {
+        let decision = fixed_decision(limit.config.algorithm, 0, 0, 0);
+        Self { limit: Arc::clone(limit), key, cost: 0, decision, charge: Charge::InRedis([0; 2]) }
+    }
+
+    /// A local charge is settled at once, and the future does what needs Redis.
+    fn start_settling(self, actual: u64) -> impl Future<Output = Result<u64, KeyError>> + use<> {
+        let Self { limit, key, cost, charge, .. } = self;
+        let (overrun, difference) = (actual.saturating_sub(cost), actual.abs_diff(cost));
+        let update = |operation| limit.update(key, operation, limit.arguments(key, difference));
+        let (update, unrecorded) = match (charge, &limit.local) {
+            (Charge::InRedis(_), _) if overrun > 0 => (Some(update(Operation::Charge)), overrun),
+            (Charge::InRedis(receipt), _) if difference > 0 => {
+                (Some(update(Operation::Refund { receipt })), 0)
+            }
+            (Charge::Local(Some(receipt)), Some(local)) => {
+                (None, local.limiter.settle(&key, *receipt, actual))
+            }
+            _ => (None, overrun),
         };
         async move {
             let Some(update) = update else { return Ok(unrecorded) };
             match update.await {
                 Ok(_) => return Ok(0),
                 Err(StoreError::Key(error)) => return Err(error),
-                Err(_) => limit.settle_locally(key, counted, actual),
+                Err(_) => limit.settle_locally(key, cost, actual),
             }
             Ok(unrecorded)
-        }
-    }
-
-    #[cfg(feature = "rules")]
-    pub(super) fn settle_in_background(
-        self: &Arc<Self>,
-        key: KeyDigest,
-        charge: Charge,
-        counted: u64,
-        actual: u64,
-    ) {
-        let needs_redis = counted != actual && matches!(charge, Charge::InRedis(_));
-        // A local charge is settled by the time that this returns.
-        let settlement = self.settle(key, charge, counted, actual);
-        if needs_redis {
-            self.keys.store.pending.start(key, settlement);
         }
     }
 }

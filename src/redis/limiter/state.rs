@@ -2,26 +2,29 @@
 
 use std::sync::Arc;
 
-use super::denials::Denials;
+use super::denials::RememberedDenial;
 use super::fallback::LocalFallback;
 use super::keyspace::Keyspace;
 use super::lease::Leases;
-use super::waiters::SharedWaiters;
-use crate::Algorithm;
+use super::waiters::KeyQueue;
 use crate::redis::cluster::SendError;
 use crate::redis::error::StoreError;
-use crate::redis::key::KeyDigest;
+use crate::redis::key::{ByDigest, KeyDigest};
 use crate::redis::outage::Outage;
 use crate::redis::script::{KeyAnswer, KeyArguments, Operation, ScriptConfig};
+use crate::{Algorithm, Decision, Quota};
 
 pub(super) struct RateState {
     pub(super) keys: Keyspace,
     pub(super) config: ScriptConfig,
     /// The algorithm that the limiter was built with, which a monthly plan does not have.
     pub(super) algorithm: Algorithm,
-    pub(super) denials: Denials,
+    /// The quota that this handle's calls bring, if it came from `with_quota`.
+    pub(super) plan: Option<Quota>,
+    pub(super) denials: ByDigest<Box<[RememberedDenial]>>,
     pub(super) leases: Option<Leases>,
-    pub(super) waiters: SharedWaiters,
+    pub(super) queues: ByDigest<Arc<KeyQueue>>,
+    pub(super) max_waiters: usize,
     pub(super) outage: Outage,
     /// It is there under [`Outage::Local`].
     pub(super) local: Option<LocalFallback>,
@@ -38,26 +41,9 @@ impl RateState {
         KeyArguments { redis_key: self.keys.redis_key(key), text, span, cost, most: cost }
     }
 
-    /// Brings what this process knows up to date with a decision from Redis.
-    pub(super) fn hear(
-        &self,
-        key: KeyDigest,
-        cost: u64,
-        answer: KeyAnswer,
-        operation: Operation,
-        changes: u64,
-    ) {
-        self.note_for_outage(key, answer);
-        // Only a denial that could start a lockout can stand in for one that does.
-        let is_final = match operation {
-            Operation::Wait => self.config.lockout == 0,
-            other => other != Operation::Peek,
-        };
-        if answer.taken > 0 {
-            self.denials.forget(key);
-        } else if is_final && !answer.decision(self.config.algorithm, cost).is_allowed() {
-            self.denials.remember(key, cost, answer, changes);
-        }
+    #[inline]
+    pub(super) fn decision(&self, answer: KeyAnswer, cost: u64) -> Decision {
+        answer.decision(self.config.algorithm, cost)
     }
 
     /// Changes the key in Redis, and brings what this process knows of it up to date.

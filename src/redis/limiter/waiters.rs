@@ -10,24 +10,19 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::sync::Semaphore;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::denials::LONGEST_MEMORY;
-use crate::clock::{Timeline, nanos};
+use super::rate::SharedLimiter;
+use crate::WaitError;
+use crate::clock::nanos;
 use crate::limit::wait_within;
 use crate::redis::error::KeyError;
-use crate::redis::key::{ByDigest, KeyDigest, by_digest};
+use crate::redis::key::SharedKey;
 use crate::redis::script::Operation;
-use crate::{Decision, WaitError};
 
-#[derive(Clone)]
-pub(super) struct SharedWaiters {
-    queues: ByDigest<Arc<KeyQueue>>,
-    max_waiters: usize,
-}
-
-struct KeyQueue {
-    /// One permit, which tokio hands out in order.
+pub(super) struct KeyQueue {
+    /// It has one permit, which tokio hands out in order.
     front: Semaphore,
     /// It has a permit for each waiter that may still join.
     room: Semaphore,
@@ -44,24 +39,37 @@ impl Drop for Counted<'_> {
     }
 }
 
-impl SharedWaiters {
-    pub(super) fn new(max_keys: usize, max_waiters: usize) -> Self {
-        Self { queues: by_digest(max_keys), max_waiters: max_waiters.min(Semaphore::MAX_PERMITS) }
+impl SharedLimiter {
+    /// Waits for one token.
+    ///
+    /// # Errors
+    /// As for [`try_acquire`](Self::try_acquire).
+    pub async fn acquire<K>(
+        &self,
+        key: impl SharedKey<K>,
+    ) -> Result<Result<(), WaitError>, KeyError> {
+        self.acquire_within(key, 1, Duration::MAX).await
     }
 
-    pub(super) async fn acquire<F: Future<Output = Result<Decision, KeyError>>>(
+    /// Waits for `cost` tokens, unless they would come after `timeout`. A key's waiters go in order
+    /// of arrival within a process, and race with other processes. They start no lockout.
+    ///
+    /// # Errors
+    /// As for [`try_acquire`](Self::try_acquire).
+    pub async fn acquire_within<K>(
         &self,
-        key: KeyDigest,
+        key: impl SharedKey<K>,
         cost: u64,
-        time: &Timeline,
-        patience: Duration,
-        ask: impl Fn(Operation) -> F,
+        timeout: Duration,
     ) -> Result<Result<(), WaitError>, KeyError> {
-        let deadline = time.now().saturating_add(nanos(patience));
+        let (limit, claim) = (&self.limit, self.claim(key).cost(cost));
+        let (key, time) = (claim.key, &limit.keys.store.time);
+        let ask = |operation| self.decide(claim, operation);
+        let deadline = time.now().saturating_add(nanos(timeout));
         let time_left = || deadline.saturating_sub(time.now());
 
         // A newcomer goes ahead only if that leaves enough for those who wait.
-        let wanted = self.queues.read(&key, |queue| queue.tokens.load(Relaxed)).unwrap_or(0);
+        let wanted = limit.queues.read(&key, |queue| queue.tokens.load(Relaxed)).unwrap_or(0);
         let is_first = wanted == 0 || cost == 0;
         let peeked = if is_first { None } else { Some(ask(Operation::Peek).await?) };
         let decision = match peeked.filter(|it| it.remaining() < wanted.saturating_add(cost)) {
@@ -75,7 +83,11 @@ impl SharedWaiters {
             return Ok(Err(error));
         }
 
-        let queue = self.queue(key);
+        let new_queue = || {
+            let room = Semaphore::new(limit.max_waiters.min(Semaphore::MAX_PERMITS));
+            Arc::new(KeyQueue { front: Semaphore::new(1), room, tokens: AtomicU64::new(0) })
+        };
+        let queue = limit.queues.update(key, |queue| queue.cloned().unwrap_or_else(new_queue));
         let Ok(_room) = queue.room.try_acquire() else { return Ok(Err(WaitError::QueueFull)) };
         queue.tokens.fetch_add(cost, Relaxed);
         let _counted = Counted(&queue.tokens, cost);
@@ -84,7 +96,7 @@ impl SharedWaiters {
             |wait: u64| time.poll_interval(Duration::from_nanos(wait.min(LONGEST_MEMORY)));
         let mut front = pin!(queue.front.acquire());
         let _front = loop {
-            match timeout(interval(time_left()), &mut front).await {
+            match tokio::time::timeout(interval(time_left()), &mut front).await {
                 Ok(front) => break front,
                 Err(_) if time_left() == 0 => return Ok(Err(WaitError::Deadline)),
                 Err(_) => {}
@@ -102,13 +114,5 @@ impl SharedWaiters {
                 sleep(interval(rest)).await;
             }
         }
-    }
-
-    fn queue(&self, key: KeyDigest) -> Arc<KeyQueue> {
-        let new = || {
-            let (front, room) = (Semaphore::new(1), Semaphore::new(self.max_waiters));
-            Arc::new(KeyQueue { front, room, tokens: AtomicU64::new(0) })
-        };
-        self.queues.update(key, |queue| queue.cloned().unwrap_or_else(new))
     }
 }

@@ -66,6 +66,7 @@ end
 if operation == 'probe' then
   local key = KEYS[1]
   local commands = {
+    { 'EVAL', '', '1', key },
     { 'GET', key }, { 'SET', key, '' }, { 'DEL', key }, { 'TYPE', key }, { 'PEXPIRE', key, '1' },
     { 'ZADD', key, '0', '' }, { 'ZCARD', key }, { 'ZRANK', key, '' }, { 'ZRANGE', key, '0', '0' },
     { 'ZRANGEBYSCORE', key, '0', '0' }, { 'ZREM', key, '' }, { 'ZREMRANGEBYSCORE', key, '0', '0' },

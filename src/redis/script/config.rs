@@ -16,9 +16,9 @@ pub(in crate::redis) struct ScriptConfig {
     pub(in crate::redis) algorithm: Algorithm,
     /// The largest cost that can pass.
     pub(in crate::redis) capacity: u64,
-    /// Microseconds; zero for none.
+    /// The lockout is in microseconds, and zero means none.
     pub(in crate::redis) lockout: u64,
-    /// As it is sent. It starts with `+` if it is a plan.
+    /// This is what is sent. It starts with `+` if the quota is a plan.
     pub(in crate::redis) text: String,
 }
 
@@ -65,7 +65,7 @@ impl ScriptConfig {
     }
 }
 
-/// Rounded up, and at most the longest span.
+/// Gives the microseconds, rounded up, of at most the longest span.
 pub(in crate::redis) fn micros(span: Duration) -> u64 {
     span.min(LONGEST_SPAN).as_nanos().div_ceil(1000) as u64
 }
