@@ -18,7 +18,7 @@ pub(super) fn holding(builder: CacheBuilder<u8, Watched, Sixteenths>, keys: &[u8
     // The index's first array is raced for in the table's models.
     cache.get_or_load(&0, || None);
     keys.iter().for_each(|&key| _ = put(&cache, key, key));
-    cache.settle();
+    cache.keep_arrays();
     cache
 }
 

@@ -76,10 +76,10 @@ fn one_of_two_quick_insertions_of_a_key_wins() {
     model(USUAL, || {
         let table = holding(&[1]);
         discard(&table, 1);
-        table.settle();
+        table.keep_arrays();
         let publish = |table: &Numbers| {
             let new = table.writer().allocate(hash(9), Watched::new(9));
-            table.publish(new, Watched::eq).is_ok()
+            table.at(new.node().hash()).publish(new, Watched::eq).is_ok()
         };
         let (first, second) = race(&table, publish, publish);
         assert_ne!(first, second);
@@ -105,9 +105,45 @@ fn a_key_past_its_home_is_found_while_another_leaves() {
     model(USUAL, || {
         // Two buckets, of which the first is full and has overflowed.
         let table = holding(&[1, 2, 3]);
-        let (_, is_found) =
-            race(&table, |table| remove(table, 3), |table| insert(table, 4) && has(table, 4));
-        assert!(is_found && has(&table, 4));
+        table.keep_arrays();
+        let leaving = find(&table, 3).unwrap().node().number();
+        let take_out =
+            move |table: &Numbers| table.at(hash(3)).take_out(leaving).map(|it| it.number());
+        let outcome = race(&table, take_out, |table| insert(table, 4) && has(table, 4));
+        assert!(outcome == (Some(leaving), true) && has(&table, 4));
+    });
+}
+
+#[test]
+fn an_item_past_its_home_outlives_its_readers() {
+    model(SHALLOW, || {
+        let table = holding(&[1, 2, 3]);
+        race(&table, |table| has(table, 3), |table| discard(table, 3));
+    });
+}
+
+#[test]
+fn a_key_past_its_home_is_found_while_it_is_replaced() {
+    model(SHALLOW, || {
+        let table = holding(&[1, 2, 3]);
+        let old = find(&table, 3).unwrap().node().number();
+        let replace = move |table: &Numbers| {
+            let new = table.writer().allocate(hash(3), Watched::new(3));
+            let (_, removed) = table.at(hash(3)).exchange(old, new).ok().unwrap();
+            table.writer().retire(removed, 0, false);
+        };
+        assert!(race(&table, |table| has(table, 3), replace).0);
+    });
+}
+
+#[test]
+fn a_lane_is_reused_only_once_its_node_is_out() {
+    model(USUAL, || {
+        let table = holding(&[1]);
+        // These two keys have one hash.
+        let outcome = race(&table, |table| remove(table, 1), |table| insert(table, 17));
+        assert_eq!((outcome, keys(&table)), ((true, true), vec![17]));
+        assert!(has(&table, 17));
     });
 }
 
@@ -140,17 +176,18 @@ fn a_replaced_array_outlives_its_readers() {
 #[test]
 fn a_reader_in_a_replaced_array_takes_no_removed_node() {
     model(SHALLOW, || {
-        let table = holding(&[9, 10]);
-        race(&table, |table| has(table, 9), |table| (insert(table, 1), discard(table, 9)));
+        // The key is past its home, so that the reader searches the array.
+        let table = holding(&[1, 2, 3, 9]);
+        race(&table, |table| has(table, 3), |table| (insert(table, 10), discard(table, 3)));
     });
 }
 
 #[test]
 fn a_removed_item_outlives_its_readers_and_no_more() {
-    for is_settled in [false, true] {
+    for is_kept in [false, true] {
         model(USUAL, move || {
             let (table, drops) = counted();
-            is_settled.then(|| table.settle());
+            is_kept.then(|| table.keep_arrays());
             race(&table, |table| has(table, 1), |table| discard(table, 1));
             table.trim();
             assert_eq!(drops.load(Relaxed), 1);
@@ -160,9 +197,9 @@ fn a_removed_item_outlives_its_readers_and_no_more() {
 
 #[test]
 fn a_reader_may_find_its_node_reused() {
-    model(SHALLOW, || {
+    model(USUAL, || {
         let table = holding(&[1]);
-        table.settle();
+        table.keep_arrays();
         race(&table, |table| has(table, 1), |table| (discard(table, 1), insert(table, 17)));
         assert_eq!(keys(&table), [17]);
     });
@@ -172,6 +209,7 @@ fn a_reader_may_find_its_node_reused() {
 fn a_hazard_in_a_spare_slot_is_seen() {
     model(SHALLOW, || {
         let table = holding(&[1, 9]);
+        table.keep_arrays();
         let _usual_slots = [find(&table, 9), find(&table, 9)];
         race(&table, |table| has(table, 1), |table| discard(table, 1));
     });
@@ -287,11 +325,15 @@ fn changes_are_not_lost_while_a_segment_is_split() {
 #[test]
 fn a_spare_slot_is_seen_though_an_earlier_scan_found_its_block_free() {
     model(SHALLOW, || {
-        let table = holding(&[1, 2, 9]);
+        let (table, drops) = counted();
+        assert!(insert(&table, 2) && insert(&table, 9));
+        table.keep_arrays();
         let _usual_slots = [find(&table, 9), find(&table, 9)];
         discard(&table, 2);
         let reader = find(&table, 1).unwrap();
         assert!(table.remove(reader.node()));
+        table.flush_with(drop);
+        assert_eq!(drops.load(Relaxed), 0);
         race(&table, |table| table.flush_with(drop), move |_| reader.get());
     });
 }

@@ -19,7 +19,7 @@ fn full(capacity: usize, configure: impl FnOnce(Builder) -> Builder) -> Numbers 
     let cache = configure(Cache::builder(capacity).hasher(FixedHashes::default())).build();
     (0..capacity).for_each(|key| _ = cache.insert(key, key));
     cache.get(&0);
-    cache.settle();
+    cache.keep_arrays();
     cache
 }
 

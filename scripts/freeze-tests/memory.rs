@@ -33,7 +33,7 @@ fn assert_bounded_during(call: impl Fn(&Counted) + Sync) {
                 None => (builder.build(), Arc::default()),
             };
             fill(&counted, 0..LEN + POOL_LEN - 1);
-            counted.0.settle();
+            counted.0.keep_arrays();
             counted
         };
         let churn = |counted: &Counted| {

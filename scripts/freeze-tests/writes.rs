@@ -75,7 +75,7 @@ fn a_cache_writes_on_a_miss() {
         hottest.clone().for_each(|key| _ = cache.insert(key, ()));
         hottest.for_each(|key| _ = cache.get(&key));
         cache.run_pending();
-        cache.settle();
+        cache.keep_arrays();
         writes_per_call(name, MANY, |random| {
             let key = zipf(random, keys, exponent);
             cache.get(&key).unwrap_or_else(|| _ = cache.insert(key, ()));

@@ -149,7 +149,7 @@ fn every_option_at_once() {
         for key in (0..KEYS).filter(|_| random.bool()) {
             cache.insert(key, read_source(&world, key));
         }
-        random.bool().then(|| cache.settle());
+        random.bool().then(|| cache.keep_arrays());
         world.is_racing.store(true, Relaxed);
         let lookups =
             race(random, |_, random| (0..8).map(|_| call(&cache, &world, random)).sum::<u64>());

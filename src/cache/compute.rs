@@ -3,7 +3,6 @@
 use std::hash::{BuildHasher, Hash};
 
 use super::Cache;
-use super::store::Step;
 
 /// What [`Cache::compute`] is to do with a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,15 +57,8 @@ where
     /// let sales = [(); 3].map(|()| tickets.compute("gig", sell));
     /// assert_eq!(sales, [Computed::Replaced, Computed::Removed, Computed::Absent]);
     /// ```
-    pub fn compute(&self, key: K, mut decide: impl FnMut(Option<&V>) -> Change<V>) -> Computed {
+    pub fn compute(&self, key: K, decide: impl FnMut(Option<&V>) -> Change<V>) -> Computed {
         let hash = self.hash(&key);
-        self.shared.store.compute(key, hash, |old| match (decide(old), old.is_some()) {
-            (Change::Keep, true) => Step::Keep(Computed::Kept),
-            (Change::Keep, false) => Step::Keep(Computed::Absent),
-            (Change::Put(value), true) => Step::Put(value, Computed::Replaced),
-            (Change::Put(value), false) => Step::Put(value, Computed::Inserted),
-            (Change::Remove, true) => Step::Remove(Computed::Removed),
-            (Change::Remove, false) => Step::Remove(Computed::Absent),
-        })
+        self.shared.store.compute(key, hash, decide)
     }
 }

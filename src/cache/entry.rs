@@ -30,6 +30,7 @@ use crate::table;
 pub(crate) type Entries<K, V> = table::Table<Entry<K, V>, EntryHeader>;
 pub(crate) type EntryRef<'g, K, V> = table::NodeRef<'g, Entry<K, V>, EntryHeader>;
 pub(crate) type EntryGuard<'t, K, V> = table::Guard<'t, Entry<K, V>, EntryHeader>;
+pub(crate) type EntryLocation<'t, K, V> = table::Location<'t, Entry<K, V>, EntryHeader>;
 pub(crate) type EntryWriter<'t, K, V> = table::Writer<'t, Entry<K, V>, EntryHeader>;
 pub(crate) type NewEntry<'t, K, V> = table::NewNode<'t, Entry<K, V>, EntryHeader>;
 pub(crate) type PublishedEntry<'t, K, V> = table::Published<'t, Entry<K, V>, EntryHeader>;
@@ -149,7 +150,6 @@ unsafe impl<K, V> table::Header<Entry<K, V>> for EntryHeader {
     type Local = ShardState;
     type Shared = ShardSummary;
 
-    #[inline]
     fn hash(&self) -> &AtomicU32 {
         &self.hash
     }
@@ -163,18 +163,16 @@ unsafe impl<K, V> table::Header<Entry<K, V>> for EntryHeader {
     }
 }
 
-/// An entry with a value for this queue of the writer's shard, or without one a loading entry.
-#[inline(always)]
+/// Makes an entry that has a value and a listed place, or else a loading entry.
+#[inline]
 pub(crate) fn allocate<'t, K, V>(
     writer: &mut EntryWriter<'t, K, V>,
     hash: u32,
     key: K,
-    value: Option<(V, Queue)>,
+    value: Option<(V, Place)>,
 ) -> NewEntry<'t, K, V> {
     let (value, place) = match value {
-        Some((value, queue)) => {
-            (MaybeUninit::new(value), Place::listed(writer.pool().index(), queue))
-        }
+        Some((value, place)) => (MaybeUninit::new(value), place),
         None => (MaybeUninit::uninit(), Place::LOADING),
     };
     let new = writer.allocate(hash, Entry { key, value: UnsafeCell::new(value) });
@@ -184,7 +182,6 @@ pub(crate) fn allocate<'t, K, V>(
 }
 
 /// `None` while the value is being loaded, or if it never was.
-#[inline]
 pub(crate) fn value_of<K, V>(entry: EntryRef<'_, K, V>) -> Option<&V> {
     // SAFETY: this runs only for a listed place, and by E the value is then only read.
     let read = || entry.item().value.with(|value| unsafe { (*value).assume_init_ref() });
@@ -196,23 +193,19 @@ pub(crate) struct ValueGuard<'t, K, V>(EntryGuard<'t, K, V>);
 
 impl<'t, K, V> ValueGuard<'t, K, V> {
     /// The guard comes back if its entry has no value.
-    #[inline(always)]
     pub(crate) fn new(entry: EntryGuard<'t, K, V>) -> Result<Self, EntryGuard<'t, K, V>> {
         if entry.node().header().place().has_value() { Ok(Self(entry)) } else { Err(entry) }
     }
 
-    #[inline(always)]
     pub(crate) fn node(&self) -> EntryRef<'_, K, V> {
         self.0.node()
     }
 
-    #[inline(always)]
     pub(crate) fn value(&self) -> &V {
         // SAFETY: `new` saw a listed place, and by E the value is from then on only read.
         self.0.value.with(|value| unsafe { (*value).assume_init_ref() })
     }
 
-    #[inline]
     pub(crate) fn into_guard(self) -> EntryGuard<'t, K, V> {
         self.0
     }

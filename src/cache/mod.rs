@@ -29,8 +29,9 @@ pub use reference::Ref;
 #[cfg(feature = "serde")]
 pub use snapshot::CacheSnapshot;
 pub use stats::CacheStats;
-use store::{CacheStore, Lifetime, Step};
+use store::{CacheStore, Lifetime};
 
+use crate::reclaim::after_dropping;
 use crate::table::{DefaultHashBuilder, hash_of, top_half};
 
 /// A concurrent cache of bounded size. Clones share their entries.
@@ -203,11 +204,9 @@ where
     where
         V: Clone,
     {
-        let hash = self.hash(&key);
-        self.shared.store.compute(key, hash, move |old| {
-            let value = update(old);
-            Step::Put(value.clone(), value)
-        })
+        let mut copy = None;
+        self.compute(key, |old| Change::Put(copy.insert(update(old)).clone()));
+        after_dropping(update, copy.expect("it has run"))
     }
 
     /// Removes the key's entry, and returns a copy of its value.
@@ -299,7 +298,6 @@ where
         self.shared.store.run_pending();
     }
 
-    #[inline(always)]
     fn hash<Q: Hash + ?Sized>(&self, key: &Q) -> u32 {
         top_half(hash_of(&self.shared.hasher, key))
     }
@@ -352,8 +350,8 @@ impl<K, V, S> Cache<K, V, S> {
     }
 
     /// Makes lookups take their shortest path, as they do once a cache has been in use a while.
-    pub(crate) fn settle(&self) {
-        self.shared.store.settle();
+    pub(crate) fn keep_arrays(&self) {
+        self.shared.store.keep_arrays();
     }
 }
 

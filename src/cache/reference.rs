@@ -30,7 +30,6 @@ impl<K, V> Ref<K, V> {
 impl<K, V> Deref for Ref<K, V> {
     type Target = V;
 
-    #[inline(always)]
     fn deref(&self) -> &V {
         value_of(self.0.node()).expect("an entry never loses its value")
     }
@@ -61,7 +60,6 @@ where
     /// pages.clear();
     /// assert_eq!(std::thread::spawn(move || page.len()).join().unwrap(), 3);
     /// ```
-    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn get_ref<Q: Hash + Equivalent<K> + ?Sized>(&self, key: &Q) -> Option<Ref<K, V>> {
         let (entry, _) = self.shared.store.look_up(key, self.hash(key), true)?;
         Some(Ref(self.shared.store.to_owned(entry.node())))

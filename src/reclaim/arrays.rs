@@ -163,6 +163,8 @@ impl<T, const N: usize> Arrays<T, N> {
         assert!(slot.is_of(&self.hazards));
         let mut array = self.peek(cell, fraction);
         while !array.is_kept() {
+            // The element arrives while the hazard is published.
+            crate::cpu::prefetch(array.first().wrapping_add(array.index_at(fraction)));
             slot.protect_address(array.first().addr());
             // If the address has been reused, only the second pointer is a valid one.
             if std::mem::replace(&mut array, self.peek(cell, fraction)).first() == array.first() {

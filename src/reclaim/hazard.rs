@@ -252,6 +252,12 @@ impl<'a> Slot<'a> {
         *self = Self { is_inner: self.is_inner, ..self.hazards.slot() };
     }
 
+    /// Gives the claim, if the slot protects anything.
+    #[inline]
+    pub(crate) fn into_claim(self) -> Option<HeldSlot<'a>> {
+        self.claim.take()
+    }
+
     /// Ends every hazard but the one on the node.
     #[inline(always)]
     pub(crate) fn into_node_claim(self) -> HeldSlot<'a> {

@@ -16,7 +16,9 @@ pub(crate) use arrays::{Array, Arrays, BRANCH_BITS, KEPT_BYTES};
 pub(crate) use boxes::{BoxReclaimer, ProtectedBox};
 pub(crate) use hazard::{Hazard, Hazards, HeldSlot, Slot};
 pub(crate) use swap::Swap;
-pub(crate) use unwind::{dispose, each_despite_panics, ignoring_panic, may_dispose};
+pub(crate) use unwind::{
+    after_dropping, dispose, each_despite_panics, ignoring_panic, may_dispose,
+};
 
 pub(crate) use crate::sync::epoch::Guard;
 use crate::sync::epoch::{Collector, LocalHandle};

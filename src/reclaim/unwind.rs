@@ -55,6 +55,13 @@ pub(crate) fn each_despite_panics<T>(items: impl IntoIterator<Item = T>, mut vis
     }
 }
 
+/// Drops what is left of a call before it returns. Rust leaks a result that is being returned when a
+/// destructor panics.
+pub(crate) fn after_dropping<R>(unused: impl Sized, result: R) -> R {
+    drop(unused);
+    result
+}
+
 /// Runs another task's code, whose panic is no concern of this caller. The panic hook reports it.
 pub(crate) fn ignoring_panic(run: impl FnOnce()) {
     catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(discard);

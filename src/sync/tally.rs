@@ -18,12 +18,12 @@ impl<const N: usize> Tally<N> {
         Self((0..2 * most.min((2 * parallelism()).max(8))).map(stripe).collect())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn add_one(&self, count: usize) {
         self.add(count, 1);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn add(&self, count: usize, amount: u64) {
         match self.0[..self.0.len() / 2].get(lease()) {
             Some(own) => own[count].store(own[count].load(Relaxed).wrapping_add(amount), Relaxed),

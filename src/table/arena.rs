@@ -82,7 +82,6 @@ impl<T, H> Arena<T, H> {
         }
     }
 
-    #[inline(always)]
     pub(super) fn position(bits: u32) -> Position {
         Position::new(bits, Self::NODES_PER_CHUNK)
     }
@@ -99,14 +98,12 @@ impl<T, H> Arena<T, H> {
 
     /// # Safety
     /// Its chunk stays allocated for as long as the reference (C2).
-    #[inline(always)]
     pub(super) unsafe fn node(&self, number: Number) -> &Node<T, H> {
         // SAFETY: the caller keeps the chunk, and by T3 a node is valid in any state.
         unsafe { &*self.node_address(number) }
     }
 
     /// Returns the address of a node that has been in use. Its chunk may have been freed since.
-    #[inline(always)]
     pub(super) fn node_address(&self, number: Number) -> *const Node<T, H> {
         // SAFETY: by C2 the chunk stayed while the node was in use, so whatever passed the number
         // to this thread came after its allocation.
@@ -131,7 +128,7 @@ impl<T, H> Arena<T, H> {
     ///
     /// # Safety
     /// Its chunk stays allocated for as long as the reference (C2).
-    #[inline(always)]
+    #[inline]
     pub(super) unsafe fn count(&self, number: Number, allocates: bool) -> Option<&AtomicU32> {
         if !self.has_counts() {
             if !allocates {
@@ -159,7 +156,6 @@ impl<T, H> Arena<T, H> {
         numbers.filter_map(Number::from_bits).filter_map(with_count)
     }
 
-    #[inline(always)]
     pub(super) fn has_counts(&self) -> bool {
         self.has_counts.load(Relaxed)
     }

@@ -3,9 +3,14 @@
 //! ```text
 //! a hash:   | segment (8 bits, and 4 for each split) | home bucket ... |  ... tag (8 bits) |
 //! a bucket: | 4 overflow counts (4 bits each) | 6 tags | lane | lane | lane | lane | lane | lane |
-//!             '----------- one 64-bit word ----------'   '-------- 32 bits each --------------'
-//! a lane:   | frozen | claimed | a node's number, or for a claimed lane whether it was cancelled |
+//!             '---------- its summary, 64 bits --------'   '-------- 32 bits each --------------'
+//! a lane:   | frozen | cancelled | a node's number, or zero |
 //! ```
+//!
+//! A tag is zero while its lane is free. Unmodelled (SeqCst, and acquire where a fence follows): every
+//! access to a lane or a summary is in one total order, so a call's change is in place before it returns.
+
+use std::num::NonZero;
 
 use super::node::Number;
 use crate::reclaim::Array;
@@ -19,79 +24,106 @@ const FIRST_COUNT_BIT: u32 = 48;
 /// A count that has reached this stays there.
 const MOST_OVERFLOW: u64 = 0xF;
 
-#[inline(always)]
 pub(super) fn segment_of(hash: u32) -> usize {
     (u64::from(hash) >> (u32::BITS - SEGMENT_BITS)) as usize
 }
 
 /// Says how far through its segment a hash is at home.
-#[inline(always)]
 pub(super) fn fraction_of(hash: u32) -> u32 {
     hash << SEGMENT_BITS
 }
 
+#[inline]
+fn tag_of(hash: u32) -> u64 {
+    (hash as u8).max(1).into()
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Lane(u32);
+pub(super) struct LaneState(u32);
 
-impl Lane {
+impl LaneState {
     const FROZEN: u32 = 1 << 31;
-    const CLAIMED: u32 = 1 << Number::BITS;
+    const EMPTY: Self = Self(0);
+    /// Whoever has reserved the lane, or next does, may not put a node in it.
+    const CANCELLED: Self = Self(1 << Number::BITS);
 
-    pub(super) const EMPTY: Self = Self(0);
-    /// The lane is an inserter's, until that commits its node.
-    pub(super) const RESERVED: Self = Self(Self::CLAIMED);
-    /// The lane is still that inserter's, but it may not commit.
-    pub(super) const CANCELLED: Self = Self(Self::CLAIMED | 1);
-
-    #[inline(always)]
-    pub(super) fn of(number: Number) -> Self {
-        Self(number.bits())
-    }
-
-    #[inline(always)]
+    #[inline]
     pub(super) fn node(self) -> Option<Number> {
         Number::from_bits(self.0 & !Self::FROZEN)
     }
 
     /// Returns the node, unless the lane is frozen.
-    #[inline(always)]
+    #[inline]
     pub(super) fn thawed_node(self) -> Option<Number> {
         Number::from_bits(self.0)
     }
 
-    #[inline(always)]
     pub(super) fn is_frozen(self) -> bool {
         self.0 & Self::FROZEN != 0
     }
 }
 
-/// Unmodelled (SeqCst, and acquire where a fence follows): every access to a lane or a summary
-/// is in one total order, so a call's change is in place before it returns.
-#[derive(Default)]
-pub(super) struct AtomicLane(AtomicU32);
+/// One of a bucket's lanes.
+#[derive(Clone, Copy)]
+pub(super) struct Lane<'a> {
+    bucket: &'a Bucket,
+    index: usize,
+}
 
-impl AtomicLane {
-    /// Pairs with `replace`, which publishes a node.
-    #[inline(always)]
-    pub(super) fn load(&self) -> Lane {
-        Lane(self.0.load(SeqCst))
-    }
-
-    #[inline(always)]
-    pub(super) fn replace(&self, current: Lane, new: Lane) -> bool {
-        self.0.compare_exchange(current.0, new.0, SeqCst, SeqCst).is_ok()
-    }
-
-    /// Ends a reservation, whether or not it was cancelled or frozen.
-    pub(super) fn vacate(&self) {
-        self.0.fetch_and(Lane::FROZEN, SeqCst);
+impl Lane<'_> {
+    /// Pairs with `exchange`, which publishes a node.
+    #[inline]
+    pub(super) fn load(self) -> LaneState {
+        LaneState(self.bucket.lanes[self.index].load(SeqCst))
     }
 
     #[inline]
-    pub(super) fn freeze(&self) {
-        if !self.load().is_frozen() {
-            self.0.fetch_or(Lane::FROZEN, SeqCst);
+    fn exchange(self, current: LaneState, new: LaneState) -> bool {
+        self.bucket.lanes[self.index].compare_exchange(current.0, new.0, SeqCst, SeqCst).is_ok()
+    }
+
+    /// Puts a node into a lane that the caller has reserved, unless that is cancelled or frozen.
+    #[inline]
+    pub(super) fn commit(self, new: Number) -> bool {
+        self.exchange(LaneState::EMPTY, LaneState(new.bits()))
+    }
+
+    /// Keeps the lane's reserver from committing, unless it has.
+    pub(super) fn cancel(self) {
+        self.exchange(LaneState::EMPTY, LaneState::CANCELLED);
+    }
+
+    /// Ends the caller's reservation, whether or not it was cancelled or frozen.
+    #[cold]
+    pub(super) fn vacate(self) {
+        self.bucket.lanes[self.index].fetch_and(LaneState::FROZEN, SeqCst);
+        self.free();
+    }
+
+    /// Puts `new` in the place of `old`, or without it frees the lane. It fails if that is frozen.
+    #[inline]
+    pub(super) fn replace(self, old: Number, new: Option<Number>) -> bool {
+        let is_done = self.exchange(LaneState(old.bits()), LaneState(new.map_or(0, Number::bits)));
+        if is_done && new.is_none() {
+            self.free();
         }
+        is_done
+    }
+
+    #[inline]
+    fn free(self) {
+        self.bucket.summary.fetch_and(!(0xFF << (8 * self.index)), SeqCst);
+    }
+
+    #[inline]
+    pub(super) fn freeze(self) {
+        if !self.load().is_frozen() {
+            self.bucket.lanes[self.index].fetch_or(LaneState::FROZEN, SeqCst);
+        }
+    }
+
+    pub(super) fn is(self, other: Self) -> bool {
+        std::ptr::eq(self.bucket, other.bucket) && self.index == other.index
     }
 }
 
@@ -100,16 +132,15 @@ impl AtomicLane {
 pub(super) struct Summary(u64);
 
 impl Summary {
-    /// Finds the lanes that have this hash's tag, and now and then one that does not. SSE2 does
-    /// this in fewer instructions, but its answer comes later.
-    #[inline(always)]
-    pub(super) fn matches(self, hash: u32) -> Matches {
-        let differences = self.0 ^ (EACH_TAG * u64::from(hash as u8));
-        Matches(differences.wrapping_sub(EACH_TAG) & !differences & (EACH_TAG << 7))
+    /// Sets the top bit of each byte that has this tag, and now and then of a later one that does
+    /// not. SSE2 does this in fewer instructions, but its answer comes later.
+    fn with_tag(self, tag: u64) -> u64 {
+        let differences = self.0 ^ (EACH_TAG * tag);
+        differences.wrapping_sub(EACH_TAG) & !differences & (EACH_TAG << 7)
     }
 
     /// Says whether a node with this hash may have passed this bucket for a later one.
-    #[inline(always)]
+    #[inline]
     pub(super) fn has_overflow(self, hash: u32) -> bool {
         self.overflow(hash) != 0
     }
@@ -118,12 +149,11 @@ impl Summary {
         self.0 >> FIRST_COUNT_BIT != 0
     }
 
-    #[inline(always)]
+    #[inline]
     fn overflow(self, hash: u32) -> u64 {
         (self.0 >> Self::count_shift(hash)) & MOST_OVERFLOW
     }
 
-    #[inline(always)]
     fn count_shift(hash: u32) -> u32 {
         FIRST_COUNT_BIT + (hash & 0b1100)
     }
@@ -132,80 +162,55 @@ impl Summary {
         let changed = self.0.wrapping_add_signed(change << Self::count_shift(hash));
         (self.overflow(hash) < MOST_OVERFLOW).then_some(Self(changed))
     }
-
-    /// Returns what to add, wrapping, to give a lane this hash's tag.
-    #[inline(always)]
-    fn retagging(self, lane: usize, hash: u32) -> u64 {
-        let old = (self.0 >> (8 * lane)) as u8;
-        u64::from(hash as u8).wrapping_sub(old.into()) << (8 * lane)
-    }
-}
-
-pub(super) struct Matches(u64);
-
-impl Iterator for Matches {
-    type Item = usize;
-
-    #[inline(always)]
-    fn next(&mut self) -> Option<usize> {
-        let lane = (self.0 != 0).then(|| self.0.trailing_zeros() as usize / 8)?;
-        self.0 &= self.0 - 1;
-        Some(lane)
-    }
 }
 
 #[derive(Default)]
 #[repr(C)]
 pub(super) struct Bucket {
     summary: AtomicU64,
-    pub(super) lanes: [AtomicLane; LANES],
+    lanes: [AtomicU32; LANES],
 }
 
 impl Bucket {
-    #[inline(always)]
+    #[inline]
     pub(super) fn summary(&self) -> Summary {
         Summary(self.summary.load(SeqCst))
     }
 
-    #[inline(always)]
-    pub(super) fn first_match(&self, summary: Summary, hash: u32) -> Option<&AtomicLane> {
-        self.lanes.get(summary.matches(hash).next()?)
+    #[inline]
+    pub(super) fn lanes(&self) -> impl Iterator<Item = Lane<'_>> {
+        (0..LANES).map(|index| Lane { bucket: self, index })
     }
 
-    /// Reserves an empty lane, and gives it the hash's tag. Returns it, and the summary until then.
-    /// It fails if there is none, or another thread takes the first one.
-    #[inline(always)]
-    pub(super) fn try_reserve(&self, hash: u32) -> Option<(usize, Summary)> {
-        let (index, lane) = self.first_empty_lane()?;
-        lane.replace(Lane::EMPTY, Lane::RESERVED).then(|| {
-            (index, Summary(self.summary.fetch_add(self.summary().retagging(index, hash), SeqCst)))
-        })
+    /// Returns the first of the lanes that `Summary::with_tag` found.
+    #[inline]
+    fn first_of(&self, found: u64) -> Option<Lane<'_>> {
+        let index = NonZero::new(found)?.trailing_zeros() as usize / 8;
+        (index < LANES).then_some(Lane { bucket: self, index })
     }
 
-    /// Inserts into a node's home, unless there is a sign of a rival. Every inserter of one hash
-    /// updates this summary, with its tag or with a count, so the later of two sees the other (I3).
-    #[inline(always)]
-    pub(super) fn try_insert(&self, hash: u32, new: Number) -> bool {
-        let Some((index, before)) = self.try_reserve(hash) else { return false };
-        // A tag outlasts its node, so a key that returns often meets its own.
-        let is_no_rival = |lane: usize| self.lanes[lane].load() == Lane::EMPTY;
-        let mut others = Matches(before.matches(hash).0 & !(0x80 << (8 * index)));
-        let is_alone = !before.has_overflow(hash) && (others.0 == 0 || others.all(is_no_rival));
-        let is_done = is_alone && self.lanes[index].replace(Lane::RESERVED, Lane::of(new));
-        if !is_done {
-            self.lanes[index].vacate();
+    #[inline]
+    pub(super) fn first_match(&self, summary: Summary, hash: u32) -> Option<Lane<'_>> {
+        self.first_of(summary.with_tag(tag_of(hash)))
+    }
+
+    /// Gives a free lane the hash's tag, if there is one. It fails if the summary has changed.
+    #[inline]
+    pub(super) fn reserve(&self, summary: Summary, hash: u32) -> Option<Result<Lane<'_>, u64>> {
+        let lane = self.first_of(summary.with_tag(0))?;
+        let tagged = summary.0 | tag_of(hash) << (8 * lane.index);
+        Some(self.summary.compare_exchange(summary.0, tagged, SeqCst, Relaxed).map(|_| lane))
+    }
+
+    /// Inserts into a node's home, if that still has this summary. Every inserter of one hash updates
+    /// that, with its tag or with a count, so the later of two sees the other (I3).
+    #[inline]
+    pub(super) fn insert(&self, summary: Summary, hash: u32, new: Number) -> bool {
+        let Some(Ok(lane)) = self.reserve(summary, hash) else { return false };
+        lane.commit(new) || {
+            lane.vacate();
+            false
         }
-        is_done
-    }
-
-    /// Finds an empty lane without a branch for each, which could not be predicted.
-    #[inline(always)]
-    pub(super) fn first_empty_lane(&self) -> Option<(usize, &AtomicLane)> {
-        let mut first = LANES;
-        for (index, lane) in self.lanes.iter().enumerate().rev() {
-            first = std::hint::select_unpredictable(lane.load() == Lane::EMPTY, index, first);
-        }
-        Some((first, self.lanes.get(first)?))
     }
 
     #[inline]
@@ -215,32 +220,23 @@ impl Bucket {
     }
 }
 
-/// Adds a node to buckets that no other thread can see yet. `lens` counts each one's nodes.
+/// Adds a node to buckets that no other thread can see yet, for a segment that is `shift` bits deep
+/// in splits.
 #[inline]
-pub(super) fn place(
-    buckets: &[Bucket],
-    lens: &mut [u8],
-    shift: u32,
-    (hash, number): (u32, Number),
-) {
-    let mut index =
-        ((u64::from(fraction_of(hash) << shift) * buckets.len() as u64) >> u32::BITS) as usize;
-    loop {
-        let (bucket, lane) = (&buckets[index], usize::from(lens[index]));
+pub(super) fn place(buckets: &[Bucket], shift: u32, (hash, number): (u32, Number)) {
+    let home = (u64::from(fraction_of(hash) << shift) * buckets.len() as u64) >> u32::BITS;
+    for bucket in (home as usize..).map(|index| &buckets[index & (buckets.len() - 1)]) {
         let summary = Summary(bucket.summary.load(Relaxed));
-        if lane < LANES {
-            bucket.summary.store(summary.0.wrapping_add(summary.retagging(lane, hash)), Relaxed);
-            bucket.lanes[lane].0.store(number.bits(), Relaxed);
-            lens[index] += 1;
-            return;
+        if let Some(Lane { index, .. }) = bucket.first_of(summary.with_tag(0)) {
+            bucket.summary.store(summary.0 | tag_of(hash) << (8 * index), Relaxed);
+            return bucket.lanes[index].store(number.bits(), Relaxed);
         }
         bucket.summary.store(summary.with_overflow(hash, 1).unwrap_or(summary).0, Relaxed);
-        index = (index + 1) & (buckets.len() - 1);
     }
 }
 
 /// Lists a hash's buckets, from its home once round the array.
-#[inline(always)]
+#[inline]
 pub(super) fn from_home(array: Array<'_, Bucket>, hash: u32) -> impl Iterator<Item = &Bucket> {
     let (buckets, home) = (array.as_slice(), array.index_at(fraction_of(hash)));
     (home..home + buckets.len()).map(move |index| &buckets[index & (buckets.len() - 1)])
@@ -254,26 +250,27 @@ pub(super) struct Probe<'a> {
     distance: usize,
     bucket: &'a Bucket,
     summary: Summary,
-    matches: Matches,
+    matches: u64,
 }
 
 impl<'a> Probe<'a> {
-    #[inline(always)]
+    #[inline]
     pub(super) fn new(array: Array<'a, Bucket>, hash: u32) -> Self {
         let bucket = array.at(fraction_of(hash));
         let summary = bucket.summary();
-        Self { array, hash, distance: 0, bucket, summary, matches: summary.matches(hash) }
+        Self { array, hash, distance: 0, bucket, summary, matches: summary.with_tag(tag_of(hash)) }
     }
 }
 
 impl<'a> Iterator for Probe<'a> {
-    type Item = (&'a AtomicLane, usize);
+    type Item = (Lane<'a>, usize);
 
-    #[inline(always)]
+    #[inline]
     fn next(&mut self) -> Option<Self::Item> {
         loop {
-            if let Some(lane) = self.matches.next() {
-                return Some((self.bucket.lanes.get(lane)?, self.distance));
+            if let Some(lane) = self.bucket.first_of(self.matches) {
+                self.matches &= self.matches - 1;
+                return Some((lane, self.distance));
             }
             let buckets = self.array.as_slice();
             if !self.summary.has_overflow(self.hash) || self.distance + 1 == buckets.len() {
@@ -283,7 +280,7 @@ impl<'a> Iterator for Probe<'a> {
             let index = self.array.index_at(fraction_of(self.hash)) + self.distance;
             self.bucket = &buckets[index & (buckets.len() - 1)];
             self.summary = self.bucket.summary();
-            self.matches = self.summary.matches(self.hash);
+            self.matches = self.summary.with_tag(tag_of(self.hash));
         }
     }
 }

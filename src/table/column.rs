@@ -29,14 +29,14 @@ pub(super) struct Position {
 }
 
 impl Position {
-    #[inline(always)]
+    #[inline]
     pub(super) fn new(bits: u32, chunk_len: u32) -> Self {
         let (page, index) = ((bits >> INDEX_BITS) as usize % PAGES, bits & INDEX);
         let (chunk, node) = ((index / chunk_len) as usize, (index % chunk_len) as usize);
         Self { page, chunk, node, chunk_len }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn nodes_in_page(self) -> u32 {
         (u64::from(self.chunk_len) << self.page).min(1 << INDEX_BITS) as u32
     }
@@ -70,7 +70,6 @@ impl<A> Default for Column<A> {
 }
 
 impl<A> Column<A> {
-    #[inline(always)]
     fn cell(&self, at: Position) -> Option<&AtomicPtr<A>> {
         // Pairs with the CAS in `add_page`.
         let page = NonNull::new(self.pages[at.page].load(Acquire))?;
@@ -79,7 +78,6 @@ impl<A> Column<A> {
     }
 
     /// Returns the value's address, if its chunk is allocated.
-    #[inline(always)]
     pub(super) fn get(&self, at: Position) -> Option<NonNull<A>> {
         // Pairs with the CAS in `put`.
         let first = NonNull::new(self.cell(at)?.load(Acquire))?;
@@ -93,7 +91,6 @@ impl<A> Column<A> {
     ///
     /// # Safety
     /// The chunk was allocated before something that this thread has acquired.
-    #[inline(always)]
     pub(super) unsafe fn get_unchecked(&self, at: Position) -> *mut A {
         // SAFETY: the caller has seen the page added, and pages stay as long as the column.
         let cell = unsafe { &*self.pages[at.page].load(Relaxed).add(at.chunk) };

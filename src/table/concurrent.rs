@@ -6,14 +6,13 @@ use std::sync::Arc;
 use crossbeam_utils::CachePadded;
 
 use super::arena::Arena;
-use super::bucket::Lane;
 use super::guard::{Guard, NodeRef};
 use super::index::{Index, Nodes};
 use super::node::{HashOnly, Header, Number};
 use super::owned::{OwnedGuard, is_only_referenced, leave_to_references};
 use super::pool::{OwnedPool, Pools};
 use super::usage::{Usage, UsageChange};
-use crate::reclaim::{Hazard, Slot, each_despite_panics};
+use crate::reclaim::{Slot, each_despite_panics};
 use crate::sync::AtomicUsize;
 
 pub(crate) struct Table<T, H: Header<T> = HashOnly> {
@@ -24,13 +23,6 @@ pub(crate) struct Table<T, H: Header<T> = HashOnly> {
     pub(super) most_garbage: AtomicUsize,
     /// The usage sizes the index. Whoever uses a [`Writer`](super::Writer) reports to it.
     pub(crate) usage: CachePadded<Usage>,
-}
-
-/// A glance is what a look at one lane of the index can tell.
-enum Glance<G> {
-    Found(G),
-    Absent,
-    Unknown,
 }
 
 impl<T, H: Header<T>> Default for Table<T, H> {
@@ -55,14 +47,13 @@ impl<T, H: Header<T>> Table<T, H> {
         }
     }
 
-    #[inline(always)]
     pub(crate) fn len(&self) -> usize {
         self.usage.len()
     }
 
     /// Lets lookups take their shortest path, as passing calls do in time.
     #[cfg(any(millpond_loom, millpond_freeze))]
-    pub(crate) fn settle(&self) {
+    pub(crate) fn keep_arrays(&self) {
         (0..2 * super::index::SEGMENTS).for_each(|_| self.index.keep_some(self.len()));
     }
 
@@ -70,106 +61,35 @@ impl<T, H: Header<T>> Table<T, H> {
         self.usage.report(UsageChange::of(change, 0));
     }
 
-    /// Finds the item with this hash that `matches`.
-    #[inline(always)]
-    pub(crate) fn find(
-        &self,
-        hash: u32,
-        mut matches: impl FnMut(&T) -> bool,
-    ) -> Option<Guard<'_, T, H>> {
-        match self.glance(hash, &mut matches) {
-            Glance::Found(guard) => Some(guard),
-            Glance::Absent => None,
-            Glance::Unknown => self.out_of_line(move || self.search(hash, matches)),
-        }
-    }
-
-    /// Answers most lookups in a small table, with one CAS for a hit and none for a miss.
-    #[inline(always)]
-    fn glance(&self, hash: u32, matches: impl FnOnce(&T) -> bool) -> Glance<Guard<'_, T, H>> {
-        let Some(bucket) = self.index.kept_home(hash) else { return Glance::Unknown };
-        let summary = bucket.summary();
-        let Some(lane) = bucket.first_match(summary, hash) else {
-            return if summary.has_overflow(hash) { Glance::Unknown } else { Glance::Absent };
-        };
-        let seen = lane.load();
-        if let Some(number) = seen.thawed_node()
-            && let Some(claim) = self.index.hazards().try_claim(Hazard::of_node(number.bits()))
-            && lane.load() == seen
-            // SAFETY: the lane is not frozen, so by I4 it was in the current array.
-            && let guard = unsafe { Guard::new(&self.arena, number, claim) }
-            && matches(&guard)
-        {
-            return Glance::Found(guard);
-        }
-        let is_stale_tag = seen == Lane::EMPTY && summary.matches(hash).nth(1).is_none();
-        if is_stale_tag && !summary.has_overflow(hash) { Glance::Absent } else { Glance::Unknown }
-    }
-
-    /// Runs a rare lookup in a function of its own. Its answer comes back in two registers, so the
-    /// usual answer, which it meets afterwards, need not pass through memory either.
-    #[inline(always)]
-    pub(crate) fn out_of_line<'t>(
-        &'t self,
-        find: impl FnOnce() -> Option<Guard<'t, T, H>>,
-    ) -> Option<Guard<'t, T, H>> {
-        #[inline(never)]
-        fn call<R>(run: impl FnOnce() -> R) -> R {
-            run()
-        }
-
-        let (number, claim) = call(move || find().map(|guard| guard.into_claim(&self.arena)))?;
-        // SAFETY: the number and the claim come from a guard of this table, so H1 was met.
-        Some(unsafe { Guard::new(&self.arena, number, claim) })
-    }
-
-    #[inline]
-    fn search(&self, hash: u32, mut matches: impl FnMut(&T) -> bool) -> Option<Guard<'_, T, H>> {
-        let mut slot = self.index.hazards().slot();
-        let number = self.index.find(hash, &mut slot, |number| {
-            // SAFETY: the index calls this with the node protected (H1), so by T2 its item stays.
-            let node = unsafe { NodeRef::new(&self.arena, number) };
-            node.hash() == hash && matches(node.item())
-        })?;
-        // SAFETY: `find` leaves the slot on the node that it returns, and has checked it (H1).
-        Some(unsafe { self.guard(number, slot) })
-    }
-
     /// # Safety
     /// The index has protected the node with this slot.
-    #[inline(always)]
     pub(super) unsafe fn guard<'t>(&'t self, number: Number, slot: Slot<'t>) -> Guard<'t, T, H> {
         // SAFETY: the caller's slot is on this node, and the index has checked it (H1).
         unsafe { Guard::new(&self.arena, number, slot.into_node_claim()) }
     }
 
-    #[inline(always)]
     pub(crate) fn to_owned(&self, node: NodeRef<'_, T, H>) -> OwnedGuard<T, H> {
         OwnedGuard::new(&self.arena, node)
     }
 
     /// # Safety
     /// The node is this table's, and is not freed while the reference lives. It may be a tombstone.
-    #[inline(always)]
     pub(crate) unsafe fn header(&self, number: Number) -> &H {
         // SAFETY: the caller keeps the node from being freed, so by C2 its chunk stays.
         unsafe { &self.arena.node(number).header }
     }
 
     /// Starts to fetch the part of the index that this hash will need.
-    #[inline(always)]
     pub(crate) fn prefetch(&self, hash: u32) {
         self.index.prefetch_home(hash);
     }
 }
 
 impl<T, H: Header<T>> Nodes for &Table<T, H> {
-    #[inline(always)]
     fn estimate(self) -> usize {
         self.len()
     }
 
-    #[inline(always)]
     fn hash(self, number: Number) -> u32 {
         // SAFETY: the index calls this under a hazard on headers, so C2 keeps the chunk.
         unsafe { self.arena.node(number) }.hash()

@@ -7,7 +7,7 @@ use std::ptr::NonNull;
 use super::arena::Arena;
 use super::node::{HashOnly, Header, Node, Number};
 use crate::reclaim::HeldSlot;
-use crate::sync::AtomicU64;
+use crate::sync::{AtomicU64, Relaxed};
 
 /// This refers to a node whose item stays for `'g`. It may have left the table.
 pub(crate) struct NodeRef<'g, T, H = HashOnly> {
@@ -27,7 +27,6 @@ impl<T, H> Copy for NodeRef<'_, T, H> {}
 impl<'g, T, H> NodeRef<'g, T, H> {
     /// # Safety
     /// The node is the arena's, and has an item that stays for `'g` (T2).
-    #[inline(always)]
     pub(super) unsafe fn new(arena: &'g Arena<T, H>, number: Number) -> Self {
         // SAFETY: the caller keeps the item for `'g`, so by C2 the node's chunk stays too.
         unsafe { Self::at(arena, arena.node(number), number) }
@@ -35,28 +34,23 @@ impl<'g, T, H> NodeRef<'g, T, H> {
 
     /// # Safety
     /// `node` is the arena's node with this number, and has an item that stays for `'g` (T2).
-    #[inline(always)]
     pub(super) unsafe fn at(arena: &'g Arena<T, H>, node: &'g Node<T, H>, number: Number) -> Self {
         Self { arena, node, number }
     }
 
-    #[inline(always)]
     pub(crate) fn item(self) -> &'g T {
         // SAFETY: a `NodeRef` is made only for a node whose item stays for `'g` (T2).
         unsafe { self.node.item() }
     }
 
-    #[inline(always)]
     pub(crate) fn header(self) -> &'g H {
         &self.node.header
     }
 
-    #[inline(always)]
     pub(crate) fn number(self) -> Number {
         self.number
     }
 
-    #[inline(always)]
     pub(crate) fn hash(self) -> u32
     where
         H: Header<T>,
@@ -72,9 +66,16 @@ impl<'g, T, H> NodeRef<'g, T, H> {
         self.arena.word(self.number, index, allocates).map(|word| unsafe { word.as_ref() })
     }
 
+    /// Writes a spare word that no other thread changes meanwhile. A zero allocates nothing.
+    #[inline(always)]
+    pub(crate) fn set_word(self, index: usize, bits: u64) {
+        if let Some(word) = self.word(index, bits != 0) {
+            word.store(bits, Relaxed);
+        }
+    }
+
     /// Drops the lifetime, for a struct that ends the node's protection when it is dropped, and so
     /// must hold no reference to it.
-    #[inline(always)]
     pub(super) fn into_raw(self) -> RawNode<T, H> {
         RawNode { arena: self.arena.into(), node: self.node.into(), number: self.number }
     }
@@ -83,7 +84,6 @@ impl<'g, T, H> NodeRef<'g, T, H> {
 impl<T, H> Deref for NodeRef<'_, T, H> {
     type Target = T;
 
-    #[inline(always)]
     fn deref(&self) -> &T {
         self.item()
     }
@@ -111,7 +111,6 @@ impl<T, H> Copy for RawNode<T, H> {}
 impl<T, H> RawNode<T, H> {
     /// # Safety
     /// The node's chunk stays for as long as the borrow (C2).
-    #[inline(always)]
     pub(super) unsafe fn header(&self) -> &H {
         // SAFETY: by T3 a header is valid for as long as its chunk.
         unsafe { &(*self.node.as_ptr()).header }
@@ -119,7 +118,7 @@ impl<T, H> RawNode<T, H> {
 
     /// # Safety
     /// The item stays for as long as the borrow (T2).
-    #[inline(always)]
+    #[inline]
     pub(super) unsafe fn get(&self) -> NodeRef<'_, T, H> {
         // SAFETY: the caller keeps the item (T2), and so its chunk (C2) and the arena.
         unsafe {
@@ -137,20 +136,17 @@ pub(crate) struct Guard<'t, T, H = HashOnly> {
 impl<'t, T, H> Guard<'t, T, H> {
     /// # Safety
     /// The claim is on this node, in its table's hazards, and has been checked (H1).
-    #[inline(always)]
     pub(super) unsafe fn new(arena: &'t Arena<T, H>, number: Number, claim: HeldSlot<'t>) -> Self {
         // SAFETY: the caller has checked the hazard (H1), so by T2 the item stays with the claim.
         Self { node: unsafe { NodeRef::new(arena, number) }.into_raw(), claim }
     }
 
     /// It panics unless the node is this arena's.
-    #[inline]
     pub(super) fn into_claim(self, arena: &Arena<T, H>) -> (Number, HeldSlot<'t>) {
         assert!(std::ptr::eq(self.node.arena.as_ptr(), arena));
         (self.node.number, self.claim)
     }
 
-    #[inline(always)]
     pub(crate) fn node(&self) -> NodeRef<'_, T, H> {
         // SAFETY: this guard's claim protects the node, so by T2 its item outlasts the borrow.
         unsafe { self.node.get() }
@@ -160,7 +156,6 @@ impl<'t, T, H> Guard<'t, T, H> {
 impl<T, H> Deref for Guard<'_, T, H> {
     type Target = T;
 
-    #[inline(always)]
     fn deref(&self) -> &T {
         self.node().item()
     }

@@ -42,7 +42,7 @@ pub struct DefaultHasher(foldhash::fast::FoldHasher<'static>);
 
 macro_rules! forward_writes {
     ($($method:ident: $type:ty),*) => {$(
-        #[inline(always)]
+        #[inline]
         fn $method(&mut self, value: $type) {
             self.0.$method(value);
         }
@@ -55,7 +55,7 @@ impl Hasher for DefaultHasher {
         write_u128: u128, write_usize: usize
     );
 
-    #[inline(always)]
+    #[inline]
     fn finish(&self) -> u64 {
         self.0.finish()
     }
@@ -75,12 +75,11 @@ impl fmt::Debug for DefaultHasher {
 }
 
 /// Returns the key's hash, mixed so that its top bits are good even if the hasher's are not.
-#[inline(always)]
 pub(crate) fn hash_of<Q: Hash + ?Sized>(hasher: &impl BuildHasher, key: &Q) -> u64 {
     hasher.hash_one(key).wrapping_mul(0x9E37_79B9_7F4A_7C15)
 }
 
-#[inline(always)]
+#[inline]
 pub(crate) fn top_half(hash: u64) -> u32 {
     (hash >> 32) as u32
 }

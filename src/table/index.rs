@@ -7,11 +7,11 @@
 //! Rules:
 //! - **I1** A node is in the table if and only if a lane of its segment's current array holds it.
 //!   It stays in that lane. Each change takes effect with one CAS, on a lane or on the segment.
-//! - **I2** Before a lane holds a node it has the node's tag, and each bucket that the node passed
-//!   counts it. Only a lane's reserver changes its tag. A tag may outlast its node.
-//! - **I3** An inserter reserves a lane, tags it, fences, and then looks at every lane with that
-//!   tag. It cancels the reservations and compares the nodes. Only then does it commit. If
-//!   the home's summary, which its own tagging returns, shows no such lane in use, it need not look.
+//! - **I2** While a lane holds a node it has the node's tag, and each bucket that the node passed
+//!   counts it. Whoever removes the node, or fails to commit it, then clears the tag.
+//! - **I3** An inserter reserves a free lane by tagging it, fences, and then looks at every lane with
+//!   that tag. It cancels the empty ones and compares the nodes. Only then does it commit. If its
+//!   tagging replaced a summary of the home with no sign of such a lane, it need not look.
 //! - **I4** A frozen lane never changes its node. An array is replaced only when all its lanes are
 //!   frozen, by a copy with exactly one call's change, so a failed CAS means that a call succeeded.
 //!
@@ -20,6 +20,8 @@
 //!   other's lane. It finds a node there and gives up, or cancels the reservation first.
 //! - *They cancel each other again and again.* After a few tries each inserts by copying the
 //!   segment (I4), so insertion is lock-free and not merely free of waiting.
+//! - *An inserter cancels a lane that is being freed.* The mark stays, and costs that lane's next
+//!   reserver one try. Only a reserver clears it, so no cancelled reservation ever commits.
 //! - *A lane is reused between the reads of its tag and of its node.* The tag is only a hint: the
 //!   reader protects the node, sees that the lane still holds it, and compares keys.
 //! - *A reader is still in an array that has been replaced.* A miss there was true when the array
@@ -28,7 +30,7 @@
 //! - *A thread stalls while it copies.* Any writer that meets a frozen lane makes its own copy.
 
 use super::bucket::{
-    AtomicLane, Bucket, LANES, Lane, Probe, SEGMENT_BITS, fraction_of, from_home, place, segment_of,
+    Bucket, LANES, Lane, Probe, SEGMENT_BITS, fraction_of, from_home, place, segment_of,
 };
 use super::node::Number;
 use crate::reclaim::{Array, Arrays, BRANCH_BITS, Hazards, KEPT_BYTES, Slot};
@@ -86,29 +88,29 @@ impl Index {
     pub(super) fn new() -> Self {
         // Frozen, so that a segment's first insertion gives it an array of its own.
         let empty = AlignedBox::<Bucket>::new(1);
-        empty[0].lanes.iter().for_each(AtomicLane::freeze);
+        empty[0].lanes().for_each(Lane::freeze);
         let earlier_lens = Default::default();
         Self { segments: Arrays::new(empty), cursor: AtomicUsize::new(0), earlier_lens }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn hazards(&self) -> &Hazards {
         self.segments.hazards()
     }
 
     /// Returns the hash's home bucket, if reading it needs no hazard.
-    #[inline(always)]
+    #[inline]
     pub(super) fn kept_home(&self, hash: u32) -> Option<&Bucket> {
         Some(self.segments.load_kept(segment_of(hash))?.at(fraction_of(hash)))
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn prefetch_home(&self, hash: u32) {
         crate::cpu::prefetch(self.segments.address_at(segment_of(hash), fraction_of(hash)));
     }
 
     /// Finds the segment that has this hash.
-    #[inline(always)]
+    #[inline]
     pub(super) fn segment<'s, 'a>(&'s self, hash: u32, slot: &'s mut Slot<'a>) -> Segment<'s, 'a> {
         let (array, slot) = self.segments.load_at(segment_of(hash), fraction_of(hash), slot);
         Segment { index: self, hash, array, slot }
@@ -137,7 +139,7 @@ impl Index {
 
     /// Finds the first node with this tag that `matches`, which is called with the node protected.
     /// The slot goes on protecting the one that is returned.
-    #[inline(always)]
+    #[inline]
     pub(super) fn find(
         &self,
         hash: u32,
@@ -151,15 +153,8 @@ impl Index {
         }
     }
 
-    /// Handles the usual case of `insert`: the home bucket is kept and has room, and no other node
-    /// or reservation can have this hash.
-    #[inline(always)]
-    pub(super) fn try_insert(&self, hash: u32, new: Number) -> bool {
-        self.kept_home(hash).is_some_and(|home| home.try_insert(hash, new))
-    }
-
     /// Adds a node, unless one is there that `matches`. That is then protected, and returned.
-    #[inline(always)]
+    #[inline]
     pub(super) fn insert(
         &self,
         (hash, new): (u32, Number),
@@ -194,27 +189,9 @@ impl Index {
         Ok(())
     }
 
-    /// Says where a node with this hash most likely is, if that can be told without a hazard.
-    #[inline(always)]
-    pub(super) fn likely_lane(&self, hash: u32) -> Option<&AtomicLane> {
-        self.kept_home(hash).and_then(|home| home.first_match(home.summary(), hash))
-    }
-
     /// Takes `old` out, and puts `new` in its place. Returns false if `old` is not in the table.
-    #[inline(always)]
-    pub(super) fn replace(
-        &self,
-        (hash, likely): (u32, Option<&AtomicLane>),
-        old: Number,
-        new: Option<Number>,
-        nodes: impl Nodes,
-    ) -> bool {
-        likely.is_some_and(|lane| lane.replace(Lane::of(old), new.map_or(Lane::EMPTY, Lane::of)))
-            || self.replace_anywhere(hash, old, new, nodes)
-    }
-
     #[inline(never)]
-    fn replace_anywhere(
+    pub(super) fn replace(
         &self,
         hash: u32,
         old: Number,
@@ -224,11 +201,11 @@ impl Index {
         let slot = &mut self.hazards().inner_slot();
         loop {
             let segment = self.segment(hash, slot);
-            let holds_old = |(lane, _): &(&AtomicLane, usize)| lane.load().node() == Some(old);
+            let holds_old = |(lane, _): &(Lane<'_>, usize)| lane.load().node() == Some(old);
             let Some((lane, distance)) = Probe::new(segment.array, hash).find(holds_old) else {
                 return false;
             };
-            if lane.replace(Lane::of(old), new.map_or(Lane::EMPTY, Lane::of)) {
+            if lane.replace(old, new) {
                 if new.is_none() {
                     uncount_overflow(segment.array, hash, distance);
                     if segment.may_be_sparse(nodes) && segment.shrink_now_and_then(nodes) {
@@ -290,7 +267,7 @@ impl Index {
 }
 
 /// Says whether this many buckets are enough for the nodes.
-#[inline(always)]
+#[inline]
 fn fits(nodes: usize, buckets: usize) -> bool {
     8 * nodes < NODES_PER_EIGHT_BUCKETS * buckets
 }
@@ -306,24 +283,20 @@ fn filled(
     shift: u32,
     nodes: impl Iterator<Item = (u32, Number)>,
 ) -> AlignedBox<Bucket> {
-    let (buckets, mut lens) = (AlignedBox::new(len), vec![0; len]);
-    nodes.for_each(|(hash, number)| place(&buckets, &mut lens, shift, (hash, number)));
+    let buckets = AlignedBox::new(len);
+    nodes.for_each(|node| place(&buckets, shift, node));
     buckets
 }
 
-#[inline(always)]
+#[inline]
 fn uncount_overflow(array: Array<'_, Bucket>, hash: u32, distance: usize) {
     from_home(array, hash).take(distance).for_each(|bucket| bucket.count_overflow(hash, -1));
 }
 
 impl<'s> Segment<'s, '_> {
     /// Returns the lane's node, protected by `slot`.
-    #[inline(always)]
-    pub(super) fn protect(
-        self,
-        lane: &AtomicLane,
-        slot: &Slot<'_>,
-    ) -> Result<Option<Number>, Stale> {
+    #[inline]
+    pub(super) fn protect(self, lane: Lane<'_>, slot: &Slot<'_>) -> Result<Option<Number>, Stale> {
         let mut seen = lane.load();
         while let Some(number) = seen.node() {
             slot.protect_node(number.bits());
@@ -336,6 +309,11 @@ impl<'s> Segment<'s, '_> {
             }
         }
         Ok(None)
+    }
+
+    #[inline]
+    pub(super) fn home(self) -> &'s Bucket {
+        self.array.at(fraction_of(self.hash))
     }
 
     pub(super) fn is_current(self) -> bool {
@@ -357,21 +335,18 @@ impl<'s> Segment<'s, '_> {
     }
 
     /// An inserter passes its `own` lane, and cancels the other reservations (I3).
-    #[inline(always)]
+    #[inline]
     fn find(
         self,
         hash: u32,
-        own: Option<&AtomicLane>,
+        own: Option<Lane<'_>>,
         matches: &mut impl FnMut(Number) -> bool,
     ) -> Result<Option<Number>, Stale> {
         for (lane, _) in Probe::new(self.array, hash) {
             match own {
-                Some(own) if std::ptr::eq(own, lane) => continue,
-                // If this fails, the lane has a node now, or will have none from that inserter.
-                Some(_) if lane.load() == Lane::RESERVED => {
-                    lane.replace(Lane::RESERVED, Lane::CANCELLED);
-                }
-                _ => {}
+                Some(own) if own.is(lane) => continue,
+                Some(_) => lane.cancel(),
+                None => {}
             }
             if let Some(number) = self.protect(lane, self.slot)?.filter(|&number| matches(number)) {
                 return Ok(Some(number));
@@ -380,14 +355,14 @@ impl<'s> Segment<'s, '_> {
         Ok(None)
     }
 
-    pub(super) fn lanes(self) -> impl Iterator<Item = &'s AtomicLane> {
-        self.array.as_slice().iter().flat_map(|bucket| &bucket.lanes)
+    pub(super) fn lanes(self) -> impl Iterator<Item = Lane<'s>> {
+        self.array.as_slice().iter().flat_map(Bucket::lanes)
     }
 
     #[cold]
     #[inline(never)]
     fn freeze(self) {
-        self.lanes().for_each(AtomicLane::freeze);
+        self.lanes().for_each(Lane::freeze);
     }
 
     /// Replaces the frozen array by one of a fitting size, with one change (I4).
@@ -431,10 +406,9 @@ impl<'s> Segment<'s, '_> {
         })
     }
 
-    #[inline]
-    fn may_be_sparse(self, nodes: impl Nodes) -> bool {
-        let len = self.array.len();
-        !self.array.is_kept() && len > LEAST_BUCKETS && fits(self.share(nodes) * 8, len)
+    pub(super) fn may_be_sparse(self, nodes: impl Nodes) -> bool {
+        let (len, even) = (self.array.len(), nodes.estimate() >> (SEGMENT_BITS + self.array.shift));
+        !self.array.is_kept() && len > LEAST_BUCKETS && fits(even * 8, len)
     }
 
     /// Counting takes a pass over the array, and with a poor hash it may never find it sparse.
@@ -457,22 +431,23 @@ impl<'s> Segment<'s, '_> {
 struct Reservation<'s> {
     array: Array<'s, Bucket>,
     hash: u32,
-    lane: &'s AtomicLane,
+    lane: Lane<'s>,
     distance: usize,
 }
 
 impl<'s> Reservation<'s> {
     /// Returns `None` if the array is being replaced, or is crowded. It must then be replaced.
-    #[inline(always)]
+    #[inline]
     fn new(array: Array<'s, Bucket>, hash: u32) -> Option<Self> {
         for (distance, bucket) in from_home(array, hash).enumerate() {
-            while bucket.first_empty_lane().is_some() {
-                if let Some((index, _)) = bucket.try_reserve(hash) {
+            let is_frozen = bucket.lanes().next().is_some_and(|lane| lane.load().is_frozen());
+            while !is_frozen && let Some(reserved) = bucket.reserve(bucket.summary(), hash) {
+                if let Ok(lane) = reserved {
                     fence_after_update();
-                    return Some(Self { array, hash, lane: &bucket.lanes[index], distance });
+                    return Some(Self { array, hash, lane, distance });
                 }
             }
-            if bucket.lanes[0].load().is_frozen() || 4 * (distance + 1) > 3 * array.len() {
+            if is_frozen || 4 * (distance + 1) > 3 * array.len() {
                 uncount_overflow(array, hash, distance);
                 break;
             }
@@ -481,9 +456,9 @@ impl<'s> Reservation<'s> {
         None
     }
 
-    #[inline(always)]
+    #[inline]
     fn commit(self, number: Number) -> bool {
-        let is_done = self.lane.replace(Lane::RESERVED, Lane::of(number));
+        let is_done = self.lane.commit(number);
         if is_done {
             std::mem::forget(self);
         }

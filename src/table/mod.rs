@@ -16,7 +16,8 @@
 //! | [`node`], [`column`], [`arena`] | where nodes live, and when a chunk goes back to the allocator (rules C) |
 //! | [`guard`], [`owned`] | holding a node by a hazard (rules H in `reclaim`) or by a count (rules O) |
 //! | [`pool`], [`writer`] | allocating, retiring and reusing nodes (rule P) |
-//! | [`concurrent`], [`usage`] | the table, lookups, and how much it holds |
+//! | [`concurrent`], [`usage`] | the table, and how much it holds |
+//! | [`location`] | finding, adding and removing the nodes of one hash |
 //! | [`walk`], [`range`] | visiting items by hash, and nodes by number |
 //!
 //! ```text
@@ -64,6 +65,7 @@ mod concurrent;
 mod guard;
 mod hasher;
 mod index;
+mod location;
 mod node;
 mod owned;
 mod pool;
@@ -79,9 +81,10 @@ pub(crate) use concurrent::Table;
 pub(crate) use guard::{Guard, NodeRef};
 pub use hasher::{DefaultHashBuilder, DefaultHasher};
 pub(crate) use hasher::{hash_of, top_half};
+pub(crate) use location::Location;
 pub(crate) use node::{Header, Number};
 pub(crate) use owned::OwnedGuard;
 pub(crate) use pool::MOST_POOLS;
 pub(crate) use range::Range;
 pub(crate) use usage::UsageChange;
-pub(crate) use writer::{Location, NewNode, Published, Removed, Tombstone, Writer};
+pub(crate) use writer::{NewNode, Published, Removed, Tombstone, Writer};

@@ -16,13 +16,13 @@ impl Number {
     pub(super) const LAST: Self = Self(NonZero::new(Self::MASK).unwrap());
 
     /// Returns `None` for zero, and for bits that do not fit.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn from_bits(bits: u32) -> Option<Self> {
         // SAFETY: zero wraps round, and fails the test.
         (bits.wrapping_sub(1) < Self::MASK).then(|| Self(unsafe { NonZero::new_unchecked(bits) }))
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn bits(self) -> u32 {
         self.0.get()
     }
@@ -58,7 +58,6 @@ unsafe impl<T> Header<T> for HashOnly {
     type Local = ();
     type Shared = ();
 
-    #[inline(always)]
     fn hash(&self) -> &AtomicU32 {
         &self.0
     }
@@ -78,7 +77,6 @@ pub(super) struct Node<T, H> {
 unsafe impl<T: Send + Sync, H: Sync> Sync for Node<T, H> {}
 
 impl<T, H: Default> Default for Node<T, H> {
-    #[inline]
     fn default() -> Self {
         Self { header: H::default(), item: UnsafeCell::new(MaybeUninit::uninit()) }
     }
@@ -86,7 +84,7 @@ impl<T, H: Default> Default for Node<T, H> {
 
 impl<T, H> Node<T, H> {
     /// Tells AddressSanitizer whether there is an item, or reuse would hide a use after free.
-    #[inline(always)]
+    #[inline]
     pub(super) fn set_poisoned(&self, is_poisoned: bool) {
         #[cfg(millpond_asan)]
         {
@@ -106,7 +104,6 @@ impl<T, H> Node<T, H> {
 
     /// # Safety
     /// It has an item, which stays for as long as the reference.
-    #[inline(always)]
     pub(super) unsafe fn item(&self) -> &T {
         // SAFETY: the caller knows that there is an item, which by T2 is only shared meanwhile.
         self.item.with(|item| unsafe { (*item).assume_init_ref() })
@@ -114,7 +111,6 @@ impl<T, H> Node<T, H> {
 
     /// # Safety
     /// It has no item, and is the caller's alone.
-    #[inline(always)]
     pub(super) unsafe fn put(&self, item: T) {
         self.set_poisoned(false);
         // SAFETY: the node is the caller's alone (T1), so nobody reads the place that this writes.
@@ -123,7 +119,7 @@ impl<T, H> Node<T, H> {
 
     /// # Safety
     /// It has an item, which nobody reads or will read.
-    #[inline(always)]
+    #[inline]
     pub(super) unsafe fn take(&self) -> T {
         // SAFETY: the caller knows that there is an item, and that nobody reads it again (T2).
         let item = self.item.with_mut(|item| unsafe { (*item).assume_init_read() });
@@ -135,24 +131,20 @@ impl<T, H> Node<T, H> {
 impl<T, H: Header<T>> Node<T, H> {
     /// # Safety
     /// The node has an item, which nobody reads or will read.
-    #[inline(always)]
     pub(super) unsafe fn take_owned(&self) -> H::Owned {
         // SAFETY: nobody reads the item again (T2), and it comes from this header's own node.
         unsafe { self.header.own(self.take()) }
     }
 
-    #[inline(always)]
     pub(super) fn hash(&self) -> u32 {
         self.header.hash().load(Relaxed)
     }
 
     /// Returns the next node in a chain of those without items.
-    #[inline(always)]
     pub(super) fn next(&self) -> Option<Number> {
         Number::from_bits(self.hash())
     }
 
-    #[inline(always)]
     pub(super) fn set_next(&self, next: Option<Number>) {
         self.header.hash().store(next.map_or(0, Number::bits), Relaxed);
     }

@@ -38,7 +38,7 @@ unsafe impl<T: Send + Sync, H: Header<T>> Send for OwnedGuard<T, H> {}
 unsafe impl<T: Send + Sync, H: Header<T>> Sync for OwnedGuard<T, H> {}
 
 impl<T, H: Header<T>> OwnedGuard<T, H> {
-    #[inline(always)]
+    #[inline]
     pub(super) fn new(arena: &Arc<Arena<T, H>>, node: NodeRef<'_, T, H>) -> Self {
         assert!(std::ptr::eq(node.arena, &**arena));
         // SAFETY: the node is protected, so by C2 its chunk stays.
@@ -53,7 +53,6 @@ impl<T, H: Header<T>> OwnedGuard<T, H> {
         Self { node, count: count.into() }
     }
 
-    #[inline(always)]
     pub(crate) fn node(&self) -> NodeRef<'_, T, H> {
         // SAFETY: by O1 a reclaimer sees this reference, and by O2 it then leaves the item alone.
         unsafe { self.node.get() }
@@ -80,14 +79,13 @@ impl<T, H: Header<T>> OwnedGuard<T, H> {
 impl<T, H: Header<T>> Deref for OwnedGuard<T, H> {
     type Target = T;
 
-    #[inline(always)]
     fn deref(&self) -> &T {
         self.node().item()
     }
 }
 
 impl<T, H: Header<T>> Drop for OwnedGuard<T, H> {
-    #[inline(always)]
+    #[inline]
     fn drop(&mut self) {
         // SAFETY: this reference keeps the chunk (C2) and, by O2, the arena.
         let before = unsafe { self.count.as_ref() }.fetch_sub(1, AcqRel);
@@ -102,7 +100,7 @@ impl<T, H: Header<T>> Drop for OwnedGuard<T, H> {
 ///
 /// # Safety
 /// The node is the caller's to reclaim, and no hazard is on it.
-#[inline(always)]
+#[inline]
 pub(super) unsafe fn leave_to_references<T, H>(
     arena: &Arc<Arena<T, H>>,
     number: Number,
@@ -133,7 +131,7 @@ pub(super) fn is_only_referenced(count: &AtomicU32) -> bool {
 ///
 /// # Safety
 /// The caller holds the tombstone.
-#[inline(always)]
+#[inline]
 pub(super) unsafe fn release_tombstone<T, H>(arena: &Arena<T, H>, number: Number) -> bool {
     // SAFETY: a tombstone is not free (O3), so by C2 its chunk stays.
     unsafe { arena.count(number, false) }.is_none_or(|count| {

@@ -64,7 +64,7 @@ impl Pool {
     const SPARE_ROOM: usize = 256;
 
     /// Makes due all but `spared` of the nodes that nobody reads. It scans only if it must.
-    #[inline(always)]
+    #[inline]
     pub(super) fn trim_to(&mut self, spared: usize, hazards: &Hazards) {
         let excess = |pool: &Self| (pool.retired.len() - pool.held).saturating_sub(spared);
         if excess(self) > self.ready {
@@ -93,17 +93,17 @@ impl Pool {
         (self.ready, self.held) = (end, self.retired.len() - end);
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn len(&self) -> usize {
         self.retired.len() - self.held
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn due(&self) -> usize {
         self.due
     }
 
-    #[inline(always)]
+    #[inline]
     fn pop_due(&mut self) -> Option<Retired> {
         self.due = self.due.checked_sub(1)?;
         self.ready -= 1;
@@ -142,7 +142,6 @@ pub(crate) struct SharedPool<L, S> {
 }
 
 impl<L, S> SharedPool<L, S> {
-    #[inline(always)]
     pub(super) fn try_own(&self) -> Option<OwnedPool<'_, L, S>> {
         Some(OwnedPool { owned: self.owned.try_own()?, shared: self })
     }
@@ -156,7 +155,6 @@ impl<L, S> SharedPool<L, S> {
         self.owned.is_owned()
     }
 
-    #[inline(always)]
     pub(crate) fn index(&self) -> u16 {
         self.index
     }
@@ -177,7 +175,7 @@ pub(super) struct OwnedPool<'a, L, S> {
 }
 
 impl<L, S> OwnedPool<'_, L, S> {
-    #[inline(always)]
+    #[inline]
     pub(super) fn retire(&mut self, number: Number, becomes_tombstone: bool, has_destructor: bool) {
         let bits = number.bits() | (u32::from(becomes_tombstone) * BECOMES_TOMBSTONE);
         let mut offer = self.offered.trailing_ones() as u8;
@@ -204,7 +202,7 @@ impl<L, S> OwnedPool<'_, L, S> {
     }
 
     /// Returns false if another thread has taken the node (P).
-    #[inline(always)]
+    #[inline]
     fn withdraw_offer(&mut self, node: Retired) -> bool {
         let offer = self.shared.offers.get().and_then(|offers| offers.get(usize::from(node.offer)));
         offer.is_none_or(|offer| {
@@ -224,14 +222,12 @@ impl<L, S> OwnedPool<'_, L, S> {
 impl<L, S> Deref for OwnedPool<'_, L, S> {
     type Target = Pool;
 
-    #[inline(always)]
     fn deref(&self) -> &Pool {
         &self.owned.0
     }
 }
 
 impl<L, S> DerefMut for OwnedPool<'_, L, S> {
-    #[inline(always)]
     fn deref_mut(&mut self) -> &mut Pool {
         &mut self.owned.0
     }
@@ -258,7 +254,6 @@ impl<L: Default + Send, S: Default + Send + Sync> Pools<L, S> {
         Self { block: indices.map(pool).collect(), next: OnceBox::default() }
     }
 
-    #[inline(always)]
     pub(super) fn get(&self, index: u16) -> &SharedPool<L, S> {
         self.block.get(usize::from(index)).unwrap_or_else(|| self.get_later(index.into()))
     }
@@ -268,7 +263,7 @@ impl<L: Default + Send, S: Default + Send + Sync> Pools<L, S> {
         self.iter().nth(index).expect("its index comes from a pool")
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn claim(&self) -> OwnedPool<'_, L, S> {
         let usual = preferred_line() & (self.block.len() - 1);
         self.block[usual].try_own().unwrap_or_else(|| {

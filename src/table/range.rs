@@ -28,7 +28,6 @@ const fn range_len<T, H>() -> u32 {
 }
 
 impl<T, H: Header<T>> Table<T, H> {
-    #[inline(always)]
     pub(crate) fn range_of(&self, number: Number) -> Range {
         let index = (number.bits() & INDEX) / range_len::<T, H>();
         Range { page: Arena::<T, H>::position(number.bits()).page, index: index as usize }

@@ -102,7 +102,7 @@ fn a_reference_outlives_the_table_though_its_removed_node_was_forgotten() {
     let (table, token) = (Table::new(), Arc::new(()));
     let guard = table.insert(1, token.clone(), |_, _| true).ok().unwrap();
     let reference = table.to_owned(guard.node());
-    assert!(table.take_out(1, guard.node().number()).is_some());
+    assert!(table.at(1).take_out(guard.node().number()).is_some());
     drop(guard);
     drop(table);
     assert_eq!(Arc::strong_count(&*reference), 2);

@@ -2,7 +2,6 @@
 //!
 //! A count is negative for a moment if a removal overtakes its insertion.
 
-use crate::cpu::cold_path;
 use crate::sync::{AtomicI64, Relaxed, SeqCst};
 
 /// A weight is summed in two parts, so that a few of nearly 2^64 cannot overflow. The parts agree
@@ -20,37 +19,28 @@ pub(crate) struct Usage {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct UsageChange {
     pub(crate) len: i64,
-    weight: [i64; 2],
+    weight: i128,
 }
 
 impl UsageChange {
-    #[inline]
+    /// Describes one item being added, or with a `sign` of -1 taken away.
     pub(crate) fn of(sign: i64, weight: u64) -> Self {
-        let mut change = Self::default();
-        change.add(sign, weight);
-        change
+        Self { len: sign, weight: i128::from(sign) * i128::from(weight) }
     }
 
-    /// Adds an item, or with a `sign` of -1 takes it away.
-    #[inline(always)]
-    pub(crate) fn add(&mut self, sign: i64, weight: u64) {
-        self.len += sign;
-        if weight > 0 {
-            cold_path();
-            self.weight[0] += sign * (weight % (1 << LOW_BITS)) as i64;
-            self.weight[1] += sign * (weight >> LOW_BITS) as i64;
-        }
+    #[inline]
+    pub(crate) fn add(&mut self, other: Self) {
+        (self.len, self.weight) = (self.len + other.len, self.weight + other.weight);
     }
 
-    #[inline(always)]
     pub(crate) fn is_empty(&self) -> bool {
-        self.len | self.weight[0] | self.weight[1] == 0
+        self.len == 0 && self.weight == 0
     }
 }
 
 /// Unmodelled (SeqCst, acquire, release): see `fence_after_update`.
 impl Usage {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn len(&self) -> usize {
         self.len.load(Relaxed).max(0) as usize
     }
@@ -61,15 +51,15 @@ impl Usage {
     }
 
     /// Returns what the number of items will be once `change` is reported.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn len_after(&self, change: &UsageChange) -> i64 {
         self.len.load(SeqCst) + change.len
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn weight_after(&self, change: &UsageChange) -> i128 {
-        let part = |part: usize| i128::from(self.weight[part].load(SeqCst) + change.weight[part]);
-        (part(1) << LOW_BITS) + part(0)
+        let part = |part: usize| i128::from(self.weight[part].load(SeqCst));
+        (part(1) << LOW_BITS) + part(0) + change.weight
     }
 
     /// Returns whether any count grew.
@@ -81,8 +71,10 @@ impl Usage {
             }
             change > 0
         };
+        // Both parts take the change's sign, so neither moves the total the wrong way.
+        let (low, high) = (change.weight % (1 << LOW_BITS), change.weight / (1 << LOW_BITS));
         add(&self.len, change.len)
-            | add(&self.weight[0], change.weight[0])
-            | add(&self.weight[1], change.weight[1])
+            | add(&self.weight[0], low as i64)
+            | add(&self.weight[1], high as i64)
     }
 }

@@ -56,7 +56,7 @@ impl<T, H: Header<T>> Table<T, H> {
         let range = rest_of_home(segment, first);
         hashes.clear();
         for bucket in from_home(segment.array, first) {
-            for lane in &bucket.lanes {
+            for lane in bucket.lanes() {
                 if let Some(number) = segment.protect(lane, segment.slot)? {
                     // SAFETY: `protect` has checked the hazard (H1), so by T2 the item stays for
                     // this read.
@@ -130,7 +130,7 @@ impl<T, H: Header<T>> Table<T, H> {
                 // All at once, so that the nodes' cache misses overlap.
                 let mut numbers = [None; LANES + 1];
                 let mut len = 0;
-                for lane in &bucket.lanes {
+                for lane in bucket.lanes() {
                     numbers[len] = lane.load().node();
                     len += usize::from(numbers[len].is_some());
                 }

@@ -10,7 +10,6 @@ use std::mem::{ManuallyDrop, needs_drop};
 use std::ptr::NonNull;
 
 use super::arena::Arena;
-use super::bucket::AtomicLane;
 use super::concurrent::Table;
 use super::guard::{Guard, NodeRef, RawNode};
 use super::node::{Header, Number};
@@ -34,18 +33,21 @@ const CHECKS_ITEMS: bool = MODEL || cfg!(millpond_asan);
 pub(crate) struct NewNode<'t, T, H: Header<T>>(RawNode<T, H>, PhantomData<&'t Arena<T, H>>);
 
 impl<'t, T, H: Header<T>> NewNode<'t, T, H> {
-    #[inline(always)]
     pub(crate) fn node(&self) -> NodeRef<'_, T, H> {
         // SAFETY: by T1 the node is this thread's, so its item stays.
         unsafe { self.0.get() }
     }
 
-    #[inline(always)]
-    fn into_published(self) -> Published<'t, T, H> {
+    /// It panics unless the node is this table's.
+    pub(super) fn number_in(&self, table: &Table<T, H>) -> Number {
+        table.check(self.node().arena);
+        self.0.number
+    }
+
+    pub(super) fn into_published(self) -> Published<'t, T, H> {
         Published(ManuallyDrop::new(self).0, PhantomData)
     }
 
-    #[inline(always)]
     pub(crate) fn into_owned(self) -> H::Owned {
         let node = self.into_published().0;
         // SAFETY: by T1 the new node is this thread's, and `self` is not dropped to take it again.
@@ -69,7 +71,6 @@ impl<'t, T, H: Header<T>> NewNode<'t, T, H> {
 }
 
 impl<T, H: Header<T>> Drop for NewNode<'_, T, H> {
-    #[inline(always)]
     fn drop(&mut self) {
         // SAFETY: by T1 the new node is this thread's, and nothing uses it after this drop.
         drop(unsafe { Self::take(self.0.arena, self.0.number) });
@@ -81,14 +82,12 @@ impl<T, H: Header<T>> Drop for NewNode<'_, T, H> {
 pub(crate) struct Published<'t, T, H>(RawNode<T, H>, PhantomData<&'t Arena<T, H>>);
 
 impl<T, H> Published<'_, T, H> {
-    #[inline(always)]
     pub(crate) fn number(&self) -> Number {
         self.0.number
     }
 
     /// # Safety
     /// The node is not freed while the reference lives. It may be a tombstone.
-    #[inline(always)]
     pub(crate) unsafe fn header(&self) -> &H {
         // SAFETY: the caller keeps the node, and so by C2 its chunk.
         unsafe { self.0.header() }
@@ -96,7 +95,6 @@ impl<T, H> Published<'_, T, H> {
 
     /// # Safety
     /// Nobody retires the node while the reference lives.
-    #[inline(always)]
     pub(crate) unsafe fn node(&self) -> NodeRef<'_, T, H> {
         // SAFETY: by T2 the item stays until the node is retired.
         unsafe { self.0.get() }
@@ -109,12 +107,10 @@ impl<T, H> Published<'_, T, H> {
 pub(crate) struct Removed<'t, T, H>(&'t Arena<T, H>, Number);
 
 impl<T, H> Removed<'_, T, H> {
-    #[inline]
     pub(crate) fn number(&self) -> Number {
         self.1
     }
 
-    #[inline(always)]
     pub(crate) fn node(&self) -> NodeRef<'_, T, H> {
         // SAFETY: by T2 the item stays until this is retired.
         unsafe { NodeRef::new(self.0, self.1) }
@@ -126,119 +122,28 @@ impl<T, H> Removed<'_, T, H> {
 pub(crate) struct Tombstone(Number);
 
 impl Tombstone {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn number(&self) -> Number {
         self.0
     }
 }
 
-/// A location is a hash, and the lane that most likely has its node.
-#[derive(Clone, Copy)]
-pub(crate) struct Location<'t>((u32, Option<&'t AtomicLane>));
-
-/// These methods change the index. They run no destructor, and leave the table's usage to the
-/// caller.
 impl<T, H: Header<T>> Table<T, H> {
-    /// Adds the node, unless an item with its hash has the `same_key`.
-    #[inline(always)]
-    pub(crate) fn publish<'t>(
-        &'t self,
-        new: NewNode<'t, T, H>,
-        same_key: impl FnMut(&T, &T) -> bool,
-    ) -> Result<Published<'t, T, H>, NewNode<'t, T, H>> {
-        self.check(new.node().arena);
-        let (hash, number) = (new.node().hash(), new.0.number);
-        if self.index.try_insert(hash, number)
-            // SAFETY: the hash, number and item are those of `new`, which by T1 is this thread's.
-            || unsafe { self.insert_among_rivals(hash, number, new.node().item(), same_key) }.is_none()
-        {
-            return Ok(new.into_published());
-        }
-        Err(new)
-    }
-
-    /// Gives the node that has the same key, if there is one.
-    ///
-    /// # Safety
-    /// These are a new node's. A reference to its item must not outlast the call that publishes it.
-    #[inline(never)]
-    unsafe fn insert_among_rivals(
-        &self,
-        hash: u32,
-        number: Number,
-        item: *const T,
-        mut same_key: impl FnMut(&T, &T) -> bool,
-    ) -> Option<Guard<'_, T, H>> {
-        let matches = |other| {
-            // SAFETY: the index has protected `other` (H1), and by T1 the unpublished item is ours.
-            let (other, item) = unsafe { (NodeRef::new(&self.arena, other), &*item) };
-            other.hash() == hash && same_key(item, other.item())
-        };
-        let mut slot = self.index.hazards().inner_slot();
-        let rival = self.index.insert((hash, number), self, &mut slot, matches).err()?;
-        // SAFETY: `insert` leaves the slot on the node that it returns, and has checked it (H1).
-        Some(unsafe { self.guard(rival, slot) })
-    }
-
-    /// Puts `new` in the place of `old`, which has the same hash, unless that has left the table.
-    #[inline(always)]
-    #[expect(clippy::type_complexity, reason = "a name would only hide the pair")]
-    pub(crate) fn exchange<'t>(
-        &'t self,
-        old: NodeRef<'_, T, H>,
-        new: NewNode<'t, T, H>,
-    ) -> Result<(Published<'t, T, H>, Removed<'t, T, H>), NewNode<'t, T, H>> {
-        self.check(new.node().arena);
-        if !self.index.replace(self.locate(old.hash()).0, old.number(), Some(new.0.number), self) {
-            return Err(new);
-        }
-        Ok((new.into_published(), Removed(&self.arena, old.number())))
-    }
-
-    /// Takes the node out, if it is in the table under this hash.
-    #[inline(always)]
-    pub(crate) fn take_out(&self, hash: u32, number: Number) -> Option<Removed<'_, T, H>> {
-        // SAFETY: `locate` has just made the location from this table's own index.
-        unsafe { self.take_out_at(self.locate(hash), number) }
-    }
-
-    /// Does the first half of `take_out`, which writes nothing.
-    #[inline(always)]
-    pub(crate) fn locate(&self, hash: u32) -> Location<'_> {
-        Location((hash, self.index.likely_lane(hash)))
-    }
-
-    /// Does the second half of `take_out`, at a location that `locate` gave.
-    ///
-    /// # Safety
-    /// The location is in this table.
-    #[inline(always)]
-    pub(crate) unsafe fn take_out_at(
-        &self,
-        location: Location<'_>,
-        number: Number,
-    ) -> Option<Removed<'_, T, H>> {
-        self.index.replace(location.0, number, None, self).then(|| Removed(&self.arena, number))
-    }
-
     /// # Safety
     /// The node has left this table, and nobody else has retired it or will.
     pub(crate) unsafe fn assume_removed(&self, number: Number) -> Removed<'_, T, H> {
         Removed(&self.arena, number)
     }
 
-    #[inline(always)]
     fn check(&self, arena: &Arena<T, H>) {
         assert!(std::ptr::eq(arena, &*self.arena), "the node is another table's");
     }
 
-    #[inline(always)]
     pub(crate) fn writer(&self) -> Writer<'_, T, H> {
         Writer { table: self, pool: self.pools.claim() }
     }
 
     /// Claims the pool with this index, unless another thread has it.
-    #[inline(always)]
     pub(crate) fn try_writer(&self, index: u16) -> Option<Writer<'_, T, H>> {
         Some(Writer { table: self, pool: self.pools.get(index).try_own()? })
     }
@@ -252,7 +157,6 @@ impl<T, H: Header<T>> Table<T, H> {
         self.pools.iter()
     }
 
-    #[inline]
     pub(crate) fn pool(&self, index: u16) -> &SharedPool<H::Local, H::Shared> {
         self.pools.get(index)
     }
@@ -337,23 +241,20 @@ impl<'t, T, H: Header<T>> Writer<'t, T, H> {
     const CHUNK: usize = Arena::<T, H>::NODES_PER_CHUNK as usize;
     const BATCH: usize = if Self::CHUNK < LARGEST_BATCH { Self::CHUNK } else { LARGEST_BATCH };
 
-    #[inline(always)]
     pub(crate) fn table(&self) -> &'t Table<T, H> {
         self.table
     }
 
-    #[inline(always)]
     pub(crate) fn pool(&self) -> &'t SharedPool<H::Local, H::Shared> {
         self.pool.shared
     }
 
-    #[inline(always)]
     pub(crate) fn local(&mut self) -> &mut H::Local {
         &mut self.pool.owned.1
     }
 
     /// The header is as the node's last user left it, but for the hash.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn allocate(&mut self, hash: u32, item: T) -> NewNode<'t, T, H> {
         let arena = &*self.table.arena;
         let free = &mut self.pool.free;
@@ -379,7 +280,7 @@ impl<'t, T, H: Header<T>> Writer<'t, T, H> {
 
     /// Its item is dropped once nobody reads it. If it `becomes_tombstone`, the node is then handed to
     /// some writer's `on_tombstone`, and not freed.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn retire(&mut self, node: Removed<'t, T, H>, weight: u64, becomes_tombstone: bool) {
         self.table.check(node.0);
         self.pool.retire(node.1, becomes_tombstone, needs_drop::<H::Owned>());
@@ -403,7 +304,7 @@ impl<'t, T, H: Header<T>> Writer<'t, T, H> {
 
     /// # Safety
     /// The node is the caller's, and has no item.
-    #[inline(always)]
+    #[inline]
     unsafe fn free(&mut self, number: Number) {
         let (table, free) = (self.table, &mut self.pool.free);
         if free.len() < free.capacity() && number.bits() < Self::too_high(table.len()) {
@@ -416,7 +317,6 @@ impl<'t, T, H: Header<T>> Writer<'t, T, H> {
     }
 
     /// After the table has shrunk, reusing high nodes would keep all their chunks for ever.
-    #[inline(always)]
     fn too_high(len: usize) -> u32 {
         Arena::<T, H>::number_beyond(2 * len + 64 * Self::CHUNK)
     }
@@ -453,7 +353,7 @@ impl<'t, T, H: Header<T>> Writer<'t, T, H> {
 
     /// Lets go of the pool, and drops what it may not keep: about one item for each that this call
     /// retired, or all of them if they weigh more than `most_weight`.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn finish(mut self, most_weight: u64, mut on_tombstone: impl FnMut(Tombstone)) {
         let (table, hazards) = (self.table, self.table.index.hazards());
         if needs_drop::<H::Owned>() {
@@ -521,6 +421,10 @@ impl<'t, T, H: Header<T>> Writer<'t, T, H> {
 
 /// These are whole operations, for a table whose user keeps nothing in the headers.
 impl<T> Table<T> {
+    pub(crate) fn find(&self, hash: u32, matches: impl FnMut(&T) -> bool) -> Option<Guard<'_, T>> {
+        self.at(hash).find(matches)
+    }
+
     /// Adds the item, unless one with its hash has the `same_key`. That one is then returned too.
     #[inline]
     pub(crate) fn insert(
@@ -532,9 +436,9 @@ impl<T> Table<T> {
         let (new, own) = (self.writer().allocate(hash, item), self.index.hazards().inner_slot());
         let number = new.0.number;
         own.protect_node(number.bits());
-        if !self.index.try_insert(hash, number)
+        if !self.at(hash).try_insert(number)
             // SAFETY: the hash, number and item are those of `new`, which by T1 is this thread's.
-            && let Some(rival) = unsafe { self.insert_among_rivals(hash, number, new.node().item(), same_key) }
+            && let Some(rival) = unsafe { self.insert_among_rivals((hash, number), new.node().item(), same_key) }
         {
             drop(own);
             return Err((new.into_owned(), rival));
@@ -547,7 +451,7 @@ impl<T> Table<T> {
     /// Puts the item in the place of `old`, unless that has left the table.
     pub(crate) fn replace(&self, old: NodeRef<'_, T>, item: T) -> Result<(), T> {
         let mut writer = self.writer();
-        let removed = self.exchange(old, writer.allocate(old.hash(), item));
+        let removed = self.at(old.hash()).exchange(old.number(), writer.allocate(old.hash(), item));
         writer.retire(removed.map_err(NewNode::into_owned)?.1, 0, false);
         writer.finish(u64::MAX, drop);
         Ok(())
@@ -555,7 +459,7 @@ impl<T> Table<T> {
 
     /// Returns false if the node had left the table already.
     pub(crate) fn remove(&self, node: NodeRef<'_, T>) -> bool {
-        let Some(removed) = self.take_out(node.hash(), node.number()) else { return false };
+        let Some(removed) = self.at(node.hash()).take_out(node.number()) else { return false };
         self.add_to_len(-1);
         let mut writer = self.writer();
         writer.retire(removed, 0, false);

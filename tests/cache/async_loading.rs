@@ -275,5 +275,6 @@ fn wakers_that_panic_keep_no_other_waiter_asleep() {
     let context = &mut std::task::Context::from_waker(&waker);
     assert!(early.iter_mut().all(|call| call.as_mut().poll(context).is_pending()));
     let late = waiter(&cache);
-    assert!(panics(|| drop(loader)) && late.is_woken());
+    drop(loader);
+    assert!(late.is_woken());
 }

@@ -113,13 +113,13 @@ impl Expiry {
     }
 
     /// The time that the caller has read, or else the present.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn now_unless_known(&self, known: u64) -> u64 {
         if known == NO_TIME { self.now() } else { known }
     }
 
     /// For a value that is stored `now`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn deadlines(&self, now: u64) -> Deadlines {
         let jitter = || (u128::from(self.refresh_jitter) * u128::from(scatter())) >> u32::BITS;
         let refresh = match self.after.refresh {
@@ -137,21 +137,20 @@ impl Expiry {
     /// may have had times, even if this call began before any did.
     #[inline(always)]
     pub(crate) fn write<K, V>(&self, entry: EntryRef<'_, K, V>, deadlines: Deadlines) {
-        let write = |index, time| entry.word(index, time != NEVER).map(|it| Time(it).set(time));
         if self.is_timed() {
             cold_path();
-            write(END_OF_LIFE, deadlines.life);
+            entry.set_word(END_OF_LIFE, Time::bits(deadlines.life));
             if self.after.idle != NEVER {
-                write(IDLE_AT, deadlines.idle);
+                entry.set_word(IDLE_AT, Time::bits(deadlines.idle));
             }
             if self.refreshes() {
-                write(REFRESH_AT, deadlines.refresh);
+                entry.set_word(REFRESH_AT, Time::bits(deadlines.refresh));
             }
         }
     }
 
-    /// Whether an entry that has a value has not expired. If so, a use restarts its time to idle.
-    #[inline(always)]
+    /// Says whether an entry that has a value has not expired. If so, a use restarts its time to idle.
+    #[inline]
     pub(crate) fn is_live<K, V>(&self, entry: EntryRef<'_, K, V>, now: u64, is_use: bool) -> bool {
         let holds = |word, least| change_unless_passed(word, now, |deadline| deadline.max(least));
         entry.word(END_OF_LIFE, false).is_none_or(|life| Time(life).is_after(now) || holds(life, 0))
@@ -171,7 +170,6 @@ impl Expiry {
         self.after.refresh != NEVER
     }
 
-    #[inline]
     pub(crate) fn is_refresh_due<K, V>(&self, entry: EntryRef<'_, K, V>, now: u64) -> bool {
         self.refreshes() && entry.word(REFRESH_AT, false).is_some_and(|it| Time(it).get() <= now)
     }

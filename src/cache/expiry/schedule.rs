@@ -61,7 +61,7 @@ impl Schedule {
     }
 
     /// Notes a deadline in the range, whose page has `ranges`. The caller has just fenced (V1).
-    #[inline]
+    #[inline(always)]
     pub(crate) fn add(&self, range: Range, ranges: impl Fn() -> usize, deadline: u64) {
         let leaf = self.trees[range.page].get().map(|tree| &tree[tree.len() - 1 - range.index]);
         if deadline < leaf.map_or(NEVER, |leaf| Time(leaf).get()) {

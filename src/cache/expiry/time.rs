@@ -24,14 +24,12 @@ impl Time<'_> {
         self.0.load(SeqCst) < !now
     }
 
-    /// For a time that no other thread changes meanwhile.
-    #[inline]
-    pub(super) fn set(self, time: u64) {
-        self.0.store(!time, crate::sync::Relaxed);
+    /// Returns the word that stands for this time.
+    pub(super) fn bits(time: u64) -> u64 {
+        !time
     }
 
     /// Gives it the time that `change` makes of it, if any, and returns the one that it had.
-    #[inline]
     pub(super) fn update(self, change: impl Fn(u64) -> Option<u64>) -> Result<u64, u64> {
         let result = self.0.fetch_update(SeqCst, SeqCst, |bits| change(!bits).map(|time| !time));
         result.map(|bits| !bits).map_err(|bits| !bits)

@@ -14,13 +14,14 @@ use crate::cache::expiry::NO_TIME;
 use crate::cache::store::{
     CacheStore, Due, Load, LoadResult, Notices, Role, Waiter, while_loading,
 };
+use crate::reclaim::after_dropping;
 use crate::table::{DefaultHashBuilder, Number};
 
-/// A value for each distinct key of a batch. A map would leak some if one's destructor panicked.
+/// A value for each key of a batch. A map would leak some if one's destructor panicked.
 type Values<V> = Vec<Option<V>>;
-/// The slots that have no value, or one that is due.
+/// The positions that have no value, or one that is due.
 type Missed<K, V> = Vec<(usize, Option<Box<Due<K, V>>>)>;
-/// The slots that other calls are loading.
+/// The positions that other calls are loading.
 type Waits<V> = Vec<(usize, Waiter<V>)>;
 /// The entries that a batch is loading.
 type Numbers = HashSet<Number, DefaultHashBuilder>;
@@ -72,9 +73,7 @@ where
         block_on(|| {
             self.try_get_or_insert_many_with_async(keys, move |missing| {
                 let answer = load(&missing);
-                // Rust leaks a result that is being returned when a destructor panics.
-                drop(missing);
-                std::future::ready(answer)
+                std::future::ready(after_dropping(missing, answer))
             })
         })
     }
@@ -110,23 +109,18 @@ where
         F: Future<Output = Result<I, E>>,
     {
         let (store, keys) = (&self.shared.store, Vec::from_iter(keys));
-        // A key is known by its slot, which is its position among the distinct ones.
-        let mut slot_of =
+        // A key is known by the position at which it first comes.
+        let mut position_of =
             HashMap::with_capacity_and_hasher(keys.len(), DefaultHashBuilder::default());
-        let (mut distinct, mut slots) = (Vec::new(), Vec::with_capacity(keys.len()));
-        for key in &keys {
-            slots.push(*slot_of.entry(key).or_insert_with(|| {
-                distinct.push(key);
-                distinct.len() - 1
-            }));
-        }
-        let no_values = || Values::from_iter(distinct.iter().map(|_| None));
-        let (mut found, mut wanted) = (no_values(), Vec::new());
+        let first_of = |(position, key)| *position_of.entry(key).or_insert(position);
+        let firsts = Vec::from_iter(keys.iter().enumerate().map(first_of));
+        let no_values = || Values::from_iter(keys.iter().map(|_| None));
+        let (mut found, mut wanted) = (no_values(), Vec::with_capacity(position_of.len()));
         // Lookups may run listeners, so they are all done before any load is taken on.
-        for (slot, &key) in distinct.iter().enumerate() {
+        for (position, key) in keys.iter().enumerate().filter(|&(it, _)| firsts[it] == it) {
             match store.get_or_due(key, self.hash(key)) {
-                Ok(value) => found[slot] = Some(value),
-                Err(due) => wanted.push((slot, due)),
+                Ok(value) => found[position] = Some(value),
+                Err(due) => wanted.push((position, due)),
             }
         }
         // Rust leaks a result that is being returned when a destructor panics, so it waits here.
@@ -134,16 +128,16 @@ where
         'rounds: while !wanted.is_empty() {
             let mut notices = store.notices();
             let (mut loads, waiters) =
-                self.take_roles(&distinct, &mut wanted, &mut found, &mut notices);
+                self.take_roles(&keys, &mut wanted, &mut found, &mut notices);
             if !loads.queue.is_empty() {
                 let numbers = std::mem::take(&mut loads.numbers);
                 let is_own = |number| numbers.contains(&number);
-                let missing = Vec::from_iter(loads.queue.iter().map(|&(slot, _)| distinct[slot]));
+                let missing = loads.queue.iter().map(|&(position, _)| keys[position].clone());
                 let mut loaded = no_values();
                 let loader = async {
-                    for (key, value) in load(missing.into_iter().cloned().collect()).await? {
-                        if let Some(&slot) = slot_of.get(&key) {
-                            loaded[slot] = Some(value);
+                    for (key, value) in load(missing.collect()).await? {
+                        if let Some(&position) = position_of.get(&key) {
+                            loaded[position] = Some(value);
                         }
                     }
                     Ok(())
@@ -157,59 +151,58 @@ where
             drop(notices);
             // Its lookups missed, and so have not looked for expired entries.
             let now = store.now();
-            distinct.iter().for_each(|_| store.expire_in_passing(now));
+            keys.iter().for_each(|_| store.expire_in_passing(now));
             if failure.is_some() {
                 break;
             }
-            for (slot, waiter) in waiters {
+            for (position, waiter) in waiters {
                 match share(waiter.await) {
-                    Some(Ok(value)) => found[slot] = value,
+                    Some(Ok(value)) => found[position] = value,
                     Some(Err(error)) => {
                         failure = Some(error);
                         break 'rounds;
                     }
-                    None => wanted.push((slot, None)),
+                    None => wanted.push((position, None)),
                 }
             }
         }
         drop((wanted, load));
         if let Some(error) = failure {
-            drop(found);
-            drop(keys);
-            return Err(error);
+            return after_dropping((found, keys), Err(error));
         }
-        let has_repeats = found.len() < keys.len();
-        let pair = |(key, slot): (K, usize)| {
-            let value = if has_repeats { found[slot].clone() } else { found[slot].take() };
+        let has_repeats = position_of.len() < keys.len();
+        let pair = |(key, position): (K, usize)| {
+            let value = if has_repeats { found[position].clone() } else { found[position].take() };
             Some((key, value?))
         };
-        let pairs = keys.into_iter().zip(slots).filter_map(pair).collect();
-        drop(found);
-        Ok(pairs)
+        let mut pairs = Vec::with_capacity(keys.len());
+        pairs.extend(keys.into_iter().zip(firsts).filter_map(pair));
+        after_dropping(found, Ok(pairs))
     }
 
     /// Takes on the wanted keys that nobody is loading, and joins the waiters of the others.
     fn take_roles<'s>(
         &'s self,
-        keys: &[&K],
+        keys: &[K],
         wanted: &mut Missed<K, V>,
         found: &mut Values<V>,
         notices: &mut Notices<'s, K, V>,
     ) -> (Loads<'s, K, V>, Waits<V>) {
-        let (store, numbers) = (&self.shared.store, RefCell::new(Numbers::default()));
+        let (store, queue) = (&self.shared.store, VecDeque::with_capacity(wanted.len()));
+        let numbers = RefCell::new(Numbers::with_capacity_and_hasher(wanted.len(), <_>::default()));
         // A key's or value's traits may load a key that this has taken on already.
         while_loading(store.address(), &|number| numbers.borrow().contains(&number), || {
-            let mut loads = Loads { store, queue: VecDeque::new(), numbers: Numbers::default() };
+            let mut loads = Loads { store, queue, numbers: Numbers::default() };
             let mut waiters = Vec::new();
-            for (slot, due) in wanted.drain(..) {
-                let key = keys[slot];
-                match store.take_role((key.clone(), self.hash(key)), due, Some(notices)) {
-                    Role::Hit(value) => found[slot] = Some(value),
-                    Role::Load(load) => {
+            for (position, due) in wanted.drain(..) {
+                let (key, mut load) = (&keys[position], Load::new(store));
+                match load.take_role((key.clone(), self.hash(key)), due, Some(notices)) {
+                    Role::Hit(value) => found[position] = Some(value),
+                    Role::Load => {
                         numbers.borrow_mut().extend(load.number());
-                        loads.queue.push_back((slot, load));
+                        loads.queue.push_back((position, load));
                     }
-                    Role::Wait(waiter, _) => waiters.push((slot, waiter)),
+                    Role::Wait(waiter, _) => waiters.push((position, waiter)),
                 }
             }
             loads.numbers = numbers.take();
@@ -218,7 +211,7 @@ where
     }
 }
 
-/// The loads that a batch has taken on and not yet ended, with their keys' slots.
+/// The loads that a batch has taken on and not yet ended, with their keys' positions.
 struct Loads<'s, K: Eq, V: Clone + Send + Sync> {
     store: &'s CacheStore<K, V>,
     queue: VecDeque<(usize, Load<'s, K, V>)>,
@@ -239,14 +232,16 @@ impl<'s, K: Eq, V: Clone + Send + Sync> Loads<'s, K, V> {
         let numbers = RefCell::new(std::mem::take(&mut self.numbers));
         // The weigher or `clone` may load a key whose load has not ended yet.
         while_loading(self.store.address(), &|number| numbers.borrow().contains(&number), || {
-            while let Some((slot, load)) = self.queue.pop_front() {
+            while let Some((position, mut load)) = self.queue.pop_front() {
                 let result = match &mut answer {
-                    Ok(values) => values[slot].take().map_or(LoadResult::Absent, LoadResult::Value),
+                    Ok(values) => {
+                        values[position].take().map_or(LoadResult::Absent, LoadResult::Value)
+                    }
                     Err(error) => LoadResult::Error(Arc::<E>::clone(error)),
                 };
                 load.number().inspect(|number| _ = numbers.borrow_mut().remove(number));
                 match share(load.finish(result, now, Some(notices))) {
-                    Some(Ok(value)) => found[slot] = value,
+                    Some(Ok(value)) => found[position] = value,
                     answer => *failure = answer.and_then(Result::err),
                 }
             }
@@ -258,7 +253,7 @@ impl<'s, K: Eq, V: Clone + Send + Sync> Loads<'s, K, V> {
 impl<K: Eq, V: Clone + Send + Sync> Drop for Loads<'_, K, V> {
     fn drop(&mut self) {
         let mut notices = self.store.notices();
-        for (_, load) in self.queue.drain(..) {
+        for (_, mut load) in self.queue.drain(..) {
             load.finish(LoadResult::Abandoned, NO_TIME, Some(&mut notices));
         }
     }

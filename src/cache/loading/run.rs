@@ -8,7 +8,7 @@ use std::task::{Context, Poll, Waker};
 
 use crate::cache::expiry::NO_TIME;
 use crate::cache::store::{CacheStore, Due, Load, LoadResult, Role, while_loading};
-use crate::reclaim::each_despite_panics;
+use crate::reclaim::{after_dropping, each_despite_panics};
 use crate::sync::{thread, thread_waker};
 use crate::table::Number;
 
@@ -30,16 +30,15 @@ pub(super) fn load_blocking<K: Eq, V: Clone + Send + Sync, E: Send + Sync + 'sta
     Wanted { key, hash, due, accepts_absent }: Wanted<K, V>,
     loader: impl FnOnce() -> Result<Option<V>, E>,
 ) -> Answer<V, E> {
-    let load = match store.take_role((key, hash), due, None) {
-        Role::Load(load) => load,
-        role => match block_on(move || follow(store, role, hash, accepts_absent)) {
-            Ok(load) => load,
-            Err(answer) => return after_dropping(loader, answer),
-        },
-    };
+    let mut load = Load::new(store);
+    if let role @ (Role::Hit(_) | Role::Wait(..)) = load.take_role((key, hash), due, None)
+        && let Some(answer) = block_on(|| follow(&mut load, role, hash, accepts_absent))
+    {
+        return after_dropping(loader, answer);
+    }
     let (number, timer) = (load.number(), LoadTimer::start(store));
     let loaded = while_loading(store.address(), &move |other| number == Some(other), loader);
-    end(load, timer, loaded)
+    end(&mut load, timer, loaded)
 }
 
 pub(super) async fn load_async<K: Eq, V: Clone + Send + Sync, E: Send + Sync + 'static>(
@@ -47,21 +46,20 @@ pub(super) async fn load_async<K: Eq, V: Clone + Send + Sync, E: Send + Sync + '
     Wanted { key, hash, due, accepts_absent }: Wanted<K, V>,
     loader: impl Future<Output = Result<Option<V>, E>>,
 ) -> Answer<V, E> {
-    let load = match store.take_role((key, hash), due, None) {
-        Role::Load(load) => load,
-        role => match follow(store, role, hash, accepts_absent).await {
-            Ok(load) => load,
-            Err(answer) => return after_dropping(loader, answer),
-        },
-    };
+    let mut load = Load::new(store);
+    if let role @ (Role::Hit(_) | Role::Wait(..)) = load.take_role((key, hash), due, None)
+        && let Some(answer) = follow(&mut load, role, hash, accepts_absent).await
+    {
+        return after_dropping(loader, answer);
+    }
     let (number, timer) = (load.number(), LoadTimer::start(store));
     let loaded = run(store.address(), &move |other| number == Some(other), loader).await;
-    end(load, timer, loaded)
+    end(&mut load, timer, loaded)
 }
 
-#[inline(always)]
+#[inline]
 fn end<K: Eq, V: Clone + Send + Sync, E: Send + Sync + 'static>(
-    load: Load<'_, K, V>,
+    load: &mut Load<'_, K, V>,
     timer: LoadTimer<'_, K, V>,
     loaded: Result<Option<V>, E>,
 ) -> Answer<V, E> {
@@ -74,35 +72,28 @@ fn end<K: Eq, V: Clone + Send + Sync, E: Send + Sync + 'static>(
 }
 
 /// Waits until the call has an answer, or is the key's loader.
-async fn follow<'s, K: Eq, V: Clone + Send + Sync, E: Send + Sync + 'static>(
-    store: &'s CacheStore<K, V>,
-    mut role: Role<'s, K, V>,
+async fn follow<K: Eq, V: Clone + Send + Sync, E: Send + Sync + 'static>(
+    load: &mut Load<'_, K, V>,
+    mut role: Role<K, V>,
     hash: u32,
     accepts_absent: bool,
-) -> Result<Load<'s, K, V>, Answer<V, E>> {
+) -> Option<Answer<V, E>> {
     loop {
         let (waiter, key) = match role {
-            Role::Hit(value) => return Err(Ok(Some(value))),
-            Role::Load(load) => return Ok(load),
+            Role::Hit(value) => return Some(Ok(Some(value))),
+            Role::Load => return None,
             Role::Wait(waiter, key) => (waiter, key),
         };
         let result = waiter.await;
         match share(result).filter(|answer| accepts_absent || !matches!(answer, Ok(None))) {
-            Some(answer) => return Err(after_dropping(key, answer)),
-            None => role = store.take_role((key, hash), None, None),
+            Some(answer) => return Some(after_dropping(key, answer)),
+            None => role = load.take_role((key, hash), None, None),
         }
     }
 }
 
-/// Rust leaks a result that is being returned when a destructor panics, so what is left goes first.
-#[inline(always)]
-pub(super) fn after_dropping<R>(unused: impl Sized, result: R) -> R {
-    drop(unused);
-    result
-}
-
 /// What a waiter makes of a loader's result. It goes on if there is none of its own type.
-#[inline(always)]
+#[inline]
 pub(super) fn share<V, E: Send + Sync + 'static>(result: LoadResult<V>) -> Option<Answer<V, E>> {
     match result {
         LoadResult::Value(value) => Some(Ok(Some(value))),
@@ -144,7 +135,7 @@ pub(super) struct LoadTimer<'s, K, V> {
 }
 
 impl<'s, K, V> LoadTimer<'s, K, V> {
-    #[inline(always)]
+    #[inline]
     pub(super) fn start(store: &'s CacheStore<K, V>) -> Self {
         Self {
             store,
@@ -165,7 +156,7 @@ impl<'s, K, V> LoadTimer<'s, K, V> {
 }
 
 impl<K, V> Drop for LoadTimer<'_, K, V> {
-    #[inline(always)]
+    #[inline]
     fn drop(&mut self) {
         #[cold]
         fn fail<K, V>(store: &CacheStore<K, V>, start: u64) {
@@ -195,7 +186,6 @@ pub(super) fn block_on<F: Future>(make: impl FnOnce() -> F) -> F::Output {
     }
 }
 
-#[inline]
 pub(super) fn infallible<T>(result: Result<T, Arc<Infallible>>) -> T {
     result.unwrap_or_else(|never| match *never {})
 }

@@ -3,9 +3,10 @@
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 
-use super::run::{Wanted, after_dropping, infallible, load_async, load_blocking};
+use super::run::{Wanted, infallible, load_async, load_blocking};
 use crate::AsKey;
 use crate::cache::Cache;
+use crate::reclaim::after_dropping;
 
 impl<K, V, S> Cache<K, V, S>
 where
@@ -31,7 +32,6 @@ where
     /// assert_eq!(cache.get_or_insert_with("answer", || 42), 42);
     /// assert_eq!(cache.get_or_insert_with("answer", || unreachable!()), 42);
     /// ```
-    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn get_or_insert_with(&self, key: K, load: impl FnOnce() -> V) -> V {
         infallible(self.try_get_or_insert_with(key, || Ok(load())))
     }
@@ -109,7 +109,6 @@ where
     /// assert_eq!(ids.get_or_load("nobody", || None), None);
     /// assert_eq!(ids.len(), 1);
     /// ```
-    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn get_or_load<Q: AsKey<K> + ?Sized>(
         &self,
         key: &Q,

@@ -27,17 +27,17 @@ struct Link(u32);
 impl Link {
     const HEAD: u32 = 1 << 31;
 
-    #[inline(always)]
+    #[inline]
     fn head(tick: u64) -> Self {
         Self(Self::HEAD | (tick % RINGS) as u32)
     }
 
-    #[inline(always)]
+    #[inline]
     fn member(self) -> Option<Number> {
         Number::from_bits(self.0)
     }
 
-    #[inline(always)]
+    #[inline]
     fn ring(self) -> usize {
         self.0 as usize % RINGS as usize
     }
@@ -50,13 +50,13 @@ struct Neighbours {
 }
 
 impl Neighbours {
-    #[inline(always)]
+    #[inline]
     fn load(member: &EntryHeader) -> Self {
         let bits = member.links.load(Relaxed);
         Self { older: Link(bits as u32), newer: Link((bits >> u32::BITS) as u32) }
     }
 
-    #[inline(always)]
+    #[inline]
     fn store(self, member: &EntryHeader) {
         // Unmodelled (release): pairs with a waiter that comes too late, in `Flights::join`.
         member.links.store(u64::from(self.newer.0) << u32::BITS | u64::from(self.older.0), Release);
@@ -81,7 +81,7 @@ impl Default for List {
 }
 
 impl List {
-    #[inline(always)]
+    #[inline]
     fn edit(&mut self, link: Link, member: Option<&EntryHeader>, edit: impl Fn(&mut Neighbours)) {
         let Some(member) = member else { return edit(&mut self.heads[link.ring()]) };
         let mut neighbours = Neighbours::load(member);
@@ -89,7 +89,7 @@ impl List {
         neighbours.store(member);
     }
 
-    #[inline(always)]
+    #[inline]
     fn join<'a>(&mut self, older: Link, newer: Link, members: impl Members<'a>) {
         let (older_member, newer_member) =
             (older.member().map(members), newer.member().map(members));
@@ -97,13 +97,13 @@ impl List {
         self.edit(newer, newer_member, |neighbours| neighbours.older = older);
     }
 
-    #[inline(always)]
+    #[inline]
     fn ends(&self, tick: u64) -> Neighbours {
         self.heads[Link::head(tick).ring()]
     }
 
     /// Files a member as the newest of its tick, or of the oldest tick that still has a ring.
-    #[inline(always)]
+    #[inline]
     pub(super) fn push<'a>(
         &mut self,
         member: (Number, &EntryHeader),
@@ -120,7 +120,7 @@ impl List {
     }
 
     /// Takes a member off without changing its own links.
-    #[inline(always)]
+    #[inline]
     pub(super) fn remove<'a>(&mut self, member: &EntryHeader, members: impl Members<'a>) {
         let Neighbours { older, newer } = Neighbours::load(member);
         self.join(older, newer, members);
@@ -130,7 +130,7 @@ impl List {
     }
 
     /// `remove` for the oldest member. It returns the next one, if that has the same tick.
-    #[inline(always)]
+    #[inline]
     pub(super) fn remove_oldest<'a>(
         &mut self,
         member: &EntryHeader,
@@ -153,18 +153,18 @@ impl List {
         self.oldest = (self.oldest..=self.newest).find(has_member).unwrap_or(NO_TICK);
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn oldest(&self) -> Option<Number> {
         self.ends(self.oldest).newer.member()
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn oldest_tick(&self) -> u64 {
         self.oldest
     }
 
     /// The members before and after this one, where they have the same tick.
-    #[inline(always)]
+    #[inline]
     pub(super) fn neighbours(member: &EntryHeader) -> [Option<Number>; 2] {
         let Neighbours { older, newer } = Neighbours::load(member);
         [older.member(), newer.member()]

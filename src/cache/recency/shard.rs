@@ -15,11 +15,13 @@
 
 use super::list::{List, Members, NO_TICK};
 use super::ticks::{Lot, Stamp};
-use crate::cache::entry::{EntryHeader, EntryRef, EntryWriter, Place, Queue, RemovedEntry};
+use crate::cache::entry::{
+    EntryHeader, EntryLocation, EntryRef, EntryWriter, Place, Queue, RemovedEntry,
+};
 use crate::cache::policy::RemovalCause;
 use crate::cpu::prefetch;
 use crate::sync::{Acquire, AtomicBool, AtomicU64, Relaxed, Release};
-use crate::table::{Location, Number, Tombstone};
+use crate::table::{Number, Tombstone};
 
 /// An entry that a call has removed, and will retire once the listener has seen it.
 #[derive(Clone, Copy)]
@@ -104,23 +106,19 @@ impl ShardSummary {
 pub(crate) struct ShardGuard<'s, K, V>(pub(crate) EntryWriter<'s, K, V>);
 
 impl<'s, K, V> ShardGuard<'s, K, V> {
-    #[inline]
     pub(crate) fn index(&self) -> u16 {
         self.0.pool().index()
     }
 
-    #[inline]
     pub(crate) fn state(&mut self) -> &mut ShardState {
         self.0.local()
     }
 
-    #[inline]
     pub(crate) fn summary(&self) -> &'s ShardSummary {
         &self.0.pool().shared
     }
 
     /// For the lists alone, which name only their members.
-    #[inline]
     fn members(&self) -> impl Members<'s> + use<'s, K, V> {
         let entries = self.0.table();
         // SAFETY: by S3 a listed node is not freed.
@@ -128,7 +126,6 @@ impl<'s, K, V> ShardGuard<'s, K, V> {
     }
 
     /// Its queue, if this shard lists the entry (S2).
-    #[inline]
     fn queue_of(&self, header: &EntryHeader) -> Option<Queue> {
         let place = header.place();
         (place.shard() == self.index() && header.links.load(Relaxed) != 0).then(|| place.queue())
@@ -143,7 +140,7 @@ impl<'s, K, V> ShardGuard<'s, K, V> {
     }
 
     /// The list that an entry is about to leave.
-    #[inline(always)]
+    #[inline]
     fn list_to_leave(&mut self, queue: Queue) -> &mut List {
         let state = self.state();
         state.unreported_probation -= queue as i64;
@@ -151,7 +148,6 @@ impl<'s, K, V> ShardGuard<'s, K, V> {
     }
 
     /// Leaves the entry's own links as they are.
-    #[inline(always)]
     fn unlink(&mut self, header: &EntryHeader, queue: Queue) {
         let members = self.members();
         self.list_to_leave(queue).remove(header, members);
@@ -172,7 +168,6 @@ impl<'s, K, V> ShardGuard<'s, K, V> {
     /// # Safety
     /// This is the node's header. Its place has named this queue of this shard only while the caller
     /// has owned it, and it is not linked yet.
-    #[inline(always)]
     pub(crate) unsafe fn admit(
         &mut self,
         (number, header): (Number, &EntryHeader),
@@ -200,7 +195,7 @@ impl<'s, K, V> ShardGuard<'s, K, V> {
     }
 
     /// Puts an entry that has just been unlinked into the main queue.
-    #[inline(always)]
+    #[inline]
     fn link_again(&mut self, number: Number, header: &EntryHeader, stamp: Stamp, tick: u64) {
         stamp.store(&header.stamp);
         // SAFETY: the caller owns the shard that listed it, and the new place is listed.
@@ -224,13 +219,16 @@ impl<'s, K, V> ShardGuard<'s, K, V> {
         }
     }
 
-    /// The node at the old end of a queue.
-    #[inline(always)]
+    /// Returns the node at the old end of a queue.
     pub(crate) fn oldest(&mut self, queue: Queue) -> Option<Oldest<'s>> {
-        let list = &self.state().lists.as_ref()?[queue as usize];
-        let (number, tick) = (list.oldest()?, list.oldest_tick());
-        let is_trusted = tick < self.state().trusted_before[queue as usize];
-        Some(Oldest { header: self.members()(number), queue, number, is_trusted })
+        let number = self.state().lists.as_ref()?[queue as usize].oldest()?;
+        Some(Oldest { header: self.members()(number), queue, number })
+    }
+
+    /// Returns that node if no other shard is known to have a much older one.
+    pub(crate) fn trusted_oldest(&mut self, queue: Queue) -> Option<Oldest<'s>> {
+        let is_trusted = self.oldest_tick(queue) < self.state().trusted_before[queue as usize];
+        if is_trusted { self.oldest(queue) } else { None }
     }
 
     /// Moves the oldest node of a queue to the main one, under `tick`.
@@ -247,15 +245,14 @@ impl<'s, K, V> ShardGuard<'s, K, V> {
     /// That call may have stalled, and must not block the list.
     ///
     /// # Safety
-    /// It comes from this guard, which has changed no list since. The location is in its table.
+    /// It comes from this guard, which has changed no list since.
     #[inline(always)]
     pub(crate) unsafe fn remove(
         &mut self,
         oldest: Oldest<'s>,
-        location: Location<'s>,
+        location: EntryLocation<'s, K, V>,
     ) -> Option<RemovedEntry<'s, K, V>> {
-        // SAFETY: the caller found the location there.
-        let removed = unsafe { self.0.table().take_out_at(location, oldest.number) };
+        let removed = location.take_out(oldest.number);
         self.unlink_oldest(oldest);
         // Unmodelled (release): pairs with a waiter that comes too late, in `Flights::join`.
         oldest.header.links.store(0, Release);
@@ -273,12 +270,10 @@ impl<'s, K, V> ShardGuard<'s, K, V> {
     }
 
     /// The tick under which a queue's oldest entry is filed.
-    #[inline(always)]
     pub(crate) fn oldest_tick(&mut self, queue: Queue) -> u64 {
         self.state().lists.as_ref().map_or(NO_TICK, |lists| lists[queue as usize].oldest_tick())
     }
 
-    #[inline(always)]
     pub(crate) fn publish_oldest(&mut self, queue: Queue) {
         store_if_new(&self.summary().oldest[queue as usize], self.oldest_tick(queue));
     }
@@ -317,8 +312,6 @@ pub(crate) struct Oldest<'s> {
     header: &'s EntryHeader,
     pub(crate) queue: Queue,
     pub(crate) number: Number,
-    /// Whether no other shard is known to have a much older one.
-    pub(crate) is_trusted: bool,
 }
 
 impl Oldest<'_> {

@@ -40,7 +40,7 @@ struct Progress {
 }
 
 impl Ticks {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn now(&self) -> u64 {
         self.tick.load(Relaxed)
     }
@@ -82,7 +82,7 @@ impl Ticks {
     }
 }
 
-#[inline(always)]
+#[inline]
 fn insertions_per_tick(len: u64) -> u64 {
     (len / TICKS_PER_TURNOVER).max(1)
 }
@@ -97,28 +97,28 @@ impl Stamp {
     const MOST_USES: u16 = (1 << Self::USE_BITS) - 1;
     pub(crate) const TICK_BITS: u32 = u16::BITS - Self::USE_BITS;
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn new(tick: u64, uses: u16) -> Self {
         Self(((tick as u16) << Self::USE_BITS) | uses)
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn uses(self) -> u16 {
         self.0 & Self::MOST_USES
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn load(cell: &AtomicU16) -> Self {
         Self(cell.load(Relaxed))
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn store(self, cell: &AtomicU16) {
         cell.store(self.0, Relaxed);
     }
 
     /// Notes a use. It writes at most once a tick.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn touch(cell: &AtomicU16, tick: u64) {
         let old = Self::load(cell);
         if old.0 ^ Self::new(tick, 0).0 > Self::MOST_USES {

@@ -42,7 +42,6 @@ impl<'s, K, V> Edit<'s, K, V> {
     }
 
     /// Returns whether a count that the capacity limits grew.
-    #[inline(always)]
     pub(super) fn report(&mut self) -> bool {
         !self.change.is_empty() && self.store.entries.usage.report(std::mem::take(&mut self.change))
     }
@@ -50,7 +49,7 @@ impl<'s, K, V> Edit<'s, K, V> {
     /// Takes an entry that has a value out of the table, unless another call has.
     pub(super) fn remove(&mut self, entry: EntryRef<'_, K, V>, cause: RemovalCause) -> bool {
         assert!(entry.header().place().has_value(), "only its loader retires it");
-        let removed = self.store.entries.take_out(entry.hash(), entry.number());
+        let removed = self.store.entries.at(entry.hash()).take_out(entry.number());
         removed.map(|removed| self.unlist(entry, removed, cause)).is_some()
     }
 
@@ -76,10 +75,12 @@ impl<'s, K, V> Edit<'s, K, V> {
         becomes_tombstone: bool,
     ) {
         let (store, weight) = (self.store, self.store.weight_of(&entry));
-        self.change.add(-1, weight);
+        self.change.add(UsageChange::of(-1, weight));
         if self.keeps_departures || store.counters.is_some() {
             cold_path();
-            if self.now != NO_TIME && !store.expiry.is_live(entry.node(), self.now, false) {
+            if store.schedule.is_due(self.now)
+                && !store.expiry.is_live(entry.node(), self.now, false)
+            {
                 cause = RemovalCause::Expired;
             }
             if let Some(counters) = &store.counters {
@@ -124,7 +125,7 @@ impl<'s, K, V> Edit<'s, K, V> {
     }
 
     /// `defer_to` if the caller has notices, and otherwise `finish`.
-    #[inline(always)]
+    #[inline]
     pub(super) fn end(self, notices: Option<&mut Notices<'s, K, V>>) {
         match notices {
             Some(notices) => self.defer_to(notices),
@@ -160,7 +161,7 @@ impl<K, V> CacheStore<K, V> {
         let is_cancelled = entry.header().cancel();
         if is_cancelled {
             // Its loader retires it (E).
-            let _ = self.entries.take_out(entry.hash(), entry.number());
+            let _ = self.entries.at(entry.hash()).take_out(entry.number());
         }
         is_cancelled
     }

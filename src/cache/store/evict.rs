@@ -3,13 +3,13 @@
 
 use super::edit::Edit;
 use crate::cache::entry::word::{END_OF_LIFE, IDLE_AT};
-use crate::cache::entry::{EntryHeader, Queue, value_of};
+use crate::cache::entry::{EntryHeader, EntryLocation, Queue, value_of};
 use crate::cache::expiry::{Deadlines, NEVER, earliest_in};
 use crate::cache::policy::RemovalCause;
 use crate::cache::recency::{NO_TICK, Oldest, Stamp};
 use crate::cpu::cold_path;
 use crate::sync::{MODEL, Relaxed, fence_after_update, scatter};
-use crate::table::{Location, Number, Range, UsageChange};
+use crate::table::{Number, Range, UsageChange};
 
 /// An eviction refiles no more entries than this, and then takes a large sample instead.
 const MOST_LOOKS: usize = if MODEL { 3 } else { 1024 };
@@ -28,7 +28,7 @@ const SAMPLE: usize = if MODEL { 2 } else { 6 };
 const LARGE_SAMPLE: usize = 16 * SAMPLE;
 
 /// The oldest node of a queue in the edit's shard, which is to leave, and where the table has it.
-pub(super) type Victim<'s> = (Oldest<'s>, Location<'s>);
+pub(super) type Victim<'s, K, V> = (Oldest<'s>, EntryLocation<'s, K, V>);
 
 /// How to find a victim in the table, where the lists do not lead to it.
 #[derive(Clone, Copy)]
@@ -45,18 +45,18 @@ impl<'s, K, V> Edit<'s, K, V> {
     /// An insertion asks this first. A load cannot pass an atomic update, so the victim's would
     /// otherwise come one after another, behind all the insertion's own.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(super) fn victim_of(&mut self, weight: u64) -> Option<Victim<'s>> {
+    pub(super) fn victim_of(&mut self, weight: u64) -> Option<Victim<'s, K, V>> {
         let store = self.store;
         if !store.is_over(&UsageChange::of(1, weight)) || store.schedule.is_due(self.now) {
             return None;
         }
         let queue = self.queue_to_evict_from(false);
-        let mut oldest = self.shard.oldest(queue).filter(|oldest| oldest.is_trusted)?;
+        let mut oldest = self.shard.trusted_oldest(queue)?;
         if oldest.stamp().uses() > 0 {
             let queue = self.refile_used()?;
             oldest = self.shard.oldest(queue)?;
         }
-        Some((oldest, store.entries.locate(oldest.hash())))
+        Some((oldest, store.entries.at(oldest.hash())))
     }
 
     /// Evicts until the cache fits, sparing the `newcomer`, which comes with its weight.
@@ -127,7 +127,7 @@ impl<'s, K, V> Edit<'s, K, V> {
         // After that, a long run of used entries must not cost one of them its place.
         for _ in 0..MOST_LOOKS {
             let queue = self.queue_to_evict_from(spared.is_some());
-            let oldest = match self.shard.oldest(queue).filter(|oldest| oldest.is_trusted) {
+            let oldest = match self.shard.trusted_oldest(queue) {
                 None => self.find_oldest(queue).map(|queue| self.shard.oldest(queue)),
                 oldest => Ok(oldest),
             };
@@ -136,9 +136,7 @@ impl<'s, K, V> Edit<'s, K, V> {
                 Ok(Some(oldest)) if unsafe { self.refile_if_used(oldest) } => continue,
                 Ok(Some(oldest)) => {
                     // SAFETY: it has just been read from the shard, and was not refiled.
-                    unsafe {
-                        self.evict((oldest, self.store.entries.locate(oldest.hash())), cause)
-                    };
+                    unsafe { self.evict((oldest, self.store.entries.at(oldest.hash())), cause) };
                     return true;
                 }
                 Ok(None) => sample = Sample::Of(SAMPLE),
@@ -152,7 +150,11 @@ impl<'s, K, V> Edit<'s, K, V> {
     /// # Safety
     /// This edit found the victim, and has changed no list since.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(super) unsafe fn evict(&mut self, (oldest, location): Victim<'s>, cause: RemovalCause) {
+    pub(super) unsafe fn evict(
+        &mut self,
+        (oldest, location): Victim<'s, K, V>,
+        cause: RemovalCause,
+    ) {
         // SAFETY: both come from this edit's shard, and the caller has left it as it was.
         if let Some(removed) = unsafe { self.shard.remove(oldest, location) } {
             self.remember(oldest.hash(), oldest.queue, oldest.stamp());
@@ -165,7 +167,7 @@ impl<'s, K, V> Edit<'s, K, V> {
     fn refile_used(&mut self) -> Option<Queue> {
         for _ in 0..MOST_EARLY_LOOKS {
             let queue = self.queue_to_evict_from(false);
-            let oldest = self.shard.oldest(queue).filter(|oldest| oldest.is_trusted)?;
+            let oldest = self.shard.trusted_oldest(queue)?;
             // SAFETY: it has just been read from the shard.
             if !unsafe { self.refile_if_used(oldest) } {
                 return Some(queue);
@@ -186,10 +188,11 @@ impl<'s, K, V> Edit<'s, K, V> {
         true
     }
 
-    #[inline(always)]
+    #[inline]
     fn queue_to_evict_from(&mut self, has_newcomer: bool) -> Queue {
         let Some(probation) = &self.store.probation else { return Queue::Main };
-        cold_path(); // A newcomer that is on its list already is not to count.
+        // A newcomer that is on its list already is not to count.
+        cold_path();
         let unreported = self.shard.state().unreported_probation - i64::from(has_newcomer);
         let is_full = probation.is_full(unreported, self.store.len() as u64);
         if is_full { Queue::Probation } else { Queue::Main }
@@ -203,7 +206,7 @@ impl<'s, K, V> Edit<'s, K, V> {
             return Ok(queue);
         }
         let other = if queue == Queue::Main { Queue::Probation } else { Queue::Main };
-        if self.shard.oldest(other).is_some_and(|oldest| oldest.is_trusted) {
+        if self.shard.trusted_oldest(other).is_some() {
             return Ok(other);
         }
         self.compare_shards(other).map(|()| other)
@@ -309,7 +312,7 @@ impl<'s, K, V> Edit<'s, K, V> {
         true
     }
 
-    #[inline(always)]
+    #[inline]
     fn remember(&self, hash: u32, queue: Queue, stamp: Stamp) {
         if let Some(probation) = &self.store.probation {
             cold_path();

@@ -13,22 +13,24 @@ use super::edit::Edit;
 use super::notices::Notices;
 use super::reload::{Due, Reload};
 use super::waiters::{LoadResult, Waiter, Waiters};
-use super::write::{Lifetime, Measures};
+use super::write::Lifetime;
 use crate::cache::entry::{self, Place, PublishedEntry, value_of};
 use crate::cache::expiry::NO_TIME;
 use crate::cache::policy::RemovalCause;
+use crate::reclaim::after_dropping;
 use crate::sync::per_thread;
 use crate::table::Number;
 
 /// What a loading call is to do about one key.
-pub(crate) enum Role<'s, K: Eq, V: Send + Sync> {
+pub(crate) enum Role<K, V: Send + Sync> {
     Hit(V),
-    Load(Load<'s, K, V>),
+    Load,
     /// The key comes back, in case this caller has to take over.
     Wait(Waiter<V>, K),
 }
 
-/// The duty to load one key. Dropping it gives that up.
+/// One call's duty to load one key, from when it takes that role. Dropping it gives the duty up. It
+/// is changed in place, as moving it would cost a sixth of the whole load.
 pub(crate) struct Load<'s, K: Eq, V: Send + Sync> {
     store: &'s CacheStore<K, V>,
     /// The loading entry, until the load ends. A reload has none, and nor has a call that is inside
@@ -40,86 +42,77 @@ pub(crate) struct Load<'s, K: Eq, V: Send + Sync> {
 /// For a reload: the claim, the key of the new entry, and the old value.
 type Replacement<'s, K, V> = (Reload<'s, K, V>, K, V);
 
-impl<K: Eq, V: Clone + Send + Sync> CacheStore<K, V> {
-    /// For a key that was just missed, or found `due`. A caller that has other loads to finish gives
-    /// `notices`, and then no listener runs meanwhile.
+impl<'s, K: Eq, V: Clone + Send + Sync> Load<'s, K, V> {
+    pub(crate) fn new(store: &'s CacheStore<K, V>) -> Self {
+        Self { store, entry: None, reload: None }
+    }
+
+    /// Takes a role for a key that was just missed, or found `due`. A caller that has other loads to
+    /// finish gives `notices`, and then no listener runs meanwhile.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(crate) fn take_role<'s>(
-        &'s self,
+    pub(crate) fn take_role(
+        &mut self,
         (key, hash): (K, u32),
         due: Option<Box<Due<K, V>>>,
         notices: Option<&mut Notices<'s, K, V>>,
-    ) -> Role<'s, K, V> {
+    ) -> Role<K, V> {
         match due {
             Some(due) => self.role_in_reload(key, *due),
-            None => self
-                .try_load(key, hash)
-                .map_or_else(|key| self.role_among_others(key, hash, notices), Role::Load),
+            None => match self.insert_entry(key, hash) {
+                Ok(()) => Role::Load,
+                Err(key) => self.role_among_others(key, hash, notices),
+            },
         }
     }
 
     /// Inserts a loading entry. The key comes back if it has an entry.
     #[inline(always)]
-    fn try_load(&self, key: K, hash: u32) -> Result<Load<'_, K, V>, K> {
-        let new = entry::allocate(&mut self.own_shard().0, hash, key, None);
-        match self.entries.publish(new, |new, other| new.key == other.key) {
-            Ok(entry) => Ok(Load { store: self, entry: Some(entry), reload: None }),
-            Err(new) => Err(new.into_owned().0),
-        }
+    fn insert_entry(&mut self, key: K, hash: u32) -> Result<(), K> {
+        let new = entry::allocate(&mut self.store.own_shard().0, hash, key, None);
+        let published = self.store.entries.at(hash).publish(new, |new, other| new.key == other.key);
+        self.entry = Some(published.map_err(|new| new.into_owned().0)?);
+        Ok(())
     }
 
     #[cold]
-    fn role_in_reload(&self, key: K, due: Due<K, V>) -> Role<'_, K, V> {
-        match self.begin_reload(due) {
-            (old, Some(reload)) => Role::Load(Load {
-                store: self,
-                entry: None,
-                reload: Some(Box::new((reload, key, old))),
-            }),
-            (old, None) => {
-                // Rust leaks a result that is being returned when a destructor panics.
-                drop(key);
-                Role::Hit(old)
-            }
-        }
+    fn role_in_reload(&mut self, key: K, due: Due<K, V>) -> Role<K, V> {
+        let (old, reload) = self.store.begin_reload(due);
+        let Some(reload) = reload else { return after_dropping(key, Role::Hit(old)) };
+        self.reload = Some(Box::new((reload, key, old)));
+        Role::Load
     }
 
-    /// For a key that had an entry a moment ago.
+    /// Takes a role for a key that had an entry a moment ago.
     #[cold]
     #[inline(never)]
-    fn role_among_others<'s>(
-        &'s self,
+    fn role_among_others(
+        &mut self,
         mut key: K,
         hash: u32,
         mut notices: Option<&mut Notices<'s, K, V>>,
-    ) -> Role<'s, K, V> {
+    ) -> Role<K, V> {
+        let store = self.store;
         loop {
-            let Some(present) = self.entries.find(hash, |entry| entry.key == key) else {
-                match self.try_load(key, hash) {
-                    Ok(load) => return Role::Load(load),
-                    Err(back) => key = back,
-                }
+            let Some(present) = store.entries.at(hash).find(|entry| entry.key == key) else {
+                let Err(back) = self.insert_entry(key, hash) else { return Role::Load };
+                key = back;
                 continue;
             };
             let entry = present.node();
             match value_of(entry) {
-                Some(value) if self.expiry.is_live(entry, self.now(), true) => {
-                    self.note_use(entry);
-                    // Rust leaks a result that is being returned when a destructor panics.
-                    drop(key);
-                    return Role::Hit(value.clone());
+                Some(value) if store.expiry.is_live(entry, store.now(), true) => {
+                    store.note_use(entry);
+                    return after_dropping(key, Role::Hit(value.clone()));
                 }
                 Some(_) => {
-                    let mut edit = Edit::new(self, NO_TIME);
+                    let mut edit = Edit::new(store, NO_TIME);
                     edit.remove(entry, RemovalCause::Expired);
                     edit.end(notices.as_deref_mut());
                 }
-                None if entry.header().place() == Place::CANCELLED => _ = self.cancel_load(entry),
-                None if is_loading_here(self.address(), entry.number()) => {
-                    return Role::Load(Load { store: self, entry: None, reload: None });
-                }
+                None if entry.header().place() == Place::CANCELLED => _ = store.cancel_load(entry),
+                None if is_loading_here(store.address(), entry.number()) => return Role::Load,
                 None => {
-                    if let Some(waiter) = self.flights.join(entry.header()) {
+                    if let Some(waiter) = store.flights.join(entry.header()) {
                         return Role::Wait(waiter, key);
                     }
                 }
@@ -130,7 +123,6 @@ impl<K: Eq, V: Clone + Send + Sync> CacheStore<K, V> {
 
 impl<K, V> CacheStore<K, V> {
     /// Tells this store's loads from another's.
-    #[inline]
     pub(crate) fn address(&self) -> usize {
         ptr::from_ref(self).addr()
     }
@@ -138,7 +130,6 @@ impl<K, V> CacheStore<K, V> {
 
 impl<'s, K: Eq, V: Send + Sync> Load<'s, K, V> {
     /// The entry that other callers wait on, if there is one.
-    #[inline]
     pub(crate) fn number(&self) -> Option<Number> {
         self.entry.as_ref().map(PublishedEntry::number)
     }
@@ -149,7 +140,7 @@ impl<'s, K: Eq, V: Send + Sync> Load<'s, K, V> {
     /// Listeners and destructors may wait for those waiters, so they run last, or are left to `notices`.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn finish(
-        mut self,
+        &mut self,
         result: LoadResult<V>,
         now: u64,
         notices: Option<&mut Notices<'s, K, V>>,
@@ -164,21 +155,18 @@ impl<'s, K: Eq, V: Send + Sync> Load<'s, K, V> {
         // SAFETY: by E only this loader retires the entry.
         let (number, node) = (entry.number(), unsafe { entry.node() });
         // All the user code comes first. If it panics, dropping `self` ends the load.
-        let (copy, measures) = while_loading(
-            store.address(),
-            &move |it| it == number,
-            #[inline(always)]
-            || (value.clone(), store.measure((&node.key, value), Lifetime::Usual, now)),
-        );
+        let (copy, measures) = while_loading(store.address(), &move |it| it == number, || {
+            (value.clone(), store.measure((&node.key, value), Lifetime::Usual, now))
+        });
         if let Some(cause) = store.refusal(&measures) {
             let refused = (store.to_owned(node), copy, cause);
             return self.give_up(result, Some(refused), notices);
         }
-        let (mut edit, tick) = (Edit::new(store, measures.now), store.ticks.now());
-        let (queue, victim) = edit.plan(node.hash(), &measures);
-        edit.write_measures(node, &measures, tick);
+        let mut edit = Edit::new(store, measures.now);
+        let plan = edit.plan(node.hash(), &measures, false);
+        edit.write_measures(node, &measures, &plan);
         // SAFETY: this is its loader, which has the shard, and gives the entry up if this succeeds.
-        let filled = unsafe { entry::fill(entry, copy, Place::listed(edit.shard.index(), queue)) };
+        let filled = unsafe { entry::fill(entry, copy, plan.place) };
         let is_awaited = match filled {
             Ok(is_awaited) => is_awaited,
             Err(copy) => {
@@ -191,8 +179,8 @@ impl<'s, K: Eq, V: Send + Sync> Load<'s, K, V> {
         let entry = self.entry.take().expect("it has just been filled");
         // SAFETY: the edit has had the entry's shard since it got its place, so S3 keeps the header.
         let waiters = is_awaited.then(|| store.flights.close(unsafe { entry.header() }));
-        // SAFETY: `fill` gave it this queue of the edit's shard, and no list has changed.
-        unsafe { edit.admit(&entry, &measures, (queue, tick), victim) };
+        // SAFETY: `fill` gave it the plan's place, and no list has changed.
+        unsafe { edit.admit(&entry, &measures, plan) };
         let may_run_user_code = notices.is_none();
         match waiters {
             Some(waiters) => tell(waiters, &result, edit, notices),
@@ -206,7 +194,7 @@ impl<'s, K: Eq, V: Send + Sync> Load<'s, K, V> {
 
     #[inline(never)]
     fn finish_without_filling(
-        mut self,
+        &mut self,
         result: LoadResult<V>,
         now: u64,
         notices: Option<&mut Notices<'s, K, V>>,
@@ -221,7 +209,7 @@ impl<'s, K: Eq, V: Send + Sync> Load<'s, K, V> {
         // Rust leaks a result that is being returned when a destructor panics, so all go first.
         let answer = match &result {
             LoadResult::Value(value) => {
-                let measures: Measures = store.measure((&key, value), Lifetime::Usual, now);
+                let measures = store.measure((&key, value), Lifetime::Usual, now);
                 reload.finish(Some(((key, value.clone()), measures)), notices.unwrap_or(&mut own));
                 drop(old);
                 result
@@ -247,7 +235,7 @@ impl<'s, K: Eq, V: Send + Sync> Load<'s, K, V> {
     /// Ends a load that stores nothing. The listener hears of a value that was `refused`.
     #[cold]
     fn give_up(
-        mut self,
+        &mut self,
         result: LoadResult<V>,
         refused: Option<(entry::OwnedEntry<K, V>, V, RemovalCause)>,
         notices: Option<&mut Notices<'s, K, V>>,
@@ -296,10 +284,10 @@ fn tell<'s, K, V: Clone + Send + Sync>(
 
 /// The loader panicked or was cancelled.
 impl<K: Eq, V: Send + Sync> Drop for Load<'_, K, V> {
-    #[inline(always)]
+    #[inline]
     fn drop(&mut self) {
         #[cold]
-        fn abandon<K: Eq, V: Send + Sync>(mut load: Load<'_, K, V>) {
+        fn abandon<K: Eq, V: Send + Sync>(load: &mut Load<'_, K, V>) {
             let mut notices = load.store.notices();
             if let Some((_waiters, edit)) = load.retire_entry() {
                 edit.defer_to(&mut notices);
@@ -307,7 +295,7 @@ impl<K: Eq, V: Send + Sync> Drop for Load<'_, K, V> {
         }
 
         if self.entry.is_some() {
-            abandon(Self { store: self.store, entry: self.entry.take(), reload: None });
+            abandon(self);
         }
     }
 }
@@ -322,7 +310,7 @@ struct Running<'a> {
 per_thread!(static INNERMOST: Cell<*const Running<'static>> = const { Cell::new(ptr::null()) });
 
 /// Runs user code, which must not wait for its own entries in the store at this address.
-#[inline(always)]
+#[inline]
 pub(crate) fn while_loading<R>(
     store: usize,
     is_own: &dyn Fn(Number) -> bool,

@@ -35,7 +35,7 @@ impl<K, V> CacheStore<K, V> {
         self.entries.maintain_with(shard.index(), |tombstone| _ = self.post(tombstone));
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn expire_in_passing(&self, now: u64) {
         if self.schedule.wants_work(now) {
             self.expire(now);

@@ -31,7 +31,7 @@ pub(crate) use notices::Notices;
 pub(crate) use reload::Due;
 use waiters::Flights;
 pub(crate) use waiters::{LoadResult, Waiter};
-pub(crate) use write::{Lifetime, Step};
+pub(crate) use write::Lifetime;
 
 use super::entry::{Entries, EntryRef, RemovedEntry, word};
 use super::expiry::{Expiry, NO_TIME, Schedule};
@@ -93,7 +93,6 @@ impl<K, V> CacheStore<K, V> {
         }
     }
 
-    #[inline]
     pub(super) fn len(&self) -> usize {
         self.entries.len()
     }
@@ -103,7 +102,6 @@ impl<K, V> CacheStore<K, V> {
         if self.settings.weigher.is_some() { weight().unwrap_or(usize::MAX) } else { self.len() }
     }
 
-    #[inline]
     pub(super) fn capacity(&self) -> usize {
         // Unmodelled (SeqCst, acquire): see `fence_after_update`.
         self.capacity.load(SeqCst)
@@ -116,7 +114,6 @@ impl<K, V> CacheStore<K, V> {
             || self.settings.weigher.is_some() && usage.weight_after(change) > capacity as i128
     }
 
-    #[inline]
     fn is_exact(&self) -> bool {
         self.is_exact.load(Relaxed)
     }
@@ -137,7 +134,7 @@ impl<K, V> CacheStore<K, V> {
     }
 
     /// Zero if there is no weigher.
-    #[inline(always)]
+    #[inline]
     fn weight_of(&self, entry: &RemovedEntry<'_, K, V>) -> u64 {
         if self.settings.weigher.is_none() {
             return 0;

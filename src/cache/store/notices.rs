@@ -86,7 +86,6 @@ impl<K, V> Drop for Notices<'_, K, V> {
 }
 
 impl<K, V> CacheStore<K, V> {
-    #[inline]
     pub(crate) fn notices(&self) -> Notices<'_, K, V> {
         let (departures, refused) = (Vec::new(), Vec::new());
         Notices { store: self, departures, refused, has_garbage: false, drops_at_once: false }

@@ -3,7 +3,7 @@
 use equivalent::Equivalent;
 
 use super::CacheStore;
-use crate::cache::entry::{EntryGuard, EntryRef, OwnedEntry, ValueGuard};
+use crate::cache::entry::{EntryGuard, EntryLocation, EntryRef, OwnedEntry, ValueGuard};
 use crate::cache::expiry::{Deadlines, NEVER, NO_TIME};
 use crate::cache::policy::RemovalCause;
 use crate::cache::recency::Stamp;
@@ -30,7 +30,7 @@ impl<K, V> CacheStore<K, V> {
         if maintenance_is_due() {
             self.maintain(is_use);
         }
-        if let Found::Value(entry, now) = self.find(key, hash, NO_TIME, is_use) {
+        if let Found::Value(entry, now) = self.find(key, &self.entries.at(hash), NO_TIME, is_use) {
             return Some((entry, now));
         } else if let Some(counters) = self.counters.as_ref().filter(|_| is_use) {
             counters.count_lookup(false);
@@ -41,14 +41,14 @@ impl<K, V> CacheStore<K, V> {
     /// It reads the clock if it needs the time, and the caller does not know that. A use counts as a
     /// hit, and restarts the time to idle.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(super) fn find<Q: Equivalent<K> + ?Sized>(
-        &self,
+    pub(super) fn find<'s, Q: Equivalent<K> + ?Sized>(
+        &'s self,
         key: &Q,
-        hash: u32,
+        location: &EntryLocation<'s, K, V>,
         mut now: u64,
         is_use: bool,
-    ) -> Found<'_, K, V> {
-        let Some(entry) = self.entries.find(hash, |entry| key.equivalent(&entry.key)) else {
+    ) -> Found<'s, K, V> {
+        let Some(entry) = location.find(|entry| key.equivalent(&entry.key)) else {
             return Found::Nothing;
         };
         let mut entry = match ValueGuard::new(entry) {
@@ -60,6 +60,7 @@ impl<K, V> CacheStore<K, V> {
             if self.expiry.is_timed() {
                 now = self.expiry.now_unless_known(now);
                 if !self.expiry.is_live(entry.node(), now, is_use) {
+                    let hash = location.hash();
                     drop(entry);
                     let find = move || self.find_after_expiry(key, hash, now, is_use);
                     let Some(Ok(live)) = self.entries.out_of_line(find).map(ValueGuard::new) else {
@@ -93,7 +94,7 @@ impl<K, V> CacheStore<K, V> {
         is_use: bool,
     ) -> Option<EntryGuard<'_, K, V>> {
         loop {
-            let entry = self.entries.find(hash, |entry| key.equivalent(&entry.key))?;
+            let entry = self.entries.at(hash).find(|entry| key.equivalent(&entry.key))?;
             let entry = ValueGuard::new(entry).ok()?;
             if self.expiry.is_live(entry.node(), now, is_use) {
                 return Some(entry.into_guard());
@@ -126,7 +127,6 @@ impl<K, V> CacheStore<K, V> {
         true
     }
 
-    #[inline]
     pub(crate) fn to_owned(&self, entry: EntryRef<'_, K, V>) -> OwnedEntry<K, V> {
         self.entries.to_owned(entry)
     }

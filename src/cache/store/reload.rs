@@ -16,7 +16,7 @@ use super::write::Measures;
 use crate::cache::entry::{EntryRef, OwnedEntry};
 use crate::cache::expiry::{Expiry, NEVER, NO_TIME};
 use crate::cache::policy::RemovalCause;
-use crate::reclaim::each_despite_panics;
+use crate::reclaim::{after_dropping, each_despite_panics};
 use crate::sync::{SeqCst, fence_after_update};
 
 /// An entry that was due for a refresh at this time, and a copy of its value.
@@ -62,7 +62,7 @@ impl<K, V: Clone> CacheStore<K, V> {
     pub(crate) fn reserve_reload(&self, mut due: Box<Due<K, V>>) -> (V, Option<Box<Due<K, V>>>) {
         let until = self.expiry.retry_time(due.now);
         if !Expiry::claim_refresh(due.entry.node(), std::mem::replace(&mut due.now, until), until) {
-            return (due.into_value(), None);
+            return (after_dropping(due.entry, due.value), None);
         }
         (due.value.clone(), Some(due))
     }
@@ -70,20 +70,12 @@ impl<K, V: Clone> CacheStore<K, V> {
     /// Takes on a reload that was found due, unless another call has. The old value comes back.
     pub(super) fn begin_reload(&self, due: Due<K, V>) -> (V, Option<Reload<'_, K, V>>) {
         if !Expiry::claim_refresh(due.entry.node(), due.now, NEVER) {
-            return (due.into_value(), None);
+            return (after_dropping(due.entry, due.value), None);
         }
         if let Some(counters) = &self.counters {
             counters.count_refresh();
         }
         (due.value, Some(Reload { store: self, entry: Some(due.entry), retains: due.retains }))
-    }
-}
-
-impl<K, V> Due<K, V> {
-    fn into_value(self) -> V {
-        // Rust leaks a result that is being returned when a destructor panics.
-        drop(self.entry);
-        self.value
     }
 }
 
@@ -118,7 +110,8 @@ impl<'s, K: Eq, V> Reload<'s, K, V> {
             edit.defer_to(notices);
             notices.refused.push((old, pair.1, cause));
         } else {
-            let _late = edit.put(pair, old.node().hash(), &measures, Some(old.node()));
+            let _late =
+                edit.put(pair, store.entries.at(old.node().hash()), &measures, Some(old.node()));
             edit.defer_to(notices);
         }
     }

@@ -16,17 +16,14 @@ const MOST_TOMBSTONES: usize = 256;
 const GARBAGE_SHARE: usize = 128;
 
 impl<K, V> CacheStore<K, V> {
-    #[inline]
     pub(super) fn home_cell(&self) -> &AtomicU16 {
         &self.homes[home() % HOMES]
     }
 
-    #[inline(always)]
     pub(super) fn home(&self) -> u16 {
         if self.is_exact() { 0 } else { self.home_cell().load(Relaxed) }
     }
 
-    #[inline]
     pub(super) fn try_own(&self, index: u16) -> Option<ShardGuard<'_, K, V>> {
         self.entries.try_writer(index).map(ShardGuard)
     }
@@ -59,7 +56,7 @@ impl<K, V> CacheStore<K, V> {
     }
 
     /// Lets other threads see what the shard's owner has changed. Call it before letting go.
-    #[inline(always)]
+    #[inline]
     pub(super) fn summarize(&self, shard: &mut ShardGuard<'_, K, V>) {
         shard.publish_oldest(Queue::Main);
         if let Some(probation) = &self.probation {
@@ -76,7 +73,7 @@ impl<K, V> CacheStore<K, V> {
     }
 
     /// Lets go of the shard, and drops what its pool may not keep.
-    #[inline(always)]
+    #[inline]
     pub(super) fn reclaim(&self, shard: ShardGuard<'_, K, V>) {
         let mut crowded = None;
         shard.0.finish((self.capacity() / GARBAGE_SHARE) as u64, |tombstone| {

@@ -23,7 +23,7 @@ use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
 
 use crate::cache::entry::{EntryHeader, NEW_LINKS};
-use crate::reclaim::{BoxReclaimer, ProtectedBox, each_despite_panics};
+use crate::reclaim::{BoxReclaimer, ProtectedBox, each_despite_panics, ignoring_panic};
 use crate::sync::{
     AcqRel, Acquire, AtomicBox, AtomicU64, AtomicUsize, MODEL, OnceBox, Relaxed, Release, SeqCst,
     fence,
@@ -190,7 +190,7 @@ impl<V: Send + Sync> Waiters<V> {
         each_despite_panics(taken, |mailbox| {
             let message = mailbox.replace(Some(Box::new(Message::Result(result()))));
             if let Some(Message::Waker(waker)) = message.map(|message| *message) {
-                waker.wake();
+                ignoring_panic(|| waker.wake());
             }
         });
         self.0 = None;

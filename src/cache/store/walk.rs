@@ -94,8 +94,8 @@ impl<K, V> CacheStore<K, V> {
     }
 
     #[cfg(any(millpond_loom, millpond_freeze))]
-    pub(crate) fn settle(&self) {
-        self.entries.settle();
+    pub(crate) fn keep_arrays(&self) {
+        self.entries.keep_arrays();
         #[cfg(millpond_loom)]
         self.entries.stock_pools(
             self.settings.weigher.as_ref().map_or(&[], |_| &[crate::cache::entry::word::WEIGHT]),

@@ -9,13 +9,17 @@ use super::CacheStore;
 use super::edit::Edit;
 use super::evict::Victim;
 use super::read::Found;
-use crate::cache::entry::{self, EntryRef, PublishedEntry, Queue, ValueGuard, value_of, word};
+use crate::cache::entry::{
+    self, EntryLocation, EntryRef, Place, PublishedEntry, Queue, ValueGuard, value_of, word,
+};
 use crate::cache::expiry::{Deadlines, Expiry, NEVER, NO_TIME};
 use crate::cache::policy::RemovalCause;
 use crate::cache::recency::Stamp;
+use crate::cache::{Change, Computed};
 use crate::clock::nanos;
 use crate::cpu::cold_path;
-use crate::sync::{Relaxed, fence_after_update, maintenance_is_due};
+use crate::reclaim::after_dropping;
+use crate::sync::{fence_after_update, maintenance_is_due};
 use crate::table::{Number, UsageChange};
 
 /// How long a new value may live.
@@ -39,16 +43,9 @@ pub(super) struct Measures {
     deadlines: Deadlines,
 }
 
-/// What [`CacheStore::compute`] is to do, and then return.
-pub(crate) enum Step<V, R> {
-    Keep(R),
-    Put(V, R),
-    Remove(R),
-}
-
 impl<K, V> CacheStore<K, V> {
     /// Zero if there is no weigher.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn weigh(&self, key: &K, value: &V) -> u64 {
         // A weight of 0 would let the cache grow without bound.
         self.settings.weigher.as_ref().map_or(0, |weigher| {
@@ -88,7 +85,7 @@ impl<K, V> CacheStore<K, V> {
     }
 
     /// Why the value cannot be stored, if it has expired already or is too heavy.
-    #[inline(always)]
+    #[inline]
     pub(super) fn refusal(&self, measures: &Measures) -> Option<RemovalCause> {
         if measures.deadlines.earliest() <= measures.now {
             return Some(RemovalCause::Expired);
@@ -97,7 +94,7 @@ impl<K, V> CacheStore<K, V> {
     }
 
     /// Notes the deadline of an entry that has just been given it with an atomic update.
-    #[inline(always)]
+    #[inline]
     fn schedule(&self, number: Number, deadline: u64) {
         if deadline != NEVER {
             cold_path();
@@ -116,7 +113,7 @@ impl<K, V> CacheStore<K, V> {
         mut select: impl FnMut(&V) -> Option<R>,
     ) -> Option<R> {
         loop {
-            match self.find(key, hash, NO_TIME, false) {
+            match self.find(key, &self.entries.at(hash), NO_TIME, false) {
                 Found::Value(entry, _) => {
                     let selected = select(entry.value())?;
                     if self.remove_entry(entry, RemovalCause::Removed) {
@@ -142,9 +139,7 @@ impl<K, V> CacheStore<K, V> {
                 break;
             } else if let Some((entry, _)) = removed {
                 let copy = value_of(entry.node()).map(|value| read(&entry.node().key, value));
-                // Rust leaks a result that is being returned when a destructor panics.
-                drop(notices);
-                return copy;
+                return after_dropping(notices, copy);
             }
         }
         None
@@ -160,7 +155,7 @@ impl<K, V> CacheStore<K, V> {
         self.start_timing();
         let now = self.expiry.now();
         let end = now.saturating_add(nanos(time));
-        while let Found::Value(entry, _) = self.find(key, hash, now, false) {
+        while let Found::Value(entry, _) = self.find(key, &self.entries.at(hash), now, false) {
             if !Expiry::set_end_of_life(entry.node(), now, end) {
                 continue;
             } else if end <= now {
@@ -216,10 +211,13 @@ impl<K: Eq, V> CacheStore<K, V> {
         measures: &Measures,
         overwrites: bool,
     ) -> Result<bool, (K, V)> {
-        match self.find(&pair.0, hash, measures.now, false) {
-            Found::Nothing => self.try_put(pair, hash, measures, None).map(|()| false),
+        let location = self.entries.at(hash);
+        match self.find(&pair.0, &location, measures.now, false) {
+            Found::Nothing => self.try_put(pair, location, measures, None).map(|()| false),
             Found::Value(..) if !overwrites => Ok(true),
-            Found::Value(old, _) => self.try_put(pair, hash, measures, Some(old)).map(|()| true),
+            Found::Value(old, _) => {
+                self.try_put(pair, location, measures, Some(old)).map(|()| true)
+            }
             Found::Loading(entry) => {
                 self.cancel_load(entry.node());
                 Err(pair)
@@ -228,52 +226,45 @@ impl<K: Eq, V> CacheStore<K, V> {
     }
 
     /// Does what `decide` makes of the key's value. That runs again if another call is first.
-    pub(crate) fn compute<R>(
+    pub(crate) fn compute(
         &self,
         mut key: K,
         hash: u32,
-        mut decide: impl FnMut(Option<&V>) -> Step<V, R>,
-    ) -> R {
-        let result = loop {
-            let (old, loading) = match self.find(&key, hash, NO_TIME, false) {
+        mut decide: impl FnMut(Option<&V>) -> Change<V>,
+    ) -> Computed {
+        loop {
+            let (old, loading) = match self.find(&key, &self.entries.at(hash), NO_TIME, false) {
                 Found::Value(entry, _) => (Some(entry), None),
                 Found::Loading(entry) => (None, Some(entry)),
                 Found::Nothing => (None, None),
             };
-            let (value, result) = match decide(old.as_ref().map(ValueGuard::value)) {
-                Step::Keep(result) => break result,
-                Step::Put(value, result) => (Some(value), result),
-                Step::Remove(result) => (None, result),
-            };
-            if loading.is_some_and(|entry| !self.cancel_load(entry.node())) {
-                continue;
-            }
-            let Some(value) = value else {
-                if old.is_none_or(|old| self.remove_entry(old, RemovalCause::Removed)) {
-                    break result;
+            let (change, had_value) = (decide(old.as_ref().map(ValueGuard::value)), old.is_some());
+            let outcome = |with, without| if had_value { with } else { without };
+            match change {
+                Change::Keep => return outcome(Computed::Kept, Computed::Absent),
+                _ if loading.as_ref().is_some_and(|entry| !self.cancel_load(entry.node())) => {}
+                Change::Remove => {
+                    if old.is_none_or(|old| self.remove_entry(old, RemovalCause::Removed)) {
+                        return outcome(Computed::Removed, Computed::Absent);
+                    }
                 }
-                continue;
-            };
-            let measures = self.measure((&key, &value), Lifetime::Usual, NO_TIME);
-            match self.try_put((key, value), hash, &measures, old) {
-                Ok(()) => {
-                    // Rust leaks a result that is being returned when a destructor panics.
-                    drop(decide);
-                    return result;
+                Change::Put(value) => {
+                    let measures = self.measure((&key, &value), Lifetime::Usual, NO_TIME);
+                    match self.try_put((key, value), self.entries.at(hash), &measures, old) {
+                        Ok(()) => return outcome(Computed::Replaced, Computed::Inserted),
+                        Err((back, _)) => key = back,
+                    }
                 }
-                Err((back, _)) => key = back,
             }
-        };
-        drop((key, decide));
-        result
+        }
     }
 
     /// Stores the value if the key's entry is still `old`, which has a value, or it still has none.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn try_put(
-        &self,
+    fn try_put<'s>(
+        &'s self,
         pair: (K, V),
-        hash: u32,
+        location: EntryLocation<'s, K, V>,
         measures: &Measures,
         old: Option<ValueGuard<'_, K, V>>,
     ) -> Result<(), (K, V)> {
@@ -281,7 +272,7 @@ impl<K: Eq, V> CacheStore<K, V> {
             return self.refuse(pair, cause, old);
         }
         let mut edit = Edit::new(self, measures.now);
-        edit.put(pair, hash, measures, old.as_ref().map(ValueGuard::node))?;
+        edit.put(pair, location, measures, old.as_ref().map(ValueGuard::node))?;
         drop(old);
         edit.finish();
         self.expire_in_passing(measures.now);
@@ -306,6 +297,13 @@ impl<K: Eq, V> CacheStore<K, V> {
     }
 }
 
+/// Where a new value is to be listed, and what it will push out.
+pub(super) struct Plan<'s, K, V> {
+    pub(super) place: Place,
+    tick: u64,
+    victim: Option<Victim<'s, K, V>>,
+}
+
 impl<'s, K: Eq, V> Edit<'s, K, V> {
     /// Puts a value in the place of `old`, or adds it, and makes room. The key and value come back if
     /// another call has changed the key first.
@@ -313,27 +311,29 @@ impl<'s, K: Eq, V> Edit<'s, K, V> {
     pub(super) fn put(
         &mut self,
         (key, value): (K, V),
-        hash: u32,
+        location: EntryLocation<'s, K, V>,
         measures: &Measures,
         old: Option<EntryRef<'_, K, V>>,
     ) -> Result<(), (K, V)> {
-        let (entries, tick) = (&self.store.entries, self.store.ticks.now());
         old.inspect(|old| self.shard.prefetch_neighbours(old.header()));
-        let (queue, victim) =
-            if old.is_some() { (Queue::Main, None) } else { self.plan(hash, measures) };
-        let new = entry::allocate(&mut self.shard.0, hash, key, Some((value, queue)));
-        self.write_measures(new.node(), measures, tick);
+        let plan = self.plan(location.hash(), measures, old.is_some());
+        let new =
+            entry::allocate(&mut self.shard.0, location.hash(), key, Some((value, plan.place)));
+        self.write_measures(new.node(), measures, &plan);
         let published = match old {
-            None => entries.publish(new, |new, other| new.key == other.key),
-            Some(old) => entries.exchange(old, new).map(|(published, replaced)| {
-                self.unlist(old, replaced, RemovalCause::Replaced);
-                published
-            }),
+            None => location.publish(new, |new, other| new.key == other.key),
+            Some(old) => match location.exchange(old.number(), new) {
+                Ok((published, replaced)) => {
+                    self.unlist(old, replaced, RemovalCause::Replaced);
+                    Ok(published)
+                }
+                Err(new) => Err(new),
+            },
         };
         match published {
-            // SAFETY: it was allocated for this queue of the edit's shard. Only a replacement, which
-            // has no victim, has changed a list.
-            Ok(entry) => unsafe { self.admit(&entry, measures, (queue, tick), victim) },
+            // SAFETY: it was allocated for the plan's place. Only a replacement, which has no victim,
+            // has changed a list.
+            Ok(entry) => unsafe { self.admit(&entry, measures, plan) },
             Err(new) => {
                 let (key, value) = new.into_owned();
                 return Err((key, value.expect("it was given one")));
@@ -342,13 +342,23 @@ impl<'s, K: Eq, V> Edit<'s, K, V> {
         Ok(())
     }
 
-    /// The queue for a new key's entry, and what it will push out.
     #[inline(always)]
-    pub(super) fn plan(&mut self, hash: u32, measures: &Measures) -> (Queue, Option<Victim<'s>>) {
-        (self.queue_for(hash, measures), self.victim_of(measures.weight))
+    pub(super) fn plan(
+        &mut self,
+        hash: u32,
+        measures: &Measures,
+        replaces: bool,
+    ) -> Plan<'s, K, V> {
+        let queue = if replaces { Queue::Main } else { self.queue_for(hash, measures) };
+        let victim = if replaces { None } else { self.victim_of(measures.weight) };
+        Plan {
+            place: Place::listed(self.shard.index(), queue),
+            tick: self.store.ticks.now(),
+            victim,
+        }
     }
 
-    #[inline(always)]
+    #[inline]
     fn queue_for(&mut self, hash: u32, measures: &Measures) -> Queue {
         let Some(probation) = &self.store.probation else { return Queue::Main };
         cold_path();
@@ -362,27 +372,31 @@ impl<'s, K: Eq, V> Edit<'s, K, V> {
 
     /// For an entry whose value no other thread can see yet.
     #[inline(always)]
-    pub(super) fn write_measures(&self, entry: EntryRef<'_, K, V>, measures: &Measures, tick: u64) {
-        Stamp::new(tick, 0).store(&entry.header().stamp);
+    pub(super) fn write_measures(
+        &self,
+        entry: EntryRef<'_, K, V>,
+        measures: &Measures,
+        plan: &Plan<'s, K, V>,
+    ) {
+        Stamp::new(plan.tick, 0).store(&entry.header().stamp);
         self.store.expiry.write(entry, measures.deadlines);
         if measures.weight > 0 {
             cold_path();
-            entry.word(word::WEIGHT, true).inspect(|word| word.store(measures.weight, Relaxed));
+            entry.set_word(word::WEIGHT, measures.weight);
         }
     }
 
     /// Lists, schedules and counts an entry that has just got its value, and makes room for it.
     ///
     /// # Safety
-    /// This edit gave it a place in this queue of the shard that it still has, and calls this once. It
-    /// chose the victim, and has changed no list since.
+    /// This edit made the plan, gave the entry its place, and calls this once. If there is a victim, it
+    /// has changed no list since.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) unsafe fn admit(
         &mut self,
         entry: &PublishedEntry<'s, K, V>,
         measures: &Measures,
-        (queue, tick): (Queue, u64),
-        victim: Option<Victim<'s>>,
+        Plan { place, tick, victim }: Plan<'s, K, V>,
     ) {
         let (store, number) = (self.store, entry.number());
         store.schedule(number, measures.deadlines.earliest());
@@ -391,9 +405,9 @@ impl<'s, K: Eq, V> Edit<'s, K, V> {
             unsafe { self.evict(victim, RemovalCause::Evicted) };
         }
         // SAFETY: its place names the edit's shard, so by S3 nobody else frees it meanwhile.
-        unsafe { self.shard.admit((number, entry.header()), queue, tick) };
+        unsafe { self.shard.admit((number, entry.header()), place.queue(), tick) };
         store.ticks.count(&mut self.shard.state().lot, || store.len() as u64);
-        self.change.add(1, measures.weight);
+        self.change.add(UsageChange::of(1, measures.weight));
         fence_after_update();
         if !self.change.is_empty() || store.is_over(&self.change) {
             self.make_room(Some((number, measures.weight)));

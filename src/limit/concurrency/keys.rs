@@ -118,7 +118,7 @@ impl<K> ActiveKeys<K> {
             let new = table.writer().allocate(hash, entry);
             new.node().state.number.store(new.node().number().bits(), Relaxed);
             let is_rival = |new: &Entry<K>, old: &Entry<K>| new.key == old.key && old.is_open();
-            let Ok(node) = table.publish(new, is_rival) else { continue };
+            let Ok(node) = table.at(hash).publish(new, is_rival) else { continue };
             std::mem::forget(place);
             // The insertion has taken the places, so the limit is read again (M1).
             fence_after_update();
@@ -201,7 +201,7 @@ impl<K: Send + Sync> AnyKeys for ActiveKeys<K> {
                 return;
             }
         }
-        let removed = number.and_then(|number| self.table.take_out(hash, number));
+        let removed = number.and_then(|number| self.table.at(hash).take_out(number));
         drop(self.count.holding(1));
         let mut writer = self.table.writer();
         writer.retire(removed.expect("by M6 it was still there"), 0, false);
