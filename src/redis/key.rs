@@ -74,7 +74,7 @@ pub(super) fn by_digest<V: Send + Sync + 'static>(max_keys: usize) -> ByDigest<V
 
 /// The first 128 bits of the BLAKE3 hash of a client's text. Whatever that is, the key has a fixed
 /// size, holds no secret and no brace, and cannot be made to equal another's.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Debug)]
 pub(super) struct KeyDigest([u8; 16]);
 
 impl KeyDigest {

@@ -22,7 +22,17 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(3600);
 /// connections.
 ///
 /// Calls can come from any tokio runtime that has time and I/O enabled. Each has its own connections.
-/// The [module](super) has an example.
+///
+/// ```no_run
+/// use millpond::Quota;
+/// use millpond::redis::Store;
+///
+/// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+/// let store = Store::connect("redis://:password@127.0.0.1:6379").await?;
+/// let logins = store.limiter("login", Quota::per_minute(5)).build()?;
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct Store {
     router: Arc<Router>,
@@ -105,7 +115,8 @@ impl Store {
         (Arc::as_ptr(&self.router).addr(), self.router.slot(redis_key))
     }
 
-    /// Gives an answer for each key. A test's clock is read at once, even if the call is made later.
+    /// Gives an answer for each key. A decision first waits for this process's updates of its keys.
+    /// A test's clock is read at once, even if the call is made later.
     pub(super) fn call(
         &self,
         operation: Operation,
@@ -113,15 +124,20 @@ impl Store {
     ) -> impl Future<Output = Result<Result<Vec<KeyAnswer>, SendError>, KeyError>> + use<> {
         let time = self.settings.clock.as_ref().map(|clock| clock.now().as_micros() as u64);
         let call = ScriptCall { operation, time, keys };
-        let (router, timeline) = (Arc::clone(&self.router), self.time.clone());
+        let Self { router, pending, time: timeline, .. } = self.clone();
         async move {
+            for arguments in call.keys.iter().filter(|_| operation.is_decision()) {
+                pending.wait(arguments.key).await;
+            }
+            let changes: Vec<_> = call.keys.iter().map(|it| pending.changes(it.key)).collect();
             let sent = timeline.now();
             let (reply, received) = (router.send(&call).await, timeline.now());
             if let Ok(&[position]) = reply.as_deref() {
                 return Err(KeyError::foreign(call.keys[position as usize].redis_key.clone()));
             }
-            let answer = |numbers: &_| KeyAnswer::new(*numbers, sent, received);
-            Ok(reply.map(|numbers| numbers.as_chunks().0.iter().map(answer).collect()))
+            let answer = |(numbers, changes)| KeyAnswer::new(numbers, sent, received, changes);
+            Ok(reply
+                .map(|all| all.as_chunks().0.iter().copied().zip(changes).map(answer).collect()))
         }
     }
 }

@@ -130,6 +130,38 @@ async fn compositions_decide_as_they_do_in_memory() {
     }
 }
 
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_debt_under_a_count_of_0_has_no_times_and_comes_back_with_a_raise() {
+    let server = Server::start();
+    for &algorithm in Algorithm::ALL {
+        let (store, clock) = server.timed_store().await;
+        let build = |count| {
+            let builder = store.limiter(algorithm.to_string(), Quota::per_minute(count));
+            builder.algorithm(algorithm).build().unwrap()
+        };
+        let memory = Limiter::builder(Quota::per_minute(10)).algorithm(algorithm);
+        let memory = memory.clock(clock.clone()).build_keyed::<String>(9).unwrap();
+        let mut shared = build(10);
+        // One key owes from before the change, and the other is charged after it.
+        shared.charge("alice", 4).await.unwrap();
+        memory.charge("alice", 4);
+        for count in [0, 10] {
+            shared = build(count);
+            memory.set_quota(Quota::per_minute(count)).unwrap();
+            shared.charge("bob", 3).await.unwrap();
+            memory.charge("bob", 3);
+            for (key, cost) in KEYS.into_iter().flat_map(|key| [(key, 0), (key, 1)]) {
+                let (got, context) = (take(&shared, key, cost).await, format!("{shared:?} {key}"));
+                assert_close(got, memory.try_acquire_n(key, cost), &context);
+                let has_times = !(got.reset_after() + got.refill_after()).is_zero();
+                assert_eq!(has_times, count > 0, "{context}");
+            }
+            clock.advance(crate::SECOND);
+        }
+    }
+}
+
 /// Each change of quota can move a time by a microsecond.
 #[track_caller]
 fn assert_close(got: Decision, expected: Decision, context: &str) {
@@ -152,8 +184,6 @@ async fn receipts_charges_resets_pauses_and_waiters_do_what_they_do_in_memory() 
         for seed in 0..24 {
             let ((store, clock), random) = (server.timed_store().await, &mut Rng::with_seed(seed));
             let quota = random_quota(random, algorithm);
-            // A debt under a count of 0 has no end to compare. `debt.rs` holds it to the model.
-            let quota = if quota.count() == 0 { Quota::new(5, quota.period()) } else { quota };
             let lockout = random.choice([0, 0, 0, 1]).unwrap() * quota.period() / 8;
             let shared = store.limiter(format!("{algorithm}-{seed}"), quota).algorithm(algorithm);
             let memory = Limiter::builder(quota).algorithm(algorithm).clock(clock.clone());

@@ -4,8 +4,8 @@
 //! reply from the one before it, so however long the queue is, a server that keeps answering is
 //! never silent. It also notices a silence that every caller has given up on.
 //!
-//! The task drops a request that may have been sent only after it has noted a failure. So a request
-//! that is dropped without one is safe to send again.
+//! A socket that closes between calls, as on a restart, is no failure: nothing was lost, and the task
+//! dials again for the next request.
 
 use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
@@ -69,7 +69,11 @@ impl Connection {
         let connection = Self { runtime: Handle::current().id(), driver: driver.clone(), queue };
         // With a budget, the task would wait behind every caller between two small batches.
         tokio::spawn(unconstrained(async move {
-            driver.drive(&mut requests).await;
+            while driver.failure.get().is_none()
+                && let Some(first) = requests.recv().await
+            {
+                driver.drive(first, &mut requests).await;
+            }
             // A request that is being queued just now must be dropped too, or its caller would hang.
             requests.close();
             while requests.recv().await.is_some() {}
@@ -85,13 +89,14 @@ impl Connection {
         self.queue.capacity() == 0
     }
 
-    /// Sends the commands with no other in between, and gives the reply to the last. It gives `None`
-    /// if the connection had closed while it was idle, and nothing was sent.
-    pub(super) async fn send(&self, commands: &[Cmd], limit: Duration) -> Option<Reply<Value>> {
+    /// Sends the commands with no other in between, and gives the reply to the last.
+    pub(super) async fn send(&self, commands: &[Cmd], limit: Duration) -> Reply<Value> {
         let (mut bytes, (reply, answer)) = (Vec::new(), oneshot::channel());
         commands.iter().for_each(|command| command.write_packed_command(&mut bytes));
         let _ = self.queue.send(Request { bytes, commands: commands.len(), limit, reply }).await;
-        answer.await.ok().map(Ok).or_else(|| self.driver.failure.get().cloned().map(Err))
+        let Driver { failure, endpoint, .. } = &*self.driver;
+        let closed = || endpoint.error("it closes every connection");
+        answer.await.map_err(|_| failure.get().cloned().unwrap_or_else(closed))
     }
 }
 
@@ -104,8 +109,8 @@ impl Driver {
         }
     }
 
-    async fn drive(&self, requests: &mut Receiver<Request>) {
-        let Some(first) = requests.recv().await else { return };
+    /// Opens a socket, and uses it until it closes.
+    async fn drive(&self, first: Request, requests: &mut Receiver<Request>) {
         let (reader, writer) = match self.open(first.limit).await {
             Ok(socket) => tokio::io::split(socket),
             Err(cause) => return self.fail(cause),

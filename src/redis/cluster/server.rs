@@ -98,15 +98,9 @@ impl Server {
         limit: Duration,
         judge: impl Fn(RedisResult<T>) -> Reply<T>,
     ) -> Reply<T> {
-        let mut connection = self.connection();
-        let mut reply = connection.send(commands, limit).await;
-        // A connection that closed between calls, as on a restart, is no failure: nothing was lost.
-        if reply.is_none() {
-            connection = self.connection();
-            reply = connection.send(commands, limit).await;
-        }
+        let connection = self.connection();
+        let reply = connection.send(commands, limit).await;
         reply
-            .unwrap_or_else(|| Err(self.endpoint.error("it closes every connection")))
             .and_then(|reply| judge(reply.and_then(|value| Ok(from_redis_value(value)?))))
             .inspect_err(|cause| connection.driver.fail(cause.clone()))
     }
@@ -114,17 +108,15 @@ impl Server {
     /// This runtime's connection.
     pub(super) fn connection(&self) -> Arc<Connection> {
         let runtime = Handle::current().id();
+        let is_own = |each: &&Arc<Connection>| each.runtime == runtime && each.is_open();
         loop {
             let all = self.connections.load();
-            let open = || all.iter().filter(|each| each.is_open());
-            if let Some(connection) = open().find(|each| each.runtime == runtime) {
+            if let Some(connection) = all.iter().find(is_own) {
                 return Arc::clone(connection);
             }
             let own = Arc::new(Connection::new(self.endpoint.clone(), Arc::clone(&self.breaker)));
-            let next = Arc::new(open().chain([&own]).cloned().collect());
-            if Arc::ptr_eq(&self.connections.compare_and_swap(&all, next), &all) {
-                return own;
-            }
+            let next = all.iter().filter(|each| each.is_open()).chain([&own]).cloned().collect();
+            self.connections.compare_and_swap(&all, Arc::new(next));
         }
     }
 }

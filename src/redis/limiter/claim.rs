@@ -51,7 +51,7 @@ impl<'a> Claim<'a> {
     }
 
     #[inline]
-    pub(super) fn rate(&self) -> Option<&'a RateState> {
+    pub(super) fn rate(&self) -> Option<&'a Arc<RateState>> {
         if let ClaimedLimit::Rate(limit) = self.limit { Some(limit) } else { None }
     }
 

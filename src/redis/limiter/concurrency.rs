@@ -63,7 +63,6 @@ impl SharedConcurrencyLimiter {
     /// As for [`try_acquire`](Self::try_acquire).
     pub async fn in_flight<K>(&self, key: impl SharedKey<K>) -> Result<u64, KeyError> {
         let (limit, key) = (&self.limit, KeyDigest::of(key));
-        limit.keys.store.pending.wait(key).await;
         // More than the limit can be taken, after it was lowered.
         let keys = vec![KeyArguments { most: MOST_TOKENS, ..limit.arguments(key, 0, 0) }];
         Ok(match limit.keys.store.call(Operation::Peek, keys).await? {
@@ -121,7 +120,7 @@ impl ConcurrencyState {
     /// An `id` matters only to a call that takes, renews or releases.
     pub(super) fn arguments(&self, key: KeyDigest, cost: u64, id: u128) -> KeyArguments {
         let (text, span) = (format!("{cost}:{id:032x}"), micros(self.lease_time));
-        KeyArguments { redis_key: self.keys.redis_key(key), text, span, cost, most: self.limit }
+        KeyArguments { text, span, most: self.limit, ..self.keys.arguments(key, cost) }
     }
 
     /// There is a permit if the local limiter gave one.

@@ -1,7 +1,9 @@
 //! One decision over several claims: leases first, then a call for each slot that holds keys.
 
+use std::iter::zip;
+
 use super::claim::Claim;
-use super::part::{ClaimResult, Part};
+use super::part::Part;
 use super::permit::SharedPermit;
 use super::receipt::SharedReceipt;
 use crate::CompositeDecision;
@@ -39,7 +41,7 @@ use crate::redis::script::Operation;
 /// # Errors
 /// If a key holds something else in Redis, or is claimed twice under one name.
 pub async fn try_acquire_all<'a>(claims: &[Claim<'a>]) -> Result<CompositeDecision<'a>, KeyError> {
-    Ok(binding(claims, &decide(claims, Operation::Take).await?))
+    Ok(binding(&decide(claims, Operation::Take).await?))
 }
 
 /// Decides as [`try_acquire_all`] does. It gives a receipt for each claim on a rate and a permit
@@ -63,37 +65,64 @@ pub async fn reserve_all<'a>(
     claims: &[Claim<'a>],
 ) -> Result<Result<(Vec<SharedReceipt>, Vec<SharedPermit>), CompositeDecision<'a>>, KeyError> {
     let claims: Vec<_> = claims.iter().map(|claim| claim.with_receipt()).collect();
-    let mut results = decide(&claims, Operation::Take).await?;
-    let answer = binding(&claims, &results);
-    let receipts = results.iter_mut().filter_map(|result| result.receipt.take()).collect();
-    let permits = results.into_iter().filter_map(|result| result.permit).collect();
+    let mut parts = decide(&claims, Operation::Take).await?;
+    let receipts = parts.iter_mut().filter_map(|part| part.receipt.take()).collect();
+    let permits = parts.iter_mut().filter_map(|part| part.permit.take()).collect();
+    let answer = binding(&parts);
     Ok(if answer.is_allowed() { Ok((receipts, permits)) } else { Err(answer) })
 }
 
-fn binding<'a>(claims: &[Claim<'a>], results: &[ClaimResult]) -> CompositeDecision<'a> {
-    let decided =
-        results.iter().enumerate().filter_map(|(at, result)| Some((at, result.decision?)));
-    let binding = decided.min_by_key(|(_, decision)| decision.slack());
-    CompositeDecision::new(binding.map(|(at, it)| (&*claims[at].keys().name, it)))
+fn binding<'a>(parts: &[Part<'a>]) -> CompositeDecision<'a> {
+    let decided = parts.iter().filter_map(|part| Some((&*part.claim.keys().name, part.decision?)));
+    CompositeDecision::new(decided.min_by_key(|(_, decision)| decision.slack()))
 }
 
-/// Gives each claim's result. An operation that takes takes every claim or none, and a remembered
-/// denial answers for it.
-pub(crate) async fn decide(
-    claims: &[Claim<'_>],
+/// Gives each claim's finished part. An operation that takes takes every claim or none, and a
+/// remembered denial answers for it.
+pub(crate) async fn decide<'a>(
+    claims: &[Claim<'a>],
     operation: Operation,
-) -> Result<Vec<ClaimResult>, KeyError> {
-    let mut pending = PendingDecision { parts: claims.iter().copied().map(Part::new).collect() };
-    let outcome = pending.run(operation).await;
-    let is_taken = operation.takes() && outcome.is_ok() && !pending.is_denied();
-    let results = pending.parts.into_iter().map(|part| part.finish(is_taken)).collect();
-    outcome.map(|()| results)
+) -> Result<Vec<Part<'a>>, KeyError> {
+    let mut parts: Vec<_> = claims.iter().copied().map(Part::new).collect();
+    let outcome = decide_parts(&mut parts, operation).await;
+    let is_taken = operation.takes() && outcome.is_ok() && !parts.iter().any(Part::is_denied);
+    parts.iter_mut().for_each(|part| part.finish(is_taken));
+    outcome.map(|()| parts)
 }
 
-/// A group is the indexes of the parts that are decided in one step.
-struct PendingDecision<'a> {
-    parts: Vec<Part<'a>>,
+async fn decide_parts(parts: &mut [Part<'_>], operation: Operation) -> Result<(), KeyError> {
+    if operation.takes() {
+        parts.iter_mut().for_each(Part::recall_denial);
+    }
+    if parts.iter().any(Part::is_denied) {
+        return Ok(());
+    }
+    refuse_repeats(parts)?;
+    for part in parts.iter_mut().filter(|_| operation.takes()) {
+        part.draw_on_lease().await?;
+        if part.is_denied() {
+            return Ok(());
+        }
+    }
+    decide_groups(undecided_by_location(parts), operation, Decider::Redis).await
 }
+
+/// The script reads every key before it writes any, so it would miss one of the two charges.
+fn refuse_repeats(parts: &[Part<'_>]) -> Result<(), KeyError> {
+    for (index, Part { claim, .. }) in parts.iter().enumerate() {
+        let is_same = |Part { claim: other, .. }: &Part<'_>| {
+            (other.key, &other.keys().name) == (claim.key, &claim.keys().name)
+                && other.redis_key() == claim.redis_key()
+        };
+        if parts[..index].iter().any(is_same) {
+            return Err(KeyError::repeated(claim.redis_key()));
+        }
+    }
+    Ok(())
+}
+
+/// The parts of a group are decided in one step.
+type Group<'p, 'a> = Vec<&'p mut Part<'a>>;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Decider {
@@ -101,112 +130,60 @@ enum Decider {
     OutagePolicy,
 }
 
-impl PendingDecision<'_> {
-    async fn run(&mut self, operation: Operation) -> Result<(), KeyError> {
-        if operation.takes() {
-            self.parts.iter_mut().for_each(Part::recall_denial);
+/// Gives groups that one call each can decide.
+fn undecided_by_location<'p, 'a>(parts: &'p mut [Part<'a>]) -> Vec<Group<'p, 'a>> {
+    let (is_alone, mut groups) = (parts.len() == 1, Vec::<(_, Group<'_, '_>)>::new());
+    for part in parts.iter_mut().filter(|part| part.decision.is_none()) {
+        let location =
+            (!is_alone).then(|| part.claim.keys().store.location(&part.claim.redis_key()));
+        match groups.iter_mut().find(|(other, _)| *other == location) {
+            Some((_, group)) => group.push(part),
+            None => groups.push((location, vec![part])),
         }
-        if self.is_denied() {
-            return Ok(());
-        }
-        self.refuse_repeats()?;
-        for part in &mut self.parts {
-            part.wait_for_updates().await;
-        }
-        for part in self.parts.iter_mut().filter(|_| operation.takes()) {
-            part.draw_on_lease().await?;
-            if part.is_denied() {
-                return Ok(());
-            }
-        }
-        self.decide_groups(self.undecided_by_location(), operation, Decider::Redis).await
     }
+    groups.into_iter().map(|(_, group)| group).collect()
+}
 
-    /// The script reads every key before it writes any, so it would miss one of the two charges.
-    fn refuse_repeats(&self) -> Result<(), KeyError> {
-        for (index, Part { claim, .. }) in self.parts.iter().enumerate() {
-            let is_same = |Part { claim: other, .. }: &Part<'_>| {
-                (other.key, &other.keys().name) == (claim.key, &claim.keys().name)
-                    && other.redis_key() == claim.redis_key()
-            };
-            if self.parts[..index].iter().any(is_same) {
-                return Err(KeyError::repeated(claim.redis_key()));
-            }
+/// Checks every group before it charges any.
+async fn decide_groups(
+    mut groups: Vec<Group<'_, '_>>,
+    operation: Operation,
+    decider: Decider,
+) -> Result<(), KeyError> {
+    if groups.len() > 1 && operation.takes() {
+        for group in &mut groups {
+            decide_group(group, Operation::Check, decider).await?;
         }
-        Ok(())
+        // The likeliest to lose a race goes first, when nothing has been charged yet.
+        groups.sort_by_key(|group| group.iter().map(|part| part.requests_left()).min());
     }
+    for index in 0..groups.len() {
+        if !(operation.takes() && groups.iter().flatten().any(|part| part.is_denied())) {
+            decide_group(&mut groups[index], operation, decider).await?;
+        }
+    }
+    Ok(())
+}
 
-    fn is_denied(&self) -> bool {
-        self.parts.iter().any(Part::is_denied)
+async fn decide_group(
+    group: &mut Group<'_, '_>,
+    operation: Operation,
+    decider: Decider,
+) -> Result<(), KeyError> {
+    if decider == Decider::OutagePolicy {
+        group.iter_mut().for_each(|part| part.fall_back(operation));
+        return Ok(());
     }
-
-    /// One call can decide each of these groups.
-    fn undecided_by_location(&self) -> Vec<Vec<usize>> {
-        let (mut locations, mut groups) = (Vec::new(), Vec::<Vec<usize>>::new());
-        for (index, part) in self.parts.iter().enumerate().filter(|it| it.1.decision.is_none()) {
-            let locate = || part.claim.keys().store.location(&part.claim.redis_key());
-            let location = (self.parts.len() > 1).then(locate);
-            match locations.iter().position(|other| *other == location) {
-                Some(at) => groups[at].push(index),
-                None => {
-                    locations.push(location);
-                    groups.push(vec![index]);
-                }
-            }
+    let keys = group.iter_mut().map(|part| part.arguments(operation)).collect();
+    match group[0].claim.keys().store.call(operation, keys).await? {
+        Ok(answers) => zip(group, answers).for_each(|(part, answer)| part.hear(answer, operation)),
+        Err(SendError::Backlog) => group.iter_mut().for_each(|part| part.shed()),
+        Err(error) => {
+            let is_outage = matches!(error, SendError::Outage(_));
+            let decider = if is_outage { Decider::OutagePolicy } else { Decider::Redis };
+            let one_by_one = group.iter_mut().map(|part| vec![&mut **part]).collect();
+            Box::pin(decide_groups(one_by_one, operation, decider)).await?;
         }
-        groups
     }
-
-    /// Checks every group before it charges any.
-    async fn decide_groups(
-        &mut self,
-        mut groups: Vec<Vec<usize>>,
-        operation: Operation,
-        decider: Decider,
-    ) -> Result<(), KeyError> {
-        if groups.len() > 1 && operation.takes() {
-            for group in &groups {
-                self.decide_group(group, Operation::Check, decider).await?;
-            }
-            // The likeliest to lose a race goes first, when nothing has been charged yet.
-            groups
-                .sort_by_key(|group| group.iter().map(|&at| self.parts[at].requests_left()).min());
-        }
-        for group in &groups {
-            if !(operation.takes() && self.is_denied()) {
-                self.decide_group(group, operation, decider).await?;
-            }
-        }
-        Ok(())
-    }
-
-    async fn decide_group(
-        &mut self,
-        group: &[usize],
-        operation: Operation,
-        decider: Decider,
-    ) -> Result<(), KeyError> {
-        if decider == Decider::OutagePolicy {
-            group.iter().for_each(|&at| self.parts[at].fall_back(operation));
-            return Ok(());
-        }
-        let store = &self.parts[group[0]].claim.keys().store;
-        let keys = group.iter().map(|&at| self.parts[at].arguments(operation)).collect();
-        let decider = match store.call(operation, keys).await? {
-            Ok(answers) => {
-                for (&at, answer) in group.iter().zip(answers) {
-                    self.parts[at].hear(answer, operation);
-                }
-                return Ok(());
-            }
-            Err(SendError::Backlog) => {
-                group.iter().for_each(|&at| self.parts[at].shed());
-                return Ok(());
-            }
-            Err(SendError::KeysApart) => Decider::Redis,
-            Err(SendError::Outage(_)) => Decider::OutagePolicy,
-        };
-        let one_by_one = group.iter().map(|&at| vec![at]).collect();
-        Box::pin(self.decide_groups(one_by_one, operation, decider)).await
-    }
+    Ok(())
 }

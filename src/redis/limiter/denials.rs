@@ -19,8 +19,6 @@ pub(super) struct RememberedDenial {
     plan: Option<Quota>,
     cost: u64,
     answer: KeyAnswer,
-    /// The key's [changes](crate::redis::pending::PendingUpdates::changes) when the call left.
-    changes: u64,
     holds_until: u64,
 }
 
@@ -30,20 +28,13 @@ impl RateState {
         let changes = self.keys.store.pending.changes(key);
         self.denials.read(&key, |denials| {
             let denial = denials.iter().find(|old| old.cost == cost && old.plan == self.plan)?;
-            let holds = now < denial.holds_until && denial.changes == changes;
+            let holds = now < denial.holds_until && denial.answer.changes == changes;
             holds.then(|| self.decision(denial.answer.at(now), cost))
         })?
     }
 
     /// Brings what this process knows up to date with a decision from Redis.
-    pub(super) fn hear(
-        &self,
-        key: KeyDigest,
-        cost: u64,
-        answer: KeyAnswer,
-        operation: Operation,
-        changes: u64,
-    ) {
+    pub(super) fn hear(&self, key: KeyDigest, cost: u64, answer: KeyAnswer, operation: Operation) {
         self.note_for_outage(key, answer);
         // Only a denial that could start a lockout can stand in for one that does.
         let is_final = match operation {
@@ -53,16 +44,15 @@ impl RateState {
         if answer.taken > 0 {
             self.denials.invalidate(&key);
         } else if is_final && !self.decision(answer, cost).is_allowed() {
-            self.remember_denial(key, cost, answer, changes);
+            self.remember_denial(key, cost, answer);
         }
     }
 
-    fn remember_denial(&self, key: KeyDigest, cost: u64, answer: KeyAnswer, changes: u64) {
+    fn remember_denial(&self, key: KeyDigest, cost: u64, answer: KeyAnswer) {
         let times = [answer.figures.refill, answer.locked_for];
         let life = times.into_iter().filter(|&time| time > 0).fold(LONGEST_MEMORY, u64::min);
         let holds_until = answer.sent.saturating_add(life);
-        let mut denials =
-            vec![RememberedDenial { plan: self.plan, cost, answer, changes, holds_until }];
+        let mut denials = vec![RememberedDenial { plan: self.plan, cost, answer, holds_until }];
         let still_holds = |old: &&RememberedDenial| {
             let is_as_locked = (old.answer.locked_for > 0) == (answer.locked_for > 0);
             old.cost != cost

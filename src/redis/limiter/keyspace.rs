@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::redis::key::KeyDigest;
+use crate::redis::script::KeyArguments;
 use crate::redis::store::Store;
 
 #[derive(Clone, Debug)]
@@ -15,5 +16,9 @@ pub(super) struct Keyspace {
 impl Keyspace {
     pub(super) fn redis_key(&self, key: KeyDigest) -> String {
         key.redis_key(&self.store.settings.prefix, self.kind, &self.name)
+    }
+
+    pub(super) fn arguments(&self, key: KeyDigest, cost: u64) -> KeyArguments {
+        KeyArguments { key, redis_key: self.redis_key(key), cost, ..KeyArguments::default() }
     }
 }

@@ -80,7 +80,6 @@ impl Leases {
         limit: &RateState,
         key: KeyDigest,
         cost: u64,
-        changes: u64,
     ) -> Result<Option<Drawn>, KeyError> {
         let spend = |lease: Arc<TokenLease>| Some((lease.spend(cost, cost, limit.now())?, lease));
         let add = || self.held.update(key, |lease| lease.cloned().unwrap_or_default());
@@ -95,7 +94,7 @@ impl Leases {
             let keys = vec![KeyArguments { most, ..limit.arguments(key, cost) }];
             let reply = limit.keys.store.call(Operation::Take, keys).await;
             let answer = if let Ok(Ok(answers)) = &reply { Some(answers[0]) } else { None };
-            answer.inspect(|&answer| limit.hear(key, cost, answer, Operation::Take, changes));
+            answer.inspect(|&answer| limit.hear(key, cost, answer, Operation::Take));
             let drawn = self.replace(key, &old, answer, cost);
             own = Some(reply.map(|_| drawn));
         };

@@ -11,30 +11,21 @@ use crate::Decision;
 use crate::redis::error::KeyError;
 use crate::redis::script::{KeyAnswer, KeyArguments, Operation};
 
-/// If one claim of a request is denied, others may have no decision, and none has a receipt or a
-/// permit.
-pub(crate) struct ClaimResult {
+/// If one claim of a request is denied, others may end with no decision, and none keeps a receipt or
+/// a permit.
+pub(crate) struct Part<'a> {
+    pub(super) claim: Claim<'a>,
     pub(crate) decision: Option<Decision>,
     pub(crate) receipt: Option<SharedReceipt>,
+    /// The permit exists before Redis is asked for it, so that a cancelled call holds no place.
     pub(crate) permit: Option<SharedPermit>,
-}
-
-pub(super) struct Part<'a> {
-    pub(super) claim: Claim<'a>,
-    pub(super) decision: Option<Decision>,
-    /// The key's [changes](crate::redis::pending::PendingUpdates::changes) before Redis was asked.
-    changes: u64,
-    charge: Charge,
     /// This lease has paid for the claim.
     lease: Option<Arc<TokenLease>>,
-    /// It exists before Redis is asked for it, so that a call which is cancelled holds no place.
-    permit: Option<SharedPermit>,
 }
 
 impl<'a> Part<'a> {
     pub(super) fn new(claim: Claim<'a>) -> Self {
-        let charge = Charge::InRedis([0; 2]);
-        Self { claim, decision: None, changes: 0, charge, lease: None, permit: None }
+        Self { claim, decision: None, receipt: None, permit: None, lease: None }
     }
 
     pub(super) fn is_denied(&self) -> bool {
@@ -51,15 +42,6 @@ impl<'a> Part<'a> {
         self.decision = self.claim.rate().and_then(|it| it.recall_denial(key, cost, it.now()));
     }
 
-    pub(super) async fn wait_for_updates(&mut self) {
-        let pending = &self.claim.keys().store.pending;
-        pending.wait(self.claim.key).await;
-        self.changes = pending.changes(self.claim.key);
-        if self.claim.wants_receipt || self.claim.rate().is_none() {
-            pending.note_runtime();
-        }
-    }
-
     /// Leaves the claim undecided if no lease can be had for it, to be asked for like any other.
     pub(super) async fn draw_on_lease(&mut self) -> Result<(), KeyError> {
         let Claim { key, cost, wants_receipt, .. } = self.claim;
@@ -67,7 +49,7 @@ impl<'a> Part<'a> {
         let Some(leases) = limit.leases.as_ref().filter(|_| cost > 0 && !wants_receipt) else {
             return Ok(());
         };
-        match Box::pin(leases.draw(limit, key, cost, self.changes)).await? {
+        match Box::pin(leases.draw(limit, key, cost)).await? {
             Some((answer, lease)) => {
                 self.decision = Some(limit.decision(answer, cost));
                 self.lease = (answer.taken > 0).then_some(lease);
@@ -91,10 +73,9 @@ impl<'a> Part<'a> {
 
     pub(super) fn hear(&mut self, answer: KeyAnswer, operation: Operation) {
         let Claim { key, cost, .. } = self.claim;
-        self.decision = Some(answer.decision(self.claim.algorithm(), cost));
-        self.charge = Charge::InRedis(answer.receipt);
+        self.record(answer.decision(self.claim.algorithm(), cost), Charge::InRedis(answer.receipt));
         if let Some(limit) = self.claim.rate() {
-            limit.hear(key, cost, answer, operation, self.changes);
+            limit.hear(key, cost, answer, operation);
         } else if let Some(permit) = &mut self.permit {
             permit.hear(answer);
         }
@@ -102,21 +83,26 @@ impl<'a> Part<'a> {
 
     pub(super) fn fall_back(&mut self, operation: Operation) {
         let Claim { limit, key, cost, .. } = self.claim;
-        let decision = match limit {
-            ClaimedLimit::Rate(limit) => {
-                let (decision, receipt) = limit.fall_back(key, cost, operation);
-                self.charge = Charge::Local(receipt.map(Box::new));
-                decision
-            }
+        let (decision, receipt) = match limit {
+            ClaimedLimit::Rate(limit) => limit.fall_back(key, cost, operation),
             ClaimedLimit::Concurrency(limit) => {
                 let (decision, local) = limit.fall_back(key, cost, operation.takes());
                 if let Some(permit) = &mut self.permit {
                     permit.local = local;
                 }
-                decision
+                (decision, None)
             }
         };
-        self.decision = Some(decision.as_fallback());
+        self.record(decision.as_fallback(), Charge::Local(receipt.map(Box::new)));
+    }
+
+    fn record(&mut self, decision: Decision, charge: Charge) {
+        let Claim { key, cost, wants_receipt, .. } = self.claim;
+        self.decision = Some(decision);
+        if let Some(limit) = self.claim.rate().filter(|_| wants_receipt).cloned() {
+            limit.keys.store.pending.note_runtime();
+            self.receipt = Some(SharedReceipt { limit, key, cost, decision, charge });
+        }
     }
 
     /// Answers when too many calls are waiting. Only a cost of 0 passes.
@@ -125,24 +111,19 @@ impl<'a> Part<'a> {
     }
 
     /// `is_taken` says that the whole request was admitted and charged.
-    pub(super) fn finish(self, is_taken: bool) -> ClaimResult {
-        let Self { claim, mut decision, charge, lease, permit, .. } = self;
-        let Claim { limit, key, cost, wants_receipt } = claim;
-        if decision.is_some_and(|decision| decision.is_fallback()) {
-            claim.keys().store.count_fallback();
+    pub(super) fn finish(&mut self, is_taken: bool) {
+        let is_fallback = self.decision.is_some_and(|decision| decision.is_fallback());
+        if is_fallback {
+            self.claim.keys().store.count_fallback();
         }
-        if let Some(lease) = lease.filter(|_| !is_taken) {
-            lease.put_back(cost);
-            decision = None;
-        }
-        let admission = decision.filter(|_| is_taken);
-        let receipt = match (limit, admission) {
-            (ClaimedLimit::Rate(limit), Some(decision)) if wants_receipt => {
-                Some(SharedReceipt { limit: Arc::clone(limit), key, cost, decision, charge })
+        if !is_taken {
+            (self.receipt, self.permit) = (None, None);
+            if let Some(lease) = self.lease.take() {
+                lease.put_back(self.claim.cost);
+                self.decision = None;
             }
-            _ => None,
-        };
-        let permit = permit.zip(admission).map(|(permit, decision)| permit.granted(decision));
-        ClaimResult { decision, receipt, permit }
+        } else if let Some(permit) = &mut self.permit {
+            permit.grant(is_fallback);
+        }
     }
 }

@@ -10,9 +10,9 @@ use tokio::sync::oneshot::error::TryRecvError;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::concurrency::ConcurrencyState;
+use crate::Permit;
 use crate::redis::key::KeyDigest;
 use crate::redis::script::{KeyAnswer, KeyArguments, Operation};
-use crate::{Decision, Permit};
 
 /// The time between attempts to renew or release during an outage.
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
@@ -102,6 +102,7 @@ pub struct SharedPermit {
 impl SharedPermit {
     /// A permit that Redis is about to be asked for.
     pub(super) fn new(limit: &Arc<ConcurrencyState>, key: KeyDigest, cost: u64) -> Self {
+        limit.keys.store.pending.note_runtime();
         let random = RandomState::new();
         let id = u128::from(random.hash_one(0)) << 64 | u128::from(random.hash_one(1));
         let entry = Entry { limit: Arc::clone(limit), key, cost, id, is_from_redis: false };
@@ -123,14 +124,13 @@ impl SharedPermit {
     }
 
     /// Starts to renew the lease, now that the whole request is admitted.
-    pub(super) fn granted(mut self, decision: Decision) -> Self {
-        self.entry.is_from_redis = !decision.is_fallback();
+    pub(super) fn grant(&mut self, is_fallback: bool) {
+        self.entry.is_from_redis = !is_fallback;
         if self.entry.cost > 0 {
             let (held, dropped) = oneshot::channel();
             self.held = Some(held);
             tokio::spawn(self.entry.clone().renew(dropped));
         }
-        self
     }
 
     /// How many places it holds.

@@ -82,8 +82,8 @@ impl SharedLimiter {
         cost: u64,
     ) -> Result<Result<SharedReceipt, Decision>, KeyError> {
         let claim = self.claim(key).cost(cost).with_receipt();
-        let result = decide(&[claim], Operation::Take).await?.remove(0);
-        Ok(result.receipt.ok_or(result.decision.expect("a lone claim is decided")))
+        let part = decide(&[claim], Operation::Take).await?.remove(0);
+        Ok(part.receipt.ok_or(part.decision.expect("a lone claim is decided")))
     }
 
     /// Takes `cost` tokens whether they are there or not, as
@@ -111,7 +111,7 @@ impl SharedLimiter {
     pub async fn reset<K>(&self, key: impl SharedKey<K>) -> Result<bool, StoreError> {
         let key = KeyDigest::of(key);
         self.limit.local.as_ref().inspect(|local| local.reset(key));
-        Ok(self.change(key, Operation::Reset, self.limit.arguments(key, 0)).await?.taken > 0)
+        Ok(self.change(Operation::Reset, self.limit.arguments(key, 0)).await?.taken > 0)
     }
 
     /// Denies the key in every process for so long, as a lockout does. It never shortens one.
@@ -125,7 +125,7 @@ impl SharedLimiter {
     ) -> Result<(), StoreError> {
         let key = KeyDigest::of(key);
         let arguments = KeyArguments { span: micros(duration), ..self.limit.arguments(key, 0) };
-        let answer = self.change(key, Operation::Pause, arguments).await;
+        let answer = self.change(Operation::Pause, arguments).await;
         if let (Err(_), Some(local)) = (&answer, &self.limit.local) {
             let _ = local.limiter.pause(&key, duration);
         }
@@ -147,7 +147,7 @@ impl SharedLimiter {
         let text = plan.map_err(StoreError::Quota)?.text;
         limit.local.as_ref().inspect(|local| local.set_key_quota(key, quota));
         let arguments = KeyArguments { text, ..limit.arguments(key, 0) };
-        self.change(key, Operation::SetQuota, arguments).await.map(drop)
+        self.change(Operation::SetQuota, arguments).await.map(drop)
     }
 
     /// Puts the key back on the limiter's quota, and carries its debt over.
@@ -157,7 +157,7 @@ impl SharedLimiter {
     pub async fn clear_key_quota<K>(&self, key: impl SharedKey<K>) -> Result<(), StoreError> {
         let key = KeyDigest::of(key);
         self.limit.local.as_ref().inspect(|local| local.limiter.clear_key_quota(&key));
-        self.change(key, Operation::ClearQuota, self.limit.arguments(key, 0)).await.map(drop)
+        self.change(Operation::ClearQuota, self.limit.arguments(key, 0)).await.map(drop)
     }
 
     /// A handle on the same keys whose calls bring this quota, such as a plan from a database. It goes
@@ -231,18 +231,18 @@ impl SharedLimiter {
             return Ok(decision);
         }
         // This is boxed, so that callers who are answered above do not move its state about.
-        let results = Box::pin(decide(&[claim], operation)).await?;
-        Ok(results[0].decision.expect("a lone claim is decided"))
+        let parts = Box::pin(decide(&[claim], operation)).await?;
+        Ok(parts[0].decision.expect("a lone claim is decided"))
     }
 
     async fn change(
         &self,
-        key: KeyDigest,
         operation: Operation,
         arguments: KeyArguments,
     ) -> Result<KeyAnswer, StoreError> {
+        let key = arguments.key;
         self.limit.keys.store.pending.wait(key).await;
-        let answer = self.limit.update(key, operation, arguments).await;
+        let answer = self.limit.update(operation, arguments).await;
         self.limit.leases.as_ref().inspect(|leases| leases.discard(key));
         answer
     }

@@ -7,7 +7,7 @@ use super::fallback::fixed_decision;
 use super::state::RateState;
 use crate::redis::error::{KeyError, StoreError};
 use crate::redis::key::KeyDigest;
-use crate::redis::script::Operation;
+use crate::redis::script::{KeyArguments, Operation};
 use crate::{Decision, Receipt};
 
 /// Proof that a cost was taken from a key of a [`SharedLimiter`](super::SharedLimiter). It gives
@@ -88,11 +88,15 @@ impl SharedReceipt {
     fn start_settling(self, actual: u64) -> impl Future<Output = Result<u64, KeyError>> + use<> {
         let Self { limit, key, cost, charge, .. } = self;
         let (overrun, difference) = (actual.saturating_sub(cost), actual.abs_diff(cost));
-        let update = |operation| limit.update(key, operation, limit.arguments(key, difference));
+        let update = |operation, receipt| {
+            limit.update(operation, KeyArguments { receipt, ..limit.arguments(key, difference) })
+        };
         let (update, unrecorded) = match (charge, &limit.local) {
-            (Charge::InRedis(_), _) if overrun > 0 => (Some(update(Operation::Charge)), overrun),
+            (Charge::InRedis(_), _) if overrun > 0 => {
+                (Some(update(Operation::Charge, None)), overrun)
+            }
             (Charge::InRedis(receipt), _) if difference > 0 => {
-                (Some(update(Operation::Refund { receipt })), 0)
+                (Some(update(Operation::Refund, Some(receipt))), 0)
             }
             (Charge::Local(Some(receipt)), Some(local)) => {
                 (None, local.limiter.settle(&key, *receipt, actual))

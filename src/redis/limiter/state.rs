@@ -38,7 +38,7 @@ impl RateState {
 
     pub(super) fn arguments(&self, key: KeyDigest, cost: u64) -> KeyArguments {
         let (text, span) = (self.config.text.clone(), self.config.lockout);
-        KeyArguments { redis_key: self.keys.redis_key(key), text, span, cost, most: cost }
+        KeyArguments { text, span, most: cost, ..self.keys.arguments(key, cost) }
     }
 
     #[inline]
@@ -49,11 +49,11 @@ impl RateState {
     /// Changes the key in Redis, and brings what this process knows of it up to date.
     pub(super) fn update(
         self: &Arc<Self>,
-        key: KeyDigest,
         operation: Operation,
         arguments: KeyArguments,
     ) -> impl Future<Output = Result<KeyAnswer, StoreError>> + use<> {
-        let (limit, call) = (Arc::clone(self), self.keys.store.call(operation, vec![arguments]));
+        let (limit, key) = (Arc::clone(self), arguments.key);
+        let call = self.keys.store.call(operation, vec![arguments]);
         async move {
             let reply = call.await;
             limit.keys.store.pending.note_change(key);

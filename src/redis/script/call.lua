@@ -1,6 +1,6 @@
 -- What every call has. The files of this folder are one script, in the order of `call.rs`.
 --
--- ARGV[1]  the operation
+-- ARGV[1]  the operation, by its name in `call.rs`
 -- ARGV[2]  the time, or "" for the server's
 -- Then four for each key. For a rate: its config, its lockout, the cost, and the most to take if
 -- more is there. For permits: the permit's name, the lease time, the cost, and the limit.
@@ -63,7 +63,7 @@ local function failure_reply(failure, position)
 end
 
 -- Fails where another call on the key would, for want of a permission or of a writable server.
-if operation == 'probe' then
+if operation == 'Probe' then
   local key = KEYS[1]
   local commands = {
     { 'EVAL', '', '1', key },

@@ -1,10 +1,12 @@
-//! One call of the script, as a command.
+//! One call of the script: its command, and its answers.
 
 use std::sync::LazyLock;
 
-use redis::{Cmd, Script};
+use redis::{Cmd, RedisWrite, Script};
 
-use super::answer::KeyAnswer;
+use crate::limit::algorithm::{Availability, Figures};
+use crate::redis::key::KeyDigest;
+use crate::{Algorithm, Decision};
 
 const SOURCE: &str = concat!(
     include_str!("numbers.lua"),
@@ -17,7 +19,10 @@ const SOURCE: &str = concat!(
     include_str!("update.lua"),
 );
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(SOURCE));
+/// The reply has so many numbers for each key.
+const NUMBERS: usize = 9;
 
+/// The script knows each operation by the name that `Debug` gives it.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub(crate) enum Operation {
     Take,
@@ -27,9 +32,7 @@ pub(crate) enum Operation {
     Check,
     Peek,
     Charge,
-    Refund {
-        receipt: [u64; 2],
-    },
+    Refund,
     Reset,
     Pause,
     SetQuota,
@@ -49,29 +52,12 @@ impl Operation {
     pub(in crate::redis) fn is_decision(self) -> bool {
         matches!(self, Self::Take | Self::Wait | Self::Check | Self::Peek)
     }
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Take => "take",
-            Self::Wait => "wait",
-            Self::Check => "check",
-            Self::Peek => "peek",
-            Self::Charge => "charge",
-            Self::Refund { .. } => "refund",
-            Self::Reset => "reset",
-            Self::Pause => "pause",
-            Self::SetQuota => "set_quota",
-            Self::ClearQuota => "clear_quota",
-            Self::Renew => "renew",
-            Self::Release => "release",
-            Self::Probe => "probe",
-        }
-    }
 }
 
 /// One key's part in a call.
 #[derive(Default)]
 pub(in crate::redis) struct KeyArguments {
+    pub(in crate::redis) key: KeyDigest,
     pub(in crate::redis) redis_key: String,
     /// A rate's config, or a permit's name.
     pub(in crate::redis) text: String,
@@ -80,6 +66,8 @@ pub(in crate::redis) struct KeyArguments {
     pub(in crate::redis) cost: u64,
     /// The most tokens to take if they are there, or the most permits.
     pub(in crate::redis) most: u64,
+    /// Only a refund has a receipt.
+    pub(in crate::redis) receipt: Option<[u64; 2]>,
 }
 
 pub(in crate::redis) struct ScriptCall {
@@ -94,7 +82,7 @@ impl ScriptCall {
     /// Whether the script could have given this reply.
     pub(in crate::redis) fn accepts(&self, numbers: &[u64]) -> bool {
         let answers = if self.operation == Operation::Probe { 0 } else { self.keys.len() };
-        numbers.len() == KeyAnswer::NUMBERS * answers
+        numbers.len() == NUMBERS * answers
             || matches!(numbers, &[position] if position < self.keys.len() as u64)
     }
 
@@ -115,17 +103,66 @@ impl ScriptCall {
         for key in &self.keys {
             command.arg(&key.redis_key);
         }
-        command.arg(self.operation.name());
+        command.write_arg_fmt(format_args!("{:?}", self.operation));
         match self.time {
             Some(time) => command.arg(time),
             None => command.arg(""),
         };
-        for KeyArguments { text, span, cost, most, .. } in &self.keys {
-            command.arg(text).arg(span).arg(cost).arg(most);
-        }
-        if let Operation::Refund { receipt: [at, era] } = self.operation {
-            command.arg(at).arg(era);
+        for KeyArguments { text, span, cost, most, receipt, .. } in &self.keys {
+            command.arg(text).arg(span).arg(cost).arg(most).arg(receipt.as_slice().as_flattened());
         }
         command
+    }
+}
+
+/// What the algorithm said, and the lockout beside it. Times are in nanoseconds.
+#[derive(Clone, Copy)]
+pub(in crate::redis) struct KeyAnswer {
+    pub(in crate::redis) availability: Availability,
+    pub(in crate::redis) taken: u64,
+    pub(in crate::redis) figures: Figures,
+    pub(in crate::redis) locked_for: u64,
+    /// What the script needs to know a charge again.
+    pub(in crate::redis) receipt: [u64; 2],
+    /// The call left and its reply came at these times on the store's timeline. Redis read its clock
+    /// in between.
+    pub(in crate::redis) sent: u64,
+    pub(in crate::redis) received: u64,
+    /// The key had so many [changes](crate::redis::pending::PendingUpdates::changes) as the call left.
+    pub(in crate::redis) changes: u64,
+}
+
+impl KeyAnswer {
+    pub(in crate::redis) fn new(
+        numbers: [u64; NUMBERS],
+        sent: u64,
+        received: u64,
+        changes: u64,
+    ) -> Self {
+        let [availability, taken, remaining, times @ .., at, era] = numbers;
+        let [wait, refill, reset, locked_for] = times.map(|micros| micros.saturating_mul(1000));
+        let availability = match availability {
+            0 => Availability::Allowed,
+            1 => Availability::Later,
+            _ => Availability::Never,
+        };
+        let (figures, receipt) = (Figures { remaining, wait, refill, reset }, [at, era]);
+        Self { availability, taken, figures, locked_for, receipt, sent, received, changes }
+    }
+
+    /// The same answer, with its times counted from `now`.
+    #[inline]
+    pub(in crate::redis) fn at(self, now: u64) -> Self {
+        let Figures { remaining, wait, refill, reset } = self.figures;
+        let age = now.saturating_sub(self.received);
+        let [wait, refill, reset, locked_for] =
+            [wait, refill, reset, self.locked_for].map(|time| time.saturating_sub(age));
+        Self { figures: Figures { remaining, wait, refill, reset }, locked_for, ..self }
+    }
+
+    #[inline]
+    pub(in crate::redis) fn decision(self, algorithm: Algorithm, cost: u64) -> Decision {
+        let decision = Decision::new(algorithm, self.availability, self.figures.into());
+        if self.locked_for > 0 { decision.locked_for(self.locked_for, cost) } else { decision }
     }
 }

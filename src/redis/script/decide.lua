@@ -1,13 +1,13 @@
 -- Decides on every key, all or nothing. Nothing is written until every key has been read.
 --
---   take    takes the cost, or may start a lockout
---   wait    takes the cost, and starts none
---   check   takes nothing, but may start a lockout
---   peek    writes nothing
+--   Take    takes the cost, or may start a lockout
+--   Wait    takes the cost, and starts none
+--   Check   takes nothing, but may start a lockout
+--   Peek    writes nothing
 
-local takes, locks_out = operation == 'take' or operation == 'wait', operation == 'take' or operation == 'check'
+local takes, locks_out = operation == 'Take' or operation == 'Wait', operation == 'Take' or operation == 'Check'
 
-if takes or locks_out or operation == 'peek' then
+if takes or locks_out or operation == 'Peek' then
   local entries, reply, position = {}, nil, 0
 
   local function judge_all()
@@ -60,7 +60,7 @@ if takes or locks_out or operation == 'peek' then
 
   local is_judged, failure = pcall(judge_all)
   if not is_judged then return failure_reply(failure, position) end
-  if operation == 'peek' then return reply end
+  if operation == 'Peek' then return reply end
 
   for _, entry in ipairs(entries) do
     if entry.is_changed and entry.permit then

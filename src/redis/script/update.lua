@@ -5,14 +5,14 @@ local span, cost = tonumber(ARGV[4]), tonumber(ARGV[5])
 
 local updates = {}
 
-function updates.charge(account, config, is_plan)
+function updates.Charge(account, config, is_plan)
   judge_under(account, config, is_plan)
   charge(account.meter, cost)
   account.is_changed = true
 end
 
 -- ARGV[7] and ARGV[8] are the receipt's time and era.
-function updates.refund(account)
+function updates.Refund(account)
   if account.header and account.era == tonumber(ARGV[8]) then
     account.meter.config.algorithm.refund(account.meter, cost, tonumber(ARGV[7]))
     account.is_changed = true
@@ -20,7 +20,7 @@ function updates.refund(account)
 end
 
 -- It gives 1 if there was anything to forgive. The key stays until its old receipts have aged out.
-function updates.reset(account)
+function updates.Reset(account)
   if not account.header then return end
   local meter = account.meter
   local drains_in = time_until_owing(meter, 0)
@@ -31,24 +31,24 @@ function updates.reset(account)
   return had_debt and 1
 end
 
-function updates.pause(account)
+function updates.Pause(account)
   account.locked_until, account.is_changed = max(account.locked_until, account.meter.now + span), true
 end
 
-function updates.set_quota(account, config)
+function updates.SetQuota(account, config)
   account.own, account.is_changed = config.text, true
   judge_under(account, config)
 end
 
-function updates.clear_quota(account, config)
+function updates.ClearQuota(account, config)
   account.own, account.is_changed = nil, account.own
   judge_under(account, config)
 end
 
 local function update()
-  if operation == 'renew' or operation == 'release' then
+  if operation == 'Renew' or operation == 'Release' then
     local held, lapsed = read_permits(key)
-    write_permit(key, held, lapsed, text, cost, operation == 'renew' and span)
+    write_permit(key, held, lapsed, text, cost, operation == 'Renew' and span)
     return report_permits(ALLOWED, 0, 0, 0)
   end
   local config, is_plan = parse_argument(text)

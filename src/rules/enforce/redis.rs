@@ -63,17 +63,20 @@ pub(super) async fn decide(
         }
     }
     let operation = if mode == Mode::Peek { Operation::Peek } else { Operation::Take };
-    let results = redis::decide(&claims, operation).await.map_err(CheckError::Key)?;
-    for ((at, is_in_flight), result) in origins.into_iter().zip(results) {
+    let parts = redis::decide(&claims, operation).await.map_err(CheckError::Key)?;
+    // The parts borrow the answers' plans.
+    let results: Vec<_> =
+        parts.into_iter().map(|it| (it.decision, it.receipt, it.permit)).collect();
+    for ((at, is_in_flight), (decision, receipt, permit)) in origins.into_iter().zip(results) {
         let answer = &mut answers[at];
-        if let Some(decision) = result.decision {
+        if let Some(decision) = decision {
             answer.record(decision, is_in_flight);
         }
-        if let Some(receipt) = result.receipt {
+        if let Some(receipt) = receipt {
             let active = &version.rules[answer.found.rule];
             held.charges.push(OpenCharge::hold(active, answer, Receipt::Redis(receipt)));
         }
-        if let Some(permit) = result.permit {
+        if let Some(permit) = permit {
             held.places.push(Hold::PlaceOnRedis(permit));
         }
     }
