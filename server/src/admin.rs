@@ -52,6 +52,7 @@ impl Admin {
         // An alert needs its series to be there before the first failure.
         metrics::counter!("millpond_server_errors_total").increment(0);
         metrics::gauge!("millpond_server_reload_failed").set(0);
+        metrics::gauge!("millpond_server_save_failed").set(0);
         Ok(Self { token, limiter: limiter.clone(), in_force, reporter, prometheus })
     }
 

@@ -62,7 +62,7 @@ pub struct RedisOptions {
     #[arg(long, value_name = "SERVERS", default_value_t = 1, requires = "redis")]
     #[arg(value_parser = value_parser!(u64).range(1..))]
     fallback_share: u64,
-    /// How long a request waits for Redis.
+    /// How long Redis may be silent before that is an outage.
     #[arg(long, value_name = "TIME", default_value = "250ms", requires = "redis")]
     #[arg(value_parser = humantime::parse_duration)]
     redis_timeout: Duration,

@@ -22,6 +22,9 @@ fn all_but_health_and_metrics_need_the_token() {
     for (server, right) in servers {
         let admin = server.admin();
         assert_eq!(["GET /health", "GET /metrics"].map(|it| admin.status(it, &[])), [200; 2]);
+        for series in ["errors_total", "reload_failed", "save_failed"] {
+            assert_eq!(server.metric(&[series]), 0);
+        }
         let wrong = ["Bearer", "Bearer t0ke", "Bearer t0kens", "Basic t0ken", "Bearer t0ken"];
         let wrong = wrong.map(|value| format!("Authorization: {value}"));
         for header in wrong.iter().map(String::as_str).chain(["A: b"]).chain(right) {
