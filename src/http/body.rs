@@ -20,21 +20,27 @@ pin_project! {
     /// ```
     pub struct ResponseBody<B> {
         #[pin]
-        inner: Option<B>,
-        places: Holds,
-        // With no inner body, this is what is still to be sent.
-        refusal: Vec<u8>,
+        source: Source<B>,
+    }
+}
+
+pin_project! {
+    #[project = SourceProjection]
+    enum Source<B> {
+        Inner { #[pin] body: B, places: Holds },
+        // Empty once it is sent.
+        Refusal { bytes: Vec<u8> },
     }
 }
 
 impl<B> ResponseBody<B> {
     #[inline]
     pub(super) fn inner(body: B, places: Holds) -> Self {
-        Self { inner: Some(body), places, refusal: Vec::new() }
+        Self { source: Source::Inner { body, places } }
     }
 
     pub(super) fn refusal(bytes: Vec<u8>) -> Self {
-        Self { inner: None, places: Holds::default(), refusal: bytes }
+        Self { source: Source::Refusal { bytes } }
     }
 }
 
@@ -53,26 +59,34 @@ impl<B: Body<Data: From<Vec<u8>>>> Body for ResponseBody<B> {
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
-        let this = self.project();
-        let Some(mut body) = this.inner.as_pin_mut() else {
-            let bytes = mem::take(this.refusal);
-            return Poll::Ready((!bytes.is_empty()).then(|| Ok(Frame::data(bytes.into()))));
-        };
-        let frame = ready!(body.as_mut().poll_frame(context));
-        // The places go before the last frame is sent, so that the client's next request finds them.
-        let is_last = |frame: &Frame<_>| frame.is_trailers() || body.is_end_stream();
-        if !this.places.is_empty() && !matches!(&frame, Some(Ok(frame)) if !is_last(frame)) {
-            *this.places = Holds::default();
+        match self.project().source.project() {
+            SourceProjection::Inner { mut body, places } => {
+                let frame = ready!(body.as_mut().poll_frame(context));
+                // Before the last frame is sent, so that the client's next request finds the place.
+                let is_last = |frame: &Frame<_>| frame.is_trailers() || body.is_end_stream();
+                if !places.is_empty() && !matches!(&frame, Some(Ok(frame)) if !is_last(frame)) {
+                    *places = Holds::default();
+                }
+                Poll::Ready(frame)
+            }
+            SourceProjection::Refusal { bytes } => {
+                Poll::Ready((!bytes.is_empty()).then(|| Ok(Frame::data(mem::take(bytes).into()))))
+            }
         }
-        Poll::Ready(frame)
     }
 
     fn is_end_stream(&self) -> bool {
-        self.inner.as_ref().map_or(self.refusal.is_empty(), B::is_end_stream)
+        match &self.source {
+            Source::Inner { body, .. } => body.is_end_stream(),
+            Source::Refusal { bytes } => bytes.is_empty(),
+        }
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.inner.as_ref().map_or(SizeHint::with_exact(self.refusal.len() as u64), B::size_hint)
+        match &self.source {
+            Source::Inner { body, .. } => body.size_hint(),
+            Source::Refusal { bytes } => SizeHint::with_exact(bytes.len() as u64),
+        }
     }
 }
 

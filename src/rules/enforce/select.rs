@@ -12,7 +12,7 @@ use super::reload::Version;
 use super::{AnyRuleLimiter, Verdict};
 use crate::rules::CheckError;
 use crate::rules::config::Cost;
-use crate::rules::matching::{Guess, RequestView, RuleIndexes};
+use crate::rules::matching::{Guess, Match, RequestView, RuleIndexes};
 
 impl AnyRuleLimiter {
     /// The request's verdict, with its budgets found but not decided. It does not borrow the request.
@@ -46,15 +46,11 @@ impl AnyRuleLimiter {
             && let Some(Rate::Memory(rate)) = active.rate().filter(|_| !request.has_quotas())
         {
             let answer = &mut Answer::new(rule, active.rule.cost.or_one());
-            let Answer { found, decision, .. } = answer;
-            if matcher.fill_key(
-                request,
-                || matcher.origin(request),
-                found,
-                &version.guessed(Mode::Take),
-            ) {
-                version.backend.store_as(&mut found.key);
-                active.counters.count(decision.insert(rate.try_acquire_n(&found.key, found.cost)));
+            let Answer { found: Match { key, cost, .. }, decision, .. } = answer;
+            let origin = || matcher.origin(request);
+            if matcher.fill_key(rule, request, origin, key, &version.guessed(Mode::Take)) {
+                version.backend.store_as(key);
+                active.counters.count(decision.insert(rate.try_acquire_n(key, *cost)));
                 return taken(version, answer);
             }
         }
@@ -81,8 +77,9 @@ impl Version {
         rules: &[usize],
         mode: Mode,
     ) -> Result<Answers, CheckError> {
-        let (matcher, guessed, mut list) = (&self.matcher, &self.guessed(mode), Answers::new());
-        let origin = if rules.is_empty() { None } else { matcher.origin(request) };
+        let mut list = Answers::new();
+        let (matcher, guessed) = (&self.matcher, &self.guessed(mode));
+        let origin = &if rules.is_empty() { None } else { matcher.origin(request) };
         if rules.is_empty() || matcher.exempts(request, origin) {
             return Ok(list);
         }
@@ -101,12 +98,13 @@ impl Version {
             };
             // Unlike `push`, this builds the answer in place.
             answers.extend(iter::once_with(|| Answer::new(rule, cost)));
-            if !matcher.fill_key(request, || origin, &mut answers[first].found, guessed) {
+            if !matcher.fill_key(rule, request, || *origin, &mut answers[first].found.key, guessed)
+            {
                 answers.truncate(first);
                 let add = |found| answers.push(Answer { found, ..Answer::new(rule, cost) });
                 let no_address = || CheckError::NoPeerAddress { rule: active.rule.name.clone() };
                 matcher
-                    .each_key(request, origin, (rule, cost), guessed, add)
+                    .each_key(rule, request, origin, cost, guessed, add)
                     .ok_or_else(no_address)?;
             }
         }

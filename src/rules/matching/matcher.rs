@@ -190,7 +190,7 @@ impl Matcher {
 
     /// Whether the request is exempt from every rule.
     #[inline]
-    pub(crate) fn exempts(&self, request: &impl RequestView, origin: Option<Origin>) -> bool {
+    pub(crate) fn exempts(&self, request: &impl RequestView, origin: &Option<Origin>) -> bool {
         self.exempt.as_ref().is_some_and(|exempt| self.is_among(exempt, request, origin))
     }
 
@@ -200,7 +200,7 @@ impl Matcher {
         &self,
         rule: usize,
         request: &impl RequestView,
-        origin: Option<Origin>,
+        origin: &Option<Origin>,
     ) -> bool {
         self.rules[rule].may_skip && self.lets_off(&self.rules[rule], request, origin)
     }
@@ -210,7 +210,7 @@ impl Matcher {
         &self,
         rule: &RuleMatcher,
         request: &impl RequestView,
-        origin: Option<Origin>,
+        origin: &Option<Origin>,
     ) -> bool {
         !rule.except.is_empty() && rule.is_exception(request)
             || !rule.conditions.apply_to(request)
@@ -221,34 +221,35 @@ impl Matcher {
         &self,
         exempt: &Exempt,
         request: &impl RequestView,
-        origin: Option<Origin>,
+        origin: &Option<Origin>,
     ) -> bool {
-        exempt.covers(request, origin, || Some(self.tier_of(request.tier()).0?.0))
+        exempt.covers(request, *origin, || Some(self.tier_of(request.tier()).0?.0))
     }
 
-    /// Gives `found` its key, if the request has just one under the rule, and otherwise returns
-    /// false. The key is written in place, as copying a fresh one stalls the processor.
+    /// Writes the request's key to `found`, if it has just one under the rule, and otherwise returns
+    /// false. It is written in place, as copying a fresh one stalls the processor.
     #[inline(always)]
     pub(crate) fn fill_key(
         &self,
+        rule: usize,
         request: &impl RequestView,
         origin: impl FnOnce() -> Option<Origin>,
-        found: &mut Match,
+        found: &mut ClientKey,
         guessed: &impl Fn(usize, Guess),
     ) -> bool {
-        let Some(part) = &self.rules[found.rule].key.simple else { return false };
+        let Some(part) = &self.rules[rule].key.simple else { return false };
         if !matches!(part, Key::Ip)
             && let Some(key) = simple_value(part, request)
         {
-            found.key = key;
+            *found = key;
             return true;
         }
         let Some(origin) = origin() else { return false };
         match origin.address.ipv4() {
-            Some(octets) => found.key = ClientKey::Ipv4(octets),
-            None => found.key = ClientKey::address(origin.address, self.ipv6_prefix),
+            Some(octets) => *found = ClientKey::Ipv4(octets),
+            None => *found = ClientKey::address(origin.address, self.ipv6_prefix),
         }
-        report(found.rule, AddressUse::of(part), origin.is_proxy, guessed);
+        report(rule, AddressUse::of(part), origin.is_proxy, guessed);
         true
     }
 
@@ -257,9 +258,10 @@ impl Matcher {
     #[inline(never)]
     pub(crate) fn each_key(
         &self,
+        rule: usize,
         request: &impl RequestView,
-        origin: Option<Origin>,
-        (rule, cost): (usize, u64),
+        origin: &Option<Origin>,
+        cost: u64,
         guessed: &impl Fn(usize, Guess),
         mut found: impl FnMut(Match),
     ) -> Option<()> {
