@@ -115,6 +115,22 @@ fn a_step_of_many_periods_holds_nobody_in_a_short_window() {
     });
 }
 
+#[test]
+fn a_wait_that_is_told_afterwards_is_long_enough() {
+    for_each_upset(|kind, seconds| {
+        for algorithm in [Algorithm::FixedWindow, Algorithm::SlidingCounter] {
+            // The window has just begun, so a step back leads to a time before it.
+            pass(&STEPPED, 6 * HOUR - unix_time() % (6 * HOUR));
+            let limiter = Limiter::builder(Quota::new(1, 6 * 60 * MINUTE)).algorithm(algorithm);
+            let limiter = limiter.build().unwrap();
+            assert!(limiter.try_acquire().is_allowed());
+            pass(kind, seconds);
+            pass(&SLEPT, limiter.peek().retry_after().unwrap().as_secs() as i64 + 1);
+            assert!(limiter.try_acquire().is_allowed(), "{algorithm}, {seconds} s");
+        }
+    });
+}
+
 #[cfg(feature = "serde")]
 #[test]
 fn a_restart_keeps_the_lockouts_and_lifetimes_that_began_afterwards() {

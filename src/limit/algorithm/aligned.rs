@@ -3,6 +3,7 @@
 use std::num::NonZeroU64;
 use std::time::Duration;
 
+use super::LAST_TIME;
 use crate::clock::{Timeline, nanos};
 use crate::limit::calendar::Calendar;
 
@@ -43,7 +44,10 @@ impl Aligned {
         if let Calendar::Even { period, .. } = self.calendar {
             let since_start =
                 i128::from(time) - i128::from(nanos(timeline.origin())) + i128::from(self.phase);
-            return even_window_at(since_start.clamp(0, u64::MAX.into()) as u64, period, seen);
+            let clamped = |time: i128| time.clamp(0, u64::MAX.into()) as u64;
+            // A step back can lead to a time before window 0, which then lasts that much longer.
+            let (number, left) = even_window_at(clamped(since_start), period, seen);
+            return (number, left.saturating_add(clamped(-since_start)));
         }
         let left = |number: u64| self.calendar.start_of(number + 1) - i128::from(time);
         let number = if left(seen) > 0 { seen } else { self.calendar.number_at(time) };
@@ -53,12 +57,7 @@ impl Aligned {
     /// Says how long so many windows last that follow this one.
     pub(super) fn span_after(&self, number: u64, windows: u64) -> u64 {
         let end = |number: u64| self.calendar.start_of(number.saturating_add(1));
-        match self.calendar {
-            Calendar::Even { period, .. } => windows.saturating_mul(period.get()),
-            Calendar::Monthly { .. } => {
-                (end(number.saturating_add(windows)) - end(number)).try_into().unwrap_or(u64::MAX)
-            }
-        }
+        (end(number.saturating_add(windows)) - end(number)).try_into().unwrap_or(u64::MAX)
     }
 
     /// Says how many numbers are used up in that time, whenever it starts.
@@ -71,8 +70,8 @@ impl Aligned {
 
     /// Gives the last time at which the window's number is sure to be below `numbers`.
     pub(super) fn horizon(&self, numbers: u64) -> u64 {
-        let Calendar::Even { period, .. } = self.calendar else { return u64::MAX / 2 };
-        numbers.saturating_mul(period.get()).min(u64::MAX / 2).saturating_sub(self.phase + 1)
+        let Calendar::Even { period, .. } = self.calendar else { return LAST_TIME };
+        numbers.saturating_mul(period.get()).min(LAST_TIME).saturating_sub(self.phase + 1)
     }
 }
 

@@ -115,6 +115,12 @@ impl Usage {
     pub(super) fn at(mark: u64) -> Self {
         Self { mark, ..Self::default() }
     }
+
+    /// Gives all the tokens that a window or a counter holds against the key.
+    #[inline]
+    pub(super) fn total(self) -> u64 {
+        self.previous.saturating_add(self.used).saturating_add(self.carried)
+    }
 }
 
 pub(crate) struct StepResult {
@@ -122,15 +128,6 @@ pub(crate) struct StepResult {
     pub(crate) reading: Reading,
     /// If anything was taken, this usage is to be stored.
     pub(crate) next: Option<Usage>,
-}
-
-impl StepResult {
-    /// Answers once a limiter has run for longer than its usage can count.
-    #[inline]
-    pub(crate) fn out_of_time(attempt: Attempt) -> Self {
-        let availability = Availability::of(attempt.cost, 0, 0);
-        Self { availability, reading: Reading::default(), next: None }
-    }
 }
 
 /// A charge tells a refund about the admission that it undoes. It is public only so that the sealed

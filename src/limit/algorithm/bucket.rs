@@ -6,10 +6,10 @@
 
 use std::num::NonZeroU64;
 
-use super::reading::{BucketReading, POINT};
+use super::reading::{BucketReading, POINT, wide};
 use super::{
-    Attempt, Availability, CENTURY, Reading, Refund, StepResult, TEN_YEARS, Tokens, Usage,
-    count_too_large,
+    Attempt, Availability, CENTURY, LAST_TIME, MAX_STATE, Reading, Refund, StepResult, TEN_YEARS,
+    Tokens, Usage, largest,
 };
 use crate::clock::scaled;
 
@@ -44,54 +44,47 @@ impl RateBucket {
         Self::fitting(count, period, burst, max_state).ok_or_else(|| {
             // The default burst takes one second more.
             let most_a_second = max_state / (TEN_YEARS / 1_000_000_000 + 1);
-            if u128::from(count) * 1_000_000_000 / u128::from(period) > u128::from(most_a_second) {
+            if wide(count, 1_000_000_000) / u128::from(period) > u128::from(most_a_second) {
                 format!("the rate is above the limit of {most_a_second} a second")
             } else {
-                let most = largest(|burst| Self::fitting(count, period, burst, max_state));
+                let most =
+                    largest(|burst| Self::fitting(count, period, burst, max_state).is_some());
                 format!("the burst is above the limit of {most} for this rate")
             }
         })
     }
 
-    pub(super) fn leaky(count: u64, period: u64, max_state: u64) -> Result<Self, String> {
-        let fitting = |count| Self::fitting(count, period, count, max_state);
-        fitting(count)
-            .map(|bucket| Self { size: bucket.per_token.get(), ..bucket })
-            .ok_or_else(|| count_too_large(largest(fitting)))
+    pub(super) fn leaky(count: u64, period: u64) -> Option<Self> {
+        let bucket = Self::fitting(count, period, count, MAX_STATE)?;
+        Some(Self { size: bucket.per_token.get(), ..bucket })
     }
 
     /// Finds the bucket with the finest unit that lasts a century, or else ten years.
     fn fitting(count: u64, period: u64, burst: u64, max_state: u64) -> Option<Self> {
-        let fine_enough = |per_token: &u64| {
-            let per_period = u128::from(*per_token) * u128::from(count);
-            u128::from(*per_token) >= PRECISION
-                || per_period * LONGEST_FINE_UNIT >= u128::from(period)
+        let fine_enough = |&per_token: &u64| {
+            u128::from(per_token) >= PRECISION
+                || wide(per_token, count) * LONGEST_FINE_UNIT >= u128::from(period)
+        };
+        let with_unit = |per_token: u64| {
+            let rate = wide(per_token, count).checked_mul(1 << POINT)?.div_ceil(period.into());
+            let size = burst.checked_mul(per_token)?;
+            let horizon = (u128::from(max_state.checked_sub(size)?) << POINT) / rate;
+            Some(Self {
+                rate: u64::try_from(rate).ok().filter(|_| rate >= PRECISION)?,
+                per_token: NonZeroU64::new(per_token)?,
+                size,
+                largest_cost: burst,
+                max_state,
+                horizon: horizon.min(LAST_TIME.into()) as u64,
+            })
         };
         let lasting = |years| {
             std::iter::successors(Some(period.div_ceil(count)), |units| Some(units / 2))
                 .take_while(fine_enough)
-                .filter_map(|units| Self::with_unit(count, period, burst, max_state, units))
+                .filter_map(with_unit)
                 .find(|bucket| bucket.horizon >= years)
         };
         lasting(CENTURY).or_else(|| lasting(TEN_YEARS))
-    }
-
-    fn with_unit(
-        count: u64,
-        period: u64,
-        burst: u64,
-        max_state: u64,
-        per_token: u64,
-    ) -> Option<Self> {
-        let per_period = u128::from(per_token) * u128::from(count);
-        let rate =
-            u64::try_from(per_period.checked_mul(1 << POINT)?.div_ceil(period.into())).ok()?;
-        let size = burst.checked_mul(per_token)?;
-        let horizon =
-            (u128::from(max_state.checked_sub(size)?) << POINT).checked_div(rate.into())?;
-        let horizon = horizon.min(u128::from(u64::MAX / 2)) as u64;
-        let per_token = NonZeroU64::new(per_token).filter(|_| u128::from(rate) >= PRECISION)?;
-        Some(Self { rate, per_token, size, largest_cost: burst, max_state, horizon })
     }
 
     #[inline(always)]
@@ -194,10 +187,4 @@ impl RateBucket {
         let units = tokens.in_units(self.per_token.get());
         full_at.max(self.units_at(now)).saturating_add(units).min(self.max_state)
     }
-}
-
-/// Finds the largest value that gives a bucket, bit by bit.
-fn largest(fitting: impl Fn(u64) -> Option<RateBucket>) -> u64 {
-    let bits = (0..u64::BITS).rev().map(|bit| 1 << bit);
-    bits.fold(0, |most, bit| if fitting(most | bit).is_some() { most | bit } else { most })
 }

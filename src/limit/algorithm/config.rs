@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::aligned::Aligned;
 use super::counter::Counter;
 use super::window::Window;
-use super::{Availability, CENTURY, Figures, MAX_STATE, Meter, RateBucket, SlidingLog};
+use super::{Availability, CENTURY, Figures, MAX_STATE, Meter, RateBucket, SlidingLog, largest};
 use crate::clock::{Timeline, nanos};
 use crate::limit::{Algorithm, BuildError, Decision, Quota};
 
@@ -100,8 +100,10 @@ impl Config {
     pub(crate) fn for_budgets(self, origin: Duration) -> Self {
         let mut config = Self { is_budget: true, ..self };
         if matches!(self.algorithm, Algorithm::SlidingLog | Algorithm::FirstHitWindow) {
-            let counter = counter_for(self.terms(), origin).expect("a stand-in takes any count");
-            config.arithmetic = Arithmetic::Word(counter);
+            let (period, windows) = (self.terms().period(), windows_for(self.quota, origin));
+            let counter = Counter::new(self.algorithm, self.quota.count(), period, windows);
+            let counter = counter.expect("a stand-in takes any count");
+            config.arithmetic = Arithmetic::Word(Meter::Counter(counter));
         }
         config
     }
@@ -159,33 +161,40 @@ fn windows_for(quota: Quota, origin: Duration) -> Aligned {
     Aligned::new(quota.calendar().expect("the period is within its limits"), origin)
 }
 
-fn counter_for(terms: Terms, origin: Duration) -> Result<Meter, String> {
-    let (count, windows) = (terms.quota.count(), windows_for(terms.quota, origin));
-    Counter::new(terms.algorithm, count, terms.period(), windows).map(Meter::Counter)
+/// Makes the meter for a count, or else names the largest count that has one.
+fn meter_for(count: u64, meter: impl Fn(u64) -> Option<Meter>) -> Result<Meter, String> {
+    meter(count).ok_or_else(|| {
+        let most = largest(|count| meter(count).is_some());
+        format!("the count is above the limit of {most} for this period")
+    })
 }
 
 fn arithmetic_for(terms: Terms, origin: Duration) -> Result<Arithmetic, String> {
     let Terms { quota, algorithm } = terms;
     let (count, period, burst) = (quota.count(), terms.period(), quota.burst());
-    let fixed = || Window::fixed(count, windows_for(quota, origin)).map(Meter::Window);
+    let windows = || windows_for(quota, origin);
+    let fixed = |count| Window::fixed(count, windows()).map(Meter::Window);
+    let first_hit = |count| Window::first_hit(count, period).map(Meter::Window);
+    let counter = |count| Counter::new(algorithm, count, period, windows()).map(Meter::Counter);
+    let leaky = |count| RateBucket::leaky(count, period).map(Meter::Bucket);
     let meter = match algorithm {
         _ if period == 0 => Err("the period is zero".into()),
         _ if period > CENTURY => Err("the period is above the limit of 100 years".into()),
         _ if quota.has_burst() && algorithm != Algorithm::TokenBucket => {
             Err("only token_bucket takes a burst".into())
         }
-        Algorithm::FixedWindow => fixed(),
+        Algorithm::FixedWindow => meter_for(count, fixed),
         _ if quota.needs_fixed_window() => Err("only fixed_window takes months or a start".into()),
         Algorithm::SlidingLog => return SlidingLog::new(count, period).map(Arithmetic::Log),
-        Algorithm::SlidingCounter => counter_for(terms, origin),
-        Algorithm::FirstHitWindow => Window::first_hit(count, period).map(Meter::Window),
+        Algorithm::SlidingCounter => meter_for(count, counter),
+        Algorithm::FirstHitWindow => meter_for(count, first_hit),
         // A bucket that never refills has no unit of time.
-        _ if count == 0 => fixed(),
+        _ if count == 0 => meter_for(count, fixed),
         _ if burst == 0 => Err("the burst is zero, and the least is 1".into()),
         Algorithm::TokenBucket => {
             RateBucket::token(count, period, burst, MAX_STATE).map(Meter::Bucket)
         }
-        Algorithm::LeakyBucket => RateBucket::leaky(count, period, MAX_STATE).map(Meter::Bucket),
+        Algorithm::LeakyBucket => meter_for(count, leaky),
     };
     meter.map(Arithmetic::Word)
 }

@@ -9,8 +9,8 @@
 use super::aligned::Aligned;
 use super::reading::{CounterReading, wide};
 use super::{
-    Attempt, Availability, CENTURY, Figures, MAX_STATE, Reading, Refund, STATE_BITS, Spent,
-    StepResult, TEN_YEARS, Tokens, Usage, bits_for, count_too_large,
+    Attempt, Availability, CENTURY, Figures, MAX_STATE, Reading, STATE_BITS, Spent, StepResult,
+    TEN_YEARS, Tokens, Usage, bits_for,
 };
 use crate::clock::Timeline;
 use crate::limit::Algorithm;
@@ -32,15 +32,15 @@ impl Counter {
         count: u64,
         period: u64,
         windows: Aligned,
-    ) -> Result<Self, String> {
+    ) -> Option<Self> {
         let bits_lasting = |time| (STATE_BITS - bits_for(windows.numbers_for(time))) / 2;
         let most_bits = bits_lasting(TEN_YEARS);
         if algorithm == Algorithm::SlidingCounter && bits_for(count) > most_bits {
-            return Err(count_too_large((1 << most_bits) - 1));
+            return None;
         }
         let count_bits = bits_for(count).clamp(bits_lasting(CENTURY), most_bits);
         let horizon = windows.horizon(MAX_STATE >> (2 * count_bits));
-        Ok(Self { count, period, windows, count_bits, algorithm, horizon })
+        Some(Self { count, period, windows, count_bits, algorithm, horizon })
     }
 
     #[inline]
@@ -74,12 +74,19 @@ impl Counter {
         Usage { mark, used: used(ended), previous, carried: carried(ended) }
     }
 
-    /// Gives the usage in the window of `now`, and the time until that ends.
+    /// Gives the usage in the window of `now`, and the time until that ends. That is more than a
+    /// period if the clock is behind a window that the key has seen.
     #[inline(always)]
-    fn current(&self, usage: Usage, timeline: &Timeline, now: u64) -> (Usage, u64) {
+    pub(super) fn current(&self, usage: Usage, timeline: &Timeline, now: u64) -> (Usage, u64) {
         let (mark, left) = self.windows.at(timeline, now, usage.mark);
         let usage = if mark == usage.mark { usage } else { self.after(usage, mark - usage.mark) };
-        (usage, left.min(self.period))
+        (usage, left)
+    }
+
+    /// Says for how much of a period the previous window's count still counts.
+    #[inline(always)]
+    fn weight(&self, left: u64) -> u64 {
+        if self.fades() { left.min(self.period) } else { self.period }
     }
 
     #[inline(always)]
@@ -92,7 +99,7 @@ impl Counter {
     ) -> StepResult {
         let (Self { count, period, .. }, cost) = (*self, attempt.cost);
         let (mut usage, left) = self.current(usage, timeline, now);
-        let faded = wide(usage.previous, if self.fades() { left } else { period });
+        let faded = wide(usage.previous, self.weight(left));
         let spare =
             count.checked_sub(usage.used.saturating_add(usage.carried).saturating_add(cost));
         let availability = match spare {
@@ -125,11 +132,11 @@ impl Counter {
 
     #[inline(never)]
     fn unfaded(&self, usage: Usage, left: u64, cost: u64) -> Figures {
-        let remaining = self.count.saturating_sub(total(usage));
+        let remaining = self.count.saturating_sub(usage.total());
         // This is the time until `room` tokens are free.
         let until = |room: u64| {
             let least = usage.carried.checked_div(self.count).unwrap_or(0);
-            let is_free = |&ended: &u64| total(self.after(usage, ended)) <= self.count - room;
+            let is_free = |&ended: &u64| self.after(usage, ended).total() <= self.count - room;
             match (least..=least.saturating_add(3)).find(is_free).unwrap_or(u64::MAX) {
                 0 => 0,
                 ended => left.saturating_add((ended - 1).saturating_mul(self.period)),
@@ -139,22 +146,11 @@ impl Counter {
         Figures { remaining, wait: until(cost), refill, reset: until(self.count) }
     }
 
-    pub(super) fn refund(&self, usage: Usage, time: &Timeline, now: u64, refund: Refund) -> Usage {
-        if self.current(usage, time, now).0.mark != refund.charge.mark {
-            return usage;
-        }
-        Usage { used: usage.used.saturating_sub(refund.tokens), ..usage }
-    }
-
-    pub(super) fn is_idle(&self, usage: Usage, timeline: &Timeline, now: u64) -> bool {
-        total(self.current(usage, timeline, now).0) == 0
-    }
-
     /// Each count is dated as late as it can have been spent.
     pub(super) fn debt(&self, usage: Usage, timeline: &Timeline, now: u64) -> (Tokens, Vec<Spent>) {
         let (Usage { previous, used, carried, .. }, left) = self.current(usage, timeline, now);
-        let weight = Tokens::of_units(if self.fades() { left } else { self.period }, self.period);
-        let counts = [(self.period - left + 1, previous), (0, used)].into_iter();
+        let weight = Tokens::of_units(self.weight(left), self.period);
+        let counts = [(self.period.saturating_sub(left) + 1, previous), (0, used)].into_iter();
         let spent = counts.filter(|&(_, cost)| cost > 0).map(|(age, cost)| Spent { age, cost });
         (weight.times(previous) + Tokens::whole(used) + Tokens::whole(carried), spent.collect())
     }
@@ -175,13 +171,9 @@ impl Counter {
             let beyond = tokens.saturating_sub(self.count.saturating_sub(usage.used));
             (usage.carried, tokens) = (usage.carried.saturating_add(beyond), tokens - beyond);
         }
-        let is_previous = age.is_some_and(|age| age > self.period - left);
+        let is_previous = age.is_some_and(|age| age > self.period.saturating_sub(left));
         let count = if is_previous { &mut usage.previous } else { &mut usage.used };
         *count = count.saturating_add(tokens);
         usage
     }
-}
-
-fn total(usage: Usage) -> u64 {
-    usage.previous.saturating_add(usage.used).saturating_add(usage.carried)
 }

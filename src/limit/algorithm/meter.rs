@@ -2,7 +2,7 @@
 
 use super::counter::Counter;
 use super::window::Window;
-use super::{Attempt, RateBucket, Refund, Spent, StepResult, Tokens, Usage};
+use super::{Attempt, Availability, RateBucket, Reading, Refund, Spent, StepResult, Tokens, Usage};
 use crate::clock::Timeline;
 
 #[derive(Clone, Copy, Debug)]
@@ -70,7 +70,9 @@ impl Meter {
         attempt: Attempt,
     ) -> StepResult {
         if now > self.horizon() {
-            return StepResult::out_of_time(attempt);
+            // The limiter has run for longer than its usage can count.
+            let availability = Availability::of(attempt.cost, 0, 0);
+            return StepResult { availability, reading: Reading::default(), next: None };
         }
         dispatch!(self,
             bucket => bucket.step(usage.mark, now, attempt),
@@ -109,14 +111,17 @@ impl Meter {
             window => window.add(usage, time, now, tokens, age))
     }
 
+    /// A window takes tokens back only while it is the one that was charged.
     #[inline(always)]
     pub(crate) fn refund(&self, usage: Usage, time: &Timeline, now: u64, refund: Refund) -> Usage {
         if now > self.horizon() {
             return usage;
         }
-        dispatch!(self,
-            bucket => Usage::at(bucket.refund(usage.mark, now, refund)),
-            window => window.refund(usage, time, now, refund))
+        dispatch!(self, bucket => Usage::at(bucket.refund(usage.mark, now, refund)), window => {
+            let (current, _) = window.current(usage, time, now);
+            let refunded = Usage { used: current.used.saturating_sub(refund.tokens), ..current };
+            if current.mark == refund.charge.mark { refunded } else { usage }
+        })
     }
 
     /// Says whether nothing was owed any more at that time.
@@ -125,6 +130,6 @@ impl Meter {
         let since = since.min(self.horizon());
         dispatch!(self,
             bucket => bucket.lack(usage.mark, since) == 0,
-            window => window.is_idle(usage, time, since))
+            window => window.current(usage, time, since).0.total() == 0)
     }
 }

@@ -32,11 +32,15 @@ const YEAR: u64 = 366 * 86_400 * 1_000_000_000;
 const TEN_YEARS: u64 = 10 * YEAR;
 /// A limiter runs this long where its quota leaves room. It is also the longest period.
 const CENTURY: u64 = 100 * YEAR;
+/// No limiter runs past this time, so a period can be added to any time that it counts.
+const LAST_TIME: u64 = u64::MAX / 2;
 
 fn bits_for(value: u64) -> u32 {
     u64::BITS - value.leading_zeros()
 }
 
-fn count_too_large(most: u64) -> String {
-    format!("the count is above the limit of {most} for this period")
+/// Finds the largest value that `fits`, bit by bit.
+fn largest(fits: impl Fn(u64) -> bool) -> u64 {
+    let bits = (0..u64::BITS).rev().map(|bit| 1 << bit);
+    bits.fold(0, |most, bit| if fits(most | bit) { most | bit } else { most })
 }

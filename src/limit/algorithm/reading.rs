@@ -127,8 +127,8 @@ impl BucketReading {
 }
 
 #[inline(always)]
-pub(super) fn wide(a: impl Into<u128>, b: u64) -> u128 {
-    a.into() * u128::from(b)
+pub(super) fn wide(a: u64, b: u64) -> u128 {
+    u128::from(a) * u128::from(b)
 }
 
 #[derive(Clone, Copy)]
@@ -144,8 +144,8 @@ pub(crate) struct CounterReading {
 impl CounterReading {
     #[inline(never)]
     fn remaining(&self) -> u64 {
-        let faded = wide(self.previous, self.left).div_ceil(self.period.into()) as u64;
-        u64::from(self.count).saturating_sub(self.used).saturating_sub(faded)
+        let faded = wide(self.previous, self.left.min(self.period)).div_ceil(self.period.into());
+        u64::from(self.count).saturating_sub(self.used).saturating_sub(faded as u64)
     }
 
     fn wait(&self) -> u64 {
@@ -165,10 +165,10 @@ impl CounterReading {
         let most = u64::from(self.count - cost);
         // These say which count has to fade, how far, and when it would be gone altogether.
         let (fading, spare, gone) = match most.checked_sub(self.used) {
+            Some(spare) if self.previous <= spare => return 0,
             Some(spare) => (self.previous, spare, self.left),
-            None => (self.used, most, self.left + self.period),
+            None => (self.used, most, self.left.saturating_add(self.period)),
         };
-        let early = wide(spare, self.period).checked_div(fading.into()).unwrap_or(u128::MAX);
-        u128::from(gone).saturating_sub(early) as u64
+        gone.saturating_sub((wide(spare, self.period) / u128::from(fading)) as u64)
     }
 }

@@ -4,7 +4,7 @@
 //! cost is one record, and any question is a search. More than the count may be in use, after a
 //! late charge or a lowered quota.
 
-use super::{Attempt, Availability, Figures, MAX_STATE};
+use super::{Attempt, Availability, Figures, LAST_TIME, MAX_STATE};
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub(crate) struct SlidingLog {
@@ -21,7 +21,7 @@ pub(crate) trait Records {
 }
 
 impl SlidingLog {
-    pub(crate) const HORIZON: u64 = u64::MAX / 2;
+    pub(crate) const HORIZON: u64 = LAST_TIME;
 
     pub(super) fn new(count: u64, period: u64) -> Result<Self, String> {
         match count {
@@ -50,7 +50,9 @@ impl SlidingLog {
         let remaining = count.saturating_sub(used);
         let availability = Availability::of(attempt.cost, remaining, count);
         let taken = attempt.taken(availability);
-        let mut figures = Figures { remaining: remaining - taken, ..Figures::default() };
+        let period = if taken > 0 { self.period } else { 0 };
+        let mut figures =
+            Figures { remaining: remaining - taken, wait: 0, refill: period, reset: period };
         // Under a count of 0 nothing ever comes back.
         if used > 0 && count > 0 {
             let last = records.len() - 1;
@@ -64,11 +66,6 @@ impl SlidingLog {
             if availability == Availability::Later {
                 figures.wait = down_to(count - attempt.cost);
             }
-        } else if taken > 0 {
-            figures.refill = self.period;
-        }
-        if taken > 0 {
-            figures.reset = self.period;
         }
         (availability, figures, taken)
     }

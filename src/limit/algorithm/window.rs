@@ -7,8 +7,8 @@ use std::num::NonZeroU64;
 
 use super::aligned::Aligned;
 use super::{
-    Attempt, Availability, CENTURY, Figures, MAX_STATE, Refund, STATE_BITS, Spent, StepResult,
-    TEN_YEARS, Tokens, Usage, bits_for, count_too_large,
+    Attempt, Availability, CENTURY, Figures, LAST_TIME, MAX_STATE, STATE_BITS, Spent, StepResult,
+    TEN_YEARS, Tokens, Usage, bits_for,
 };
 use crate::clock::Timeline;
 
@@ -33,22 +33,19 @@ impl Window {
     /// Lasting a century is worth a tick of at most this, and a thousandth of the period.
     const LONGEST_FINE_TICK: u64 = 1_000_000;
 
-    pub(super) fn fixed(count: u64, windows: Aligned) -> Result<Self, String> {
+    pub(super) fn fixed(count: u64, windows: Aligned) -> Option<Self> {
         let numbers = windows.numbers_for(TEN_YEARS);
-        let most = (MAX_STATE / numbers).saturating_sub(1);
-        if count > most {
-            return Err(count_too_large(most));
-        }
         let used_bits = bits_for(count).min(STATE_BITS - bits_for(numbers));
         let horizon = windows.horizon(MAX_STATE >> used_bits);
-        Ok(Self { count, ends: Ends::Aligned(windows), used_bits, horizon })
+        let ends = Ends::Aligned(windows);
+        (count < MAX_STATE / numbers).then_some(Self { count, ends, used_bits, horizon })
     }
 
-    pub(super) fn first_hit(count: u64, period: u64) -> Result<Self, String> {
+    pub(super) fn first_hit(count: u64, period: u64) -> Option<Self> {
         let used_bits = bits_for(count);
         let with_tick = |tick: NonZeroU64| {
             let last_end = MAX_STATE.checked_shr(used_bits).unwrap_or(0).saturating_mul(tick.get());
-            let horizon = last_end.min(u64::MAX / 2).saturating_sub(period);
+            let horizon = last_end.min(LAST_TIME).saturating_sub(period);
             Self { count, ends: Ends::FirstHit { period, tick }, used_bits, horizon }
         };
         let lasting = |years: u64, longest_tick: u64| {
@@ -57,10 +54,7 @@ impl Window {
             ticks.map(with_tick).find(|window| window.horizon >= years)
         };
         let window = lasting(CENTURY, Self::LONGEST_FINE_TICK.min(period / 1000));
-        window.or_else(|| lasting(TEN_YEARS, period)).ok_or_else(|| {
-            let ticks = (TEN_YEARS + period) / 10_u64.pow(period.ilog10()) + 1;
-            count_too_large(MAX_STATE >> bits_for(ticks))
-        })
+        window.or_else(|| lasting(TEN_YEARS, period))
     }
 
     #[inline]
@@ -76,7 +70,7 @@ impl Window {
 
     /// Gives the usage in the window of `now`, and the time until that ends.
     #[inline(always)]
-    fn current(&self, usage: Usage, timeline: &Timeline, now: u64) -> (Usage, u64) {
+    pub(super) fn current(&self, usage: Usage, timeline: &Timeline, now: u64) -> (Usage, u64) {
         let unpaid = |ended: u64| usage.used.saturating_sub(ended.saturating_mul(self.count));
         let (mark, used, left) = match self.ends {
             Ends::Aligned(ref windows) => {
@@ -133,19 +127,6 @@ impl Window {
             Ends::Aligned(windows) => windows.span_after(mark, later),
             Ends::FirstHit { period, .. } => later.saturating_mul(*period),
         }
-    }
-
-    pub(super) fn refund(&self, usage: Usage, time: &Timeline, now: u64, refund: Refund) -> Usage {
-        let (current, _) = self.current(usage, time, now);
-        if current.mark != refund.charge.mark {
-            return usage;
-        }
-        Usage { used: current.used.saturating_sub(refund.tokens), ..current }
-    }
-
-    #[inline]
-    pub(super) fn is_idle(&self, usage: Usage, timeline: &Timeline, now: u64) -> bool {
-        self.current(usage, timeline, now).0.used == 0
     }
 
     pub(super) fn debt(&self, usage: Usage, timeline: &Timeline, now: u64) -> (Tokens, Vec<Spent>) {
