@@ -130,6 +130,19 @@ fn a_waiter_that_is_cancelled_during_a_release_passes_its_turn_on() {
 }
 
 #[test]
+fn a_waiter_whose_places_counted_twice_calls_the_next() {
+    model(SHALLOW, || {
+        let limiter = ConcurrencyLimiter::new(2);
+        let [early, late] = [(); 2].map(|()| limiter.try_acquire());
+        let [mut first, mut second] = [(); 2].map(|()| Task::start(limiter.acquire_async()));
+        drop(early);
+        let (first, ()) =
+            race(&limiter, move |_| first.is_served().then_some(first), |_| drop(late));
+        assert!(first.is_some() && second.is_served());
+    });
+}
+
+#[test]
 fn a_key_that_comes_and_goes_has_one_holder_at_a_time() {
     model(SHALLOW, || {
         let (limiter, data) = (keyed(1, 2), UnsafeCell::new(0));

@@ -48,13 +48,8 @@ impl<T> Default for BoxReclaimer<T> {
 }
 
 impl<T: Send + Sync> BoxReclaimer<T> {
-    #[inline(always)]
+    #[inline]
     fn get(&self) -> &BoxHazards<T> {
-        self.0.get().unwrap_or_else(|| self.create())
-    }
-
-    #[cold]
-    fn create(&self) -> &BoxHazards<T> {
         self.0.get_or_init(|| BoxHazards { hazards: Hazards::new(), held: Stack::default() })
     }
 

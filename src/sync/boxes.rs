@@ -7,7 +7,7 @@
 use std::marker::PhantomData;
 use std::ptr::null_mut;
 
-use super::{AcqRel, Acquire, AtomicPtr};
+use super::{AcqRel, AtomicPtr, Relaxed, Release, SeqCst};
 
 /// This cell holds one value, which any thread may put in or take out.
 pub(crate) struct AtomicBox<T> {
@@ -56,29 +56,25 @@ impl<T> Default for OnceBox<T> {
 impl<T: Send + Sync> OnceBox<T> {
     #[inline]
     pub(crate) fn get(&self) -> Option<&T> {
-        // Pairs with the CAS in `set`.
-        let pointer = self.0.pointer.load(Acquire);
+        // Pairs with the CAS in `init`. Unmodelled (SeqCst): see `fence_after_update`.
+        let pointer = self.0.pointer.load(SeqCst);
         // SAFETY: by B it is null or the cell's box, which stays until the cell is dropped.
         unsafe { pointer.as_ref() }
     }
 
-    /// Returns what the cell now holds: `Ok` if that is `value`, `Err` if another was there first.
-    pub(crate) fn set(&self, value: T) -> Result<&T, &T> {
-        let new = Box::into_raw(Box::new(value));
-        // Unmodelled (acquire): keeps a reading of the clock behind this, as `Terms::since` needs.
-        match self.0.pointer.compare_exchange(null_mut(), new, AcqRel, Acquire) {
-            // SAFETY: by B the cell now owns `new`, and keeps it until the cell is dropped.
-            Ok(_) => Ok(unsafe { &*new }),
-            // SAFETY: `new` was never shared, so it is still ours. By B `first` is the cell's box,
-            // which stays until the cell is dropped.
-            Err(first) => unsafe {
-                drop(Box::from_raw(new));
-                Err(&*first)
-            },
-        }
+    #[inline]
+    pub(crate) fn get_or_init(&self, make: impl FnOnce() -> T) -> &T {
+        self.get().unwrap_or_else(|| self.init(make))
     }
 
-    pub(crate) fn get_or_init(&self, make: impl FnOnce() -> T) -> &T {
-        self.get().unwrap_or_else(|| self.set(make()).unwrap_or_else(|first| first))
+    #[cold]
+    #[inline(never)]
+    fn init(&self, make: impl FnOnce() -> T) -> &T {
+        let new = Box::into_raw(Box::new(make()));
+        if self.0.pointer.compare_exchange(null_mut(), new, Release, Relaxed).is_err() {
+            // SAFETY: `new` was never shared, so it is still this call's box.
+            drop(unsafe { Box::from_raw(new) });
+        }
+        self.get().expect("it has been set")
     }
 }

@@ -11,7 +11,9 @@ use super::table::KeyTable;
 use crate::clock::Timeline;
 use crate::limit::algorithm::{Config, Debt};
 use crate::limit::state::{Decider, Settings};
-use crate::sync::{Acquire, AtomicBool, AtomicU64, MODEL, OnceBox, Relaxed, SeqCst, fence};
+use crate::sync::{
+    Acquire, AtomicBool, AtomicU64, MODEL, OnceBox, Relaxed, SeqCst, fence, fence_after_update,
+};
 
 /// What a [`KeyedLimiter`](crate::KeyedLimiter) does with a new key when it has `max_keys` entries,
 /// and the few dozen that it looks at are all in debt or belong to regular clients.
@@ -141,7 +143,8 @@ impl Budgets {
     /// and one that seeds an entry, either the first notices the entry or the second sees the charge.
     #[inline]
     pub(super) fn seed_for(&self, key: &(impl Hash + ?Sized)) -> Option<Debt> {
-        fence(SeqCst);
+        // The update is the one that published the entry, which the caller has made or seen.
+        fence_after_update();
         let budget = self.of_key(key)?;
         budget.seeds().fetch_add(1, Relaxed);
         fence(SeqCst);

@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 use crate::limit::state::{Decider, Occupancy, Settings, StateWord, Version};
 use crate::reclaim::each_despite_panics;
-use crate::sync::{AlignedBox, AtomicU64, LINE_BYTES, MODEL, Relaxed, UnsafeCell};
+use crate::sync::{AlignedBox, AtomicU64, LINE_BYTES, MODEL, Relaxed, SeqCst, UnsafeCell};
 
 /// With their tags and version, this many slots of 16 bytes fill two cache lines.
 pub(super) const SLOTS: usize = if MODEL { 3 } else { 7 };
@@ -282,7 +282,8 @@ impl<'a, K> FreeSlot<'a, K> {
     #[inline]
     pub(super) fn fill(self, hash: u64, key: K) -> Result<SlotRef<'a, K>, Option<K>> {
         let Self { group, tags } = self;
-        if group.tags.compare_exchange(tags.0, tags.with_next(hash), Relaxed, Relaxed).is_err() {
+        // Unmodelled (SeqCst, acquire, release): see `fence_after_update` in `Budgets::seed_for`.
+        if group.tags.compare_exchange(tags.0, tags.with_next(hash), SeqCst, Relaxed).is_err() {
             return Err(Some(key));
         }
         let slot = SlotRef { group, index: tags.claimed() };

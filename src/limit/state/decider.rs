@@ -203,10 +203,10 @@ impl<'a> Decider<'a> {
     }
 
     /// Kills the state if it has equalled a new one since that time (D3).
-    #[inline]
+    #[inline(always)]
     pub(crate) fn reclaim(self, since: u64) -> bool {
         let Some(packed) = self.word.packed() else { return self.reclaim_boxed(since) };
-        self.is_idle(packed.usage(), since) && packed.kill()
+        self.is_idle(packed.usage, since) && packed.kill()
     }
 
     #[inline(never)]
@@ -317,7 +317,7 @@ impl<'a> Decider<'a> {
         if let Some(boxed) = loaded.boxed() {
             return Ok(boxed.account(self.config_of(boxed), time));
         } else if let Some(packed) = loaded.packed() {
-            return Ok(self.inline_account(packed.usage(), time.now()));
+            return Ok(self.inline_account(packed.usage, time.now()));
         }
         let seed = self.seed.filter(|_| loaded.is_unseeded()).ok_or(Retry::Elsewhere)?;
         let mut account = self.inline_account(0, time.now());

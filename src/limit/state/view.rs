@@ -148,7 +148,7 @@ impl<'a> View<'a> {
         let (availability, reading, charged) = match self.contents {
             Contents::Packed(meter, packed) => {
                 let (step, usage) =
-                    meter.step_packed(packed.usage(), time, now, attempt).ok_or(Retry::OnCopy)?;
+                    meter.step_packed(packed.usage, time, now, attempt).ok_or(Retry::OnCopy)?;
                 if step.next.is_some() {
                     packed.store(usage)?;
                 }
@@ -206,9 +206,9 @@ impl<'a> View<'a> {
     ) -> Result<(), Retry> {
         match self.contents {
             Contents::Packed(meter, packed) => {
-                let usage = meter.pack(of_usage(meter, meter.unpack(packed.usage())));
+                let usage = meter.pack(of_usage(meter, meter.unpack(packed.usage)));
                 let usage = usage.ok_or(Retry::OnCopy)?;
-                if usage == packed.usage() { Ok(()) } else { packed.store(usage) }
+                if usage == packed.usage { Ok(()) } else { packed.store(usage) }
             }
             Contents::Unpacked(meter, usage, cell) => {
                 cell.map(|cell| cell.set(of_usage(meter, *usage))).ok_or(Retry::OnCopy)

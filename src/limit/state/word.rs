@@ -46,6 +46,9 @@ pub(crate) enum Occupancy {
 pub(super) struct Packed<'a> {
     word: &'a StateWord,
     found: u64,
+    pub(super) usage: u64,
+    /// Any store but an entry's first marks the key as regular.
+    mark: u64,
 }
 
 /// This is one reading of any word. It keeps the box, if there is one, alive.
@@ -102,13 +105,14 @@ impl StateWord {
 
     #[inline]
     fn packed_in(&self, found: u64) -> Option<Packed<'_>> {
-        (found & !REGULAR < BOXED).then_some(Packed { word: self, found })
+        let usage = found & !REGULAR;
+        (usage < BOXED).then_some(Packed { word: self, found, usage, mark: REGULAR })
     }
 
     /// Reads an unseeded word as a usage that owes nothing.
     #[inline]
     pub(super) fn unseeded(&self) -> Option<Packed<'_>> {
-        self.is_unseeded().then_some(Packed { word: self, found: UNSEEDED })
+        self.is_unseeded().then_some(Packed { word: self, found: UNSEEDED, usage: 0, mark: 0 })
     }
 
     /// Gives an inline usage, frozen or not.
@@ -135,7 +139,8 @@ impl StateWord {
     /// This holds whether the word is frozen or not.
     #[inline]
     pub(crate) fn is_unseeded(&self) -> bool {
-        self.bits() & !FROZEN == UNSEEDED
+        // Unmodelled (SeqCst, acquire): see `fence_after_update`, which `Budgets::seed_for` calls next.
+        self.0.load(SeqCst) & !FROZEN == UNSEEDED
     }
 
     /// This holds whether the word is frozen or not.
@@ -204,18 +209,11 @@ impl Drop for StateWord {
 
 impl Packed<'_> {
     #[inline]
-    pub(super) fn usage(self) -> u64 {
-        Some(self.found & !REGULAR).filter(|&usage| usage < BOXED).unwrap_or(0)
-    }
-
-    /// Any store but an entry's first marks the key as regular.
-    #[inline]
     pub(super) fn store(self, usage: u64) -> Result<(), Retry> {
         if usage >= BOXED {
             return Err(Retry::OnCopy);
         }
-        let mark = if self.found & !REGULAR < BOXED { REGULAR } else { 0 };
-        if self.word.swap_if(self.found, usage | mark) { Ok(()) } else { Err(Retry::Lost) }
+        if self.word.swap_if(self.found, usage | self.mark) { Ok(()) } else { Err(Retry::Lost) }
     }
 
     #[inline]
