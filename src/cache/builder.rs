@@ -35,12 +35,6 @@ pub struct CacheBuilder<K, V, S = DefaultHashBuilder> {
     settings: Settings<K, V>,
 }
 
-impl<K, V> CacheBuilder<K, V> {
-    pub(super) fn new(capacity: usize) -> Self {
-        Self { capacity, hasher: DefaultHashBuilder::default(), settings: Settings::new() }
-    }
-}
-
 impl<K, V, S> CacheBuilder<K, V, S> {
     /// The default is [`Policy::Lru`].
     pub fn policy(mut self, policy: Policy) -> Self {
@@ -87,8 +81,8 @@ impl<K, V, S> CacheBuilder<K, V, S> {
     ///
     /// A reload that fails, panics or is cancelled leaves the old value until that expires, and is
     /// tried again after a quarter of this time, and no sooner than 1 ms. If the key is removed or
-    /// gets another value meanwhile, or `retain` runs, the reloaded value is not stored. Otherwise it is stored as
-    /// [`insert`](Cache::insert) would, and its times start again. `Duration::MAX` means never.
+    /// gets another value meanwhile, or `retain` runs, the reloaded value is not stored. Otherwise
+    /// it is stored as by [`insert`](Cache::insert). `Duration::MAX` means never.
     ///
     /// ```
     /// use millpond::{Cache, ManualClock};
@@ -159,7 +153,7 @@ impl<K: Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, V> {
 
     /// Starts to build a cache of up to `capacity` entries, or that much weight.
     pub fn builder(capacity: usize) -> CacheBuilder<K, V> {
-        CacheBuilder::new(capacity)
+        CacheBuilder { capacity, hasher: DefaultHashBuilder::default(), settings: Settings::new() }
     }
 }
 

@@ -22,13 +22,13 @@ pub enum Change<V> {
 pub enum Computed {
     /// The key had no value, and was given none.
     Absent,
-    /// It kept its value.
+    /// The key kept its value.
     Kept,
-    /// It had no value, and was given one.
+    /// The key had no value, and was given one.
     Inserted,
-    /// It was given another value.
+    /// The key was given another value.
     Replaced,
-    /// Its value was removed.
+    /// The key's value was removed.
     Removed,
 }
 

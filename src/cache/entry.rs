@@ -37,7 +37,7 @@ pub(crate) type PublishedEntry<'t, K, V> = table::Published<'t, Entry<K, V>, Ent
 pub(crate) type RemovedEntry<'t, K, V> = table::Removed<'t, Entry<K, V>, EntryHeader>;
 pub(crate) type OwnedEntry<K, V> = table::OwnedGuard<Entry<K, V>, EntryHeader>;
 
-/// What each of a node's spare words holds. A cache allocates only those that it uses.
+/// These name a node's spare words. A cache allocates only those that it uses.
 pub(crate) mod word {
     pub(crate) const END_OF_LIFE: usize = 0;
     pub(crate) const IDLE_AT: usize = 1;
@@ -45,10 +45,10 @@ pub(crate) mod word {
     pub(crate) const WEIGHT: usize = 3;
 }
 
-/// The links of an entry that is on no list yet. No list sets this bit.
+/// An entry has these links until it is on a list. No list sets this bit.
 pub(crate) const NEW_LINKS: u64 = 1 << 62;
 
-/// The lists of a shard. Only [`Policy::ScanResistant`](crate::Policy) uses probation.
+/// A shard has a list for each queue. Only [`Policy::ScanResistant`](crate::Policy) uses probation.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub(crate) enum Queue {
     Main,
@@ -60,9 +60,9 @@ pub(crate) struct Place(u16);
 
 impl Place {
     pub(crate) const LOADING: Self = Self(2 * table::MOST_POOLS as u16);
-    /// It is loading, and other calls may be waiting for it.
+    /// The entry is loading, and other calls may be waiting for it.
     const AWAITED: Self = Self(Self::LOADING.0 + 1);
-    /// It will never have a value, and any call may take it out of the table.
+    /// The entry will never have a value, and any call may take it out of the table.
     pub(crate) const CANCELLED: Self = Self(Self::LOADING.0 + 2);
 
     #[inline]
@@ -93,10 +93,10 @@ impl Place {
 
 #[derive(Default)]
 pub(crate) struct EntryHeader {
-    /// Its neighbours on a list, or while it is loading its waiters. Zero once it has left its list.
+    /// The links name a listed entry's neighbours or a loading one's waiters, and end as zero.
     pub(crate) links: AtomicU64,
     pub(crate) hash: AtomicU32,
-    /// When it was last used.
+    /// The stamp says when the entry was last used.
     pub(crate) stamp: AtomicU16,
     place: AtomicU16,
 }
@@ -181,14 +181,14 @@ pub(crate) fn allocate<'t, K, V>(
     new
 }
 
-/// `None` while the value is being loaded, or if it never was.
+/// Gives the entry's value, unless that is being loaded or never was.
 pub(crate) fn value_of<K, V>(entry: EntryRef<'_, K, V>) -> Option<&V> {
     // SAFETY: this runs only for a listed place, and by E the value is then only read.
     let read = || entry.item().value.with(|value| unsafe { (*value).assume_init_ref() });
     entry.header().place().has_value().then(read)
 }
 
-/// A guarded entry that has a value, which by E it never loses.
+/// This guards an entry that has a value, which by E it never loses.
 pub(crate) struct ValueGuard<'t, K, V>(EntryGuard<'t, K, V>);
 
 impl<'t, K, V> ValueGuard<'t, K, V> {

@@ -181,8 +181,8 @@ where
     /// How long until the key's value expires unless it is used, or `Duration::MAX` if it never
     /// does. Does not count as a use.
     pub fn time_left<Q: Hash + Equivalent<K> + ?Sized>(&self, key: &Q) -> Option<Duration> {
-        let left = self.shared.store.time_left(key, self.hash(key))?;
-        Some(left.map_or(Duration::MAX, Duration::from_nanos))
+        let (entry, now) = self.shared.store.look_up(key, self.hash(key), false)?;
+        Some(self.shared.store.expiry.time_left(entry.node(), now))
     }
 
     /// Inserts the value if the key has none, and returns whether that was so. A value that is
@@ -229,10 +229,8 @@ where
         key: &Q,
         mut unwanted: impl FnMut(&V) -> bool,
     ) -> bool {
-        self.shared
-            .store
-            .remove((key, self.hash(key)), false, |value| unwanted(value).then_some(()))
-            .is_some()
+        let select = |value: &V| unwanted(value).then_some(());
+        self.shared.store.remove((key, self.hash(key)), false, select).is_some()
     }
 
     /// Removes the entry that the policy would evict next, and returns a copy of it.
@@ -330,28 +328,6 @@ impl<K, V, S> Cache<K, V, S> {
     /// The statistics, if the cache was built [with them](CacheBuilder::stats).
     pub fn stats(&self) -> Option<CacheStats> {
         self.shared.store.counters.as_ref().map(stats::Counters::sum)
-    }
-}
-
-#[cfg(any(millpond_loom, millpond_freeze))]
-#[allow(dead_code, reason = "each kind of check uses some of these")]
-impl<K, V, S> Cache<K, V, S> {
-    pub(crate) fn filed(&self) -> usize {
-        self.shared.store.filed()
-    }
-
-    /// What one call in several hundred does, and none in a model.
-    pub(crate) fn maintain(&self) {
-        self.shared.store.maintain(true);
-    }
-
-    pub(crate) fn while_all_shards_are_owned<R>(&self, run: impl FnOnce() -> R) -> R {
-        self.shared.store.while_all_shards_are_owned(run)
-    }
-
-    /// Makes lookups take their shortest path, as they do once a cache has been in use a while.
-    pub(crate) fn keep_arrays(&self) {
-        self.shared.store.keep_arrays();
     }
 }
 

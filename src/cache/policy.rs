@@ -12,13 +12,13 @@
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Policy {
-    /// The least recently used entry, with time measured in ticks of 1/32 of the cache's
+    /// Evicts the least recently used entry, with time measured in ticks of 1/32 of the cache's
     /// turnover. A hit writes to its entry at most once a tick, and moves nothing. While the
     /// capacity is 256 or less it is [`ExactLru`](Self::ExactLru).
     #[default]
     Lru,
-    /// The least recently used entry, exactly so when calls do not overlap. Every use moves its
-    /// entry on one list, so this does not scale with cores.
+    /// Evicts the least recently used entry, exactly so when calls do not overlap. Every use moves
+    /// its entry on one list, so this does not scale with cores.
     ExactLru,
     /// New entries are on probation until they are used again, so a scan or a loop does not flush
     /// the entries that matter. Hits cost what they do under `Lru`. A history of evicted keys

@@ -13,7 +13,7 @@ type Listener<K, V> = Box<dyn Fn(&K, &V, RemovalCause) + Send + Sync>;
 pub(crate) struct Settings<K, V> {
     pub(crate) policy: Policy,
     pub(crate) weigher: Option<OfEntry<K, V, usize>>,
-    /// How long after it is stored an entry reaches each of its times.
+    /// An entry reaches each of its times this long after it is stored.
     pub(crate) times: Deadlines,
     pub(crate) refresh_jitter: u64,
     pub(crate) clock: Option<Arc<dyn Clock>>,
@@ -36,7 +36,7 @@ impl<K, V> Settings<K, V> {
         }
     }
 
-    /// Whether entries get any times.
+    /// Says whether entries get any times.
     pub(crate) fn is_timed(&self) -> bool {
         self.times != Deadlines::NONE || self.time_per_entry.is_some()
     }

@@ -39,7 +39,7 @@ pub struct CacheSnapshot<K, V> {
     version: u32,
     /// A format without an end mark could be cut off between two entries.
     len: u64,
-    /// Most recent first.
+    /// The most recent entry comes first.
     entries: Vec<SavedEntry<K, V>>,
 }
 
@@ -53,7 +53,7 @@ struct SavedEntry<K, V> {
     refresh_at: Option<u64>,
 }
 
-/// A type of its own, as serde asks a field's type what to make of its absence.
+/// The name has a type of its own, as serde asks a field's type what to make of its absence.
 #[derive(Clone, Debug, Serialize)]
 #[serde(transparent)]
 struct FormatName(&'static str);
@@ -107,12 +107,8 @@ where
                 refresh_at: store.expiry.refreshes().then(|| unless_never(refresh).unwrap_or(0)),
             }
         });
-        CacheSnapshot {
-            format: FormatName(FORMAT),
-            version: VERSION,
-            len: entries.len() as u64,
-            entries,
-        }
+        let len = entries.len() as u64;
+        CacheSnapshot { format: FormatName(FORMAT), version: VERSION, len, entries }
     }
 
     /// Adds a snapshot's entries, in their order of use.
@@ -139,11 +135,8 @@ where
         let (mut room, mut kept) =
             (store.capacity().saturating_sub(store.weight()) as u64, Vec::new());
         for SavedEntry { key, value, expires_at, idle_at, refresh_at } in entries {
-            let saved = Deadlines {
-                life: local(expires_at),
-                idle: local(idle_at),
-                refresh: local(refresh_at),
-            };
+            let [life, idle, refresh] = [expires_at, idle_at, refresh_at].map(local);
+            let saved = Deadlines { life, idle, refresh };
             let weight = store.weigh(&key, &value).max(1);
             let has_expired = saved.earliest() != NEVER && saved.earliest() <= store.expiry.now();
             if has_expired || weight > store.capacity() as u64 || self.contains_key(&key) {
@@ -152,11 +145,8 @@ where
             let Some(left) = room.checked_sub(weight) else { break };
             // A cache without times stays without them, and as fast.
             let has_times = saved.life != NEVER || store.settings.is_timed();
-            kept.push((
-                key,
-                value,
-                if has_times { Lifetime::Restored(saved) } else { Lifetime::Usual },
-            ));
+            let lifetime = if has_times { Lifetime::Restored(saved) } else { Lifetime::Usual };
+            kept.push((key, value, lifetime));
             room = left;
         }
         for (key, value, lifetime) in kept.into_iter().rev() {

@@ -24,7 +24,7 @@ pub struct CacheStats {
     loads: u64,
     failed_loads: u64,
     refreshes: u64,
-    load_nanos: u64,
+    load_time: Duration,
 }
 
 impl CacheStats {
@@ -66,7 +66,7 @@ impl CacheStats {
 
     /// The time that those runs of a loader took together, by the cache's clock.
     pub fn load_time(&self) -> Duration {
-        Duration::from_nanos(self.load_nanos)
+        self.load_time
     }
 }
 
@@ -118,8 +118,9 @@ impl Counters {
     }
 
     pub(crate) fn sum(&self) -> CacheStats {
-        let [hits, misses, evictions, expirations, loads, failed_loads, refreshes, load_nanos] =
+        let [hits, misses, evictions, expirations, loads, failed_loads, refreshes, nanos] =
             self.0.sums();
+        let load_time = Duration::from_nanos(nanos);
         CacheStats {
             hits,
             misses,
@@ -128,7 +129,7 @@ impl Counters {
             loads,
             failed_loads,
             refreshes,
-            load_nanos,
+            load_time,
         }
     }
 }

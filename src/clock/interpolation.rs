@@ -22,7 +22,7 @@
 
 use crate::sync::{Acquire, AtomicU64, Relaxed, Release};
 
-/// Nanoseconds between readings of the reference.
+/// The reference is read again after this many nanoseconds.
 const INTERVAL: u64 = 4_000_000;
 /// This allows for cores whose counters differ a little.
 const MARGIN: u64 = INTERVAL / 16;
@@ -30,13 +30,13 @@ pub(super) const WINDOW: u64 = INTERVAL + MARGIN;
 
 #[derive(Default)]
 pub(crate) struct Interpolation {
-    /// What is added to the counter, with wrapping.
+    /// This is added to the counter, with wrapping.
     offset: AtomicU64,
     due: AtomicU64,
 }
 
 impl Interpolation {
-    /// The time at this reading of the counter, if that is inside the window.
+    /// Gives the time at this reading of the counter, if that is inside the window.
     #[inline]
     pub(super) fn at(&self, count: u64) -> Option<u64> {
         let (due, offset) = self.load();

@@ -65,7 +65,7 @@ macro_rules! forward_clock {
 }
 forward_clock!(Arc, Box);
 
-/// The result saturates after 584 years.
+/// Converts to nanoseconds, and saturates after 584 years.
 #[inline]
 pub(crate) fn nanos(duration: Duration) -> u64 {
     duration.as_nanos().try_into().unwrap_or(u64::MAX)

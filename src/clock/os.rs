@@ -5,13 +5,13 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use super::nanos;
 use crate::sync::{AtomicI64, Relaxed, per_process};
 
-/// Nanoseconds by which the clocks may drift apart before that counts as a step.
+/// The clocks may drift apart by this many nanoseconds before that counts as a step.
 const TOLERANCE: u64 = 100_000;
 
 // System time less uptime. It changes only when the system clock is stepped.
 per_process!(static BOOT_TIME: AtomicI64 = AtomicI64::new(0));
 
-/// The Unix time at which the uptime was zero, as of the last [`look_for_step`].
+/// Gives the Unix time at which the uptime was zero, as of the last [`look_for_step`].
 #[inline]
 pub(super) fn boot_time() -> i64 {
     BOOT_TIME.load(Relaxed)
@@ -35,7 +35,8 @@ fn system_time() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, nanos)
 }
 
-/// Nanoseconds on a clock that runs on while the machine sleeps. On these systems `Instant` stops.
+/// Reads nanoseconds on a clock that runs on while the machine sleeps. On these systems `Instant`
+/// stops.
 #[cfg(all(
     any(target_os = "linux", target_os = "android", target_vendor = "apple"),
     any(target_pointer_width = "64", target_arch = "x86", target_arch = "arm"),
@@ -57,7 +58,7 @@ pub(super) fn uptime() -> u64 {
     time[0] as u64 * 1_000_000_000 + time[1] as u64
 }
 
-/// Nanoseconds on the monotonic clock, which on Windows runs on while the machine sleeps.
+/// Reads nanoseconds on the monotonic clock, which on Windows runs on while the machine sleeps.
 #[cfg(not(all(
     any(target_os = "linux", target_os = "android", target_vendor = "apple"),
     any(target_pointer_width = "64", target_arch = "x86", target_arch = "arm"),

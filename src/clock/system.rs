@@ -17,7 +17,7 @@ pub(super) struct SystemClock {
     counter: quanta::Clock,
     /// Slowed nanoseconds per count, with `POINT` bits of fraction.
     scale: u64,
-    /// The same with 64 bits of fraction, if quanta reads a CPU counter that runs above 1 GHz.
+    /// This is the scale with 64 bits of fraction, if quanta reads a CPU counter above 1 GHz.
     fraction: Option<NonZeroU64>,
     interpolation: Interpolation,
 }
@@ -36,12 +36,12 @@ impl SystemClock {
         })
     }
 
-    /// The clock, if it has been calibrated. This never blocks.
+    /// Gives the clock, if it has been calibrated. This never blocks.
     pub(super) fn if_calibrated() -> Option<&'static Self> {
         CLOCK.get()
     }
 
-    /// Nanoseconds of uptime.
+    /// Reads the uptime in nanoseconds.
     pub(super) fn now(&self) -> u64 {
         let counter = || scaled::<POINT>(self.counter.raw(), self.scale);
         self.interpolation.now(counter, os::look_for_step)
@@ -52,7 +52,7 @@ impl SystemClock {
     }
 }
 
-/// The part of a [`SystemClock`] that is read in line.
+/// This part of a [`SystemClock`] is read in line.
 #[derive(Clone, Copy)]
 pub(super) struct CounterClock {
     fraction: NonZeroU64,
@@ -60,7 +60,7 @@ pub(super) struct CounterClock {
 }
 
 impl CounterClock {
-    /// Nanoseconds of uptime, unless the system's clock has to be read.
+    /// Reads the uptime in nanoseconds, unless the system's clock has to be read.
     #[inline]
     pub(super) fn now(self) -> Option<u64> {
         let counts = u128::from(crate::cpu::time_stamp()?);

@@ -7,20 +7,21 @@ use super::interpolation::WINDOW;
 use super::system::{CounterClock, SystemClock};
 use super::{Clock, nanos, os};
 
-/// Nanoseconds since a cache or limiter was built. They include the time that the machine slept,
-/// and no step of the system clock moves them.
+/// A timeline counts nanoseconds since a cache or limiter was built. They include the time that the
+/// machine slept, and no step of the system clock moves them.
 #[derive(Clone)]
 pub(crate) struct Timeline {
     /// This is present if the default clock can be read without a call.
     counter: Option<CounterClock>,
-    /// What the source read when the timeline was at zero.
+    /// The source read this when the timeline was at zero.
     start: u64,
     source: Source,
 }
 
 #[derive(Clone)]
 enum Source {
-    /// The uptime, read through `clock` if that is calibrated. `boot_time` is as of the start.
+    /// This is the uptime, read through `clock` if that is calibrated. `boot_time` is as of the
+    /// start.
     System {
         clock: Option<&'static SystemClock>,
         boot_time: i64,
@@ -67,7 +68,7 @@ impl Timeline {
         }
     }
 
-    /// The time, given that `other` has just read `now`. The default clock is not read again.
+    /// Reads the time, given that `other` has just read `now`. The default clock is not read again.
     #[inline]
     pub(crate) fn now_beside(&self, other: &Self, now: u64) -> u64 {
         match self.counter.and(other.counter) {
@@ -87,7 +88,7 @@ impl Timeline {
         }
     }
 
-    /// The Unix time at which `now` was zero, by the system clock as it was then.
+    /// Gives the Unix time at which `now` was zero, by the system clock as it was then.
     #[inline]
     pub(crate) fn origin(&self) -> Duration {
         match self.source {
@@ -98,8 +99,8 @@ impl Timeline {
         }
     }
 
-    /// The nanoseconds by which the system clock has been stepped since the start. After a call of
-    /// `now`, this includes every step that is more than 4 ms old.
+    /// Gives the nanoseconds by which the system clock has been stepped since the start. After a
+    /// call of `now`, this includes every step that is more than 4 ms old.
     #[inline]
     pub(crate) fn stepped(&self) -> i64 {
         match self.source {
@@ -108,7 +109,7 @@ impl Timeline {
         }
     }
 
-    /// The Unix time at which this reads `now`, by the system clock as it is at present.
+    /// Gives the Unix time at which this reads `now`, by the system clock as it is at present.
     #[cfg(feature = "serde")]
     pub(crate) fn unix(&self, now: u64) -> Duration {
         if let Source::System { .. } = self.source {

@@ -63,7 +63,7 @@ impl LaneState {
     }
 }
 
-/// One of a bucket's lanes.
+/// A lane holds one of a bucket's nodes.
 #[derive(Clone, Copy)]
 pub(super) struct Lane<'a> {
     bucket: &'a Bucket,

@@ -141,7 +141,7 @@ impl<'t, T, H> Guard<'t, T, H> {
         Self { node: unsafe { NodeRef::new(arena, number) }.into_raw(), claim }
     }
 
-    /// It panics unless the node is this arena's.
+    /// Gives up the guard for its claim, and panics unless the node is this arena's.
     pub(super) fn into_claim(self, arena: &Arena<T, H>) -> (Number, HeldSlot<'t>) {
         assert!(std::ptr::eq(self.node.arena.as_ptr(), arena));
         (self.node.number, self.claim)

@@ -436,7 +436,7 @@ struct Reservation<'s> {
 }
 
 impl<'s> Reservation<'s> {
-    /// Returns `None` if the array is being replaced, or is crowded. It must then be replaced.
+    /// Reserves a lane, unless the array is crowded or being replaced. It must then be replaced.
     #[inline]
     fn new(array: Array<'s, Bucket>, hash: u32) -> Option<Self> {
         for (distance, bucket) in from_home(array, hash).enumerate() {

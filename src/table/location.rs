@@ -11,8 +11,8 @@ use super::node::{Header, Number};
 use super::writer::{NewNode, Published, Removed};
 use crate::reclaim::{Hazard, HeldSlot};
 
-/// One look at a hash's home bucket. A lookup and the change that follows it share that look, and
-/// each takes the longer way through the index if it is not enough.
+/// A location is one look at a hash's home bucket. A lookup and the change that follows it share
+/// that look, and each takes the longer way through the index if it is not enough.
 pub(crate) struct Location<'t, T, H: Header<T>> {
     table: &'t Table<T, H>,
     hash: u32,
@@ -49,7 +49,8 @@ impl<T, H: Header<T>> Table<T, H> {
         Location { table: self, hash, home, _hazard }
     }
 
-    /// It gives no bucket of an array that may need to shrink, as only the longer way sees to that.
+    /// Protects the hash's home bucket, unless its array may need to shrink, which only the longer
+    /// way sees to.
     #[cold]
     #[inline(never)]
     fn protect_home(&self, hash: u32) -> (Option<&Bucket>, Option<HeldSlot<'_>>) {

@@ -15,7 +15,7 @@ impl Number {
     const MASK: u32 = (1 << Self::BITS) - 1;
     pub(super) const LAST: Self = Self(NonZero::new(Self::MASK).unwrap());
 
-    /// Returns `None` for zero, and for bits that do not fit.
+    /// Makes a number, unless the bits are zero or do not fit.
     #[inline]
     pub(crate) fn from_bits(bits: u32) -> Option<Self> {
         // SAFETY: zero wraps round, and fails the test.

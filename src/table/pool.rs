@@ -201,7 +201,7 @@ impl<L, S> OwnedPool<'_, L, S> {
         }
     }
 
-    /// Returns false if another thread has taken the node (P).
+    /// Takes an offered node back, and returns false if another thread has taken it (P).
     #[inline]
     fn withdraw_offer(&mut self, node: Retired) -> bool {
         let offer = self.shared.offers.get().and_then(|offers| offers.get(usize::from(node.offer)));

@@ -108,7 +108,7 @@ impl<T, H: Header<T>> Table<T, H> {
         }
     }
 
-    /// It protects no one node, so the one that it names may have gone.
+    /// This protects no one node, so the one that it names may have gone.
     fn lowest_header(
         &self,
         start: u32,

@@ -38,7 +38,7 @@ impl<'t, T, H: Header<T>> NewNode<'t, T, H> {
         unsafe { self.0.get() }
     }
 
-    /// It panics unless the node is this table's.
+    /// Gives the node's number, and panics unless it is this table's.
     pub(super) fn number_in(&self, table: &Table<T, H>) -> Number {
         table.check(self.node().arena);
         self.0.number
@@ -54,7 +54,7 @@ impl<'t, T, H: Header<T>> NewNode<'t, T, H> {
         unsafe { Self::take(node.arena, node.number) }
     }
 
-    /// It takes no reference to the node, which can then stay in registers.
+    /// This takes no reference to the node, which can then stay in registers.
     ///
     /// # Safety
     /// These are a new node's, which is not used again.
@@ -278,8 +278,8 @@ impl<'t, T, H: Header<T>> Writer<'t, T, H> {
         free.pop().expect("a chain is not empty")
     }
 
-    /// Its item is dropped once nobody reads it. If it `becomes_tombstone`, the node is then handed to
-    /// some writer's `on_tombstone`, and not freed.
+    /// Retires the node, whose item is dropped once nobody reads it. If it `becomes_tombstone`, the
+    /// node is then handed to some writer's `on_tombstone`, and not freed.
     #[inline]
     pub(crate) fn retire(&mut self, node: Removed<'t, T, H>, weight: u64, becomes_tombstone: bool) {
         self.table.check(node.0);
@@ -457,7 +457,7 @@ impl<T> Table<T> {
         Ok(())
     }
 
-    /// Returns false if the node had left the table already.
+    /// Removes the node, and returns false if it had left the table already.
     pub(crate) fn remove(&self, node: NodeRef<'_, T>) -> bool {
         let Some(removed) = self.at(node.hash()).take_out(node.number()) else { return false };
         self.add_to_len(-1);

@@ -8,6 +8,7 @@ mod schedule;
 mod time;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub(crate) use schedule::Schedule;
 use time::Time;
@@ -15,18 +16,19 @@ pub(crate) use time::{NEVER, NO_TIME};
 
 use super::entry::EntryRef;
 use super::entry::word::{END_OF_LIFE, IDLE_AT, REFRESH_AT};
+use super::settings::Settings;
 use crate::clock::{Clock, Timeline};
 use crate::cpu::cold_path;
 use crate::sync::{AtomicBool, AtomicU64, OnceBox, Relaxed, scatter};
 
-/// In place of a refresh time: the reloaded value is about to replace this one.
+/// This refresh time says that the reloaded value is about to replace the entry.
 const BEING_REPLACED: u64 = NEVER - 1;
 const LATEST: u64 = NEVER - 2;
 /// A failed refresh is tried again after this part of the refresh time, and no sooner than this.
 const RETRY_SHARE: u64 = 4;
 const LEAST_RETRY: u64 = 1_000_000;
 
-/// Three times in nanoseconds: an entry's own, or in the settings how long after it is stored.
+/// These are an entry's times in nanoseconds. In the settings they count from its storing.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Deadlines {
     pub(crate) life: u64,
@@ -37,7 +39,7 @@ pub(crate) struct Deadlines {
 impl Deadlines {
     pub(crate) const NONE: Self = Self { life: NEVER, idle: NEVER, refresh: NEVER };
 
-    /// An entry's. One that is being reloaded has no time for its refresh.
+    /// Reads an entry's times. One that is being reloaded has no time for its refresh.
     pub(crate) fn of<K, V>(entry: EntryRef<'_, K, V>) -> Self {
         let get = |index| entry.word(index, false).map_or(NEVER, |word| Time(word).get());
         let refresh = Some(get(REFRESH_AT)).filter(|&time| time <= LATEST).unwrap_or(NEVER);
@@ -51,7 +53,7 @@ impl Deadlines {
     }
 }
 
-/// The earliest of the times in these words.
+/// Gives the earliest of the times in these words.
 #[inline]
 pub(crate) fn earliest_in(words: [Option<&AtomicU64>; 2]) -> u64 {
     let [life, idle] = words.map(|word| word.map_or(NEVER, |word| Time(word).get()));
@@ -70,25 +72,28 @@ fn change_unless_passed(word: &AtomicU64, now: u64, change: impl Fn(u64) -> u64)
 pub(crate) struct Expiry {
     after: Deadlines,
     refresh_jitter: u64,
-    /// Whether entries may have times. Once set, it stays.
+    /// This is set for good once entries may have times.
     pub(crate) is_timed: AtomicBool,
     clock: Option<Arc<dyn Clock>>,
     timeline: OnceBox<Timeline>,
 }
 
 impl Expiry {
-    pub(crate) fn new(
-        (after, refresh_jitter): (Deadlines, u64),
-        clock: Option<Arc<dyn Clock>>,
-        is_timed: bool,
-    ) -> Self {
-        let (is_timed, timeline) = (AtomicBool::new(is_timed), OnceBox::default());
-        Self { after, refresh_jitter, is_timed, clock, timeline }
-    }
-
-    /// Starts the clock, which the first time in a process calibrates it. Only a constructor may.
-    pub(crate) fn start_clock(&self) {
-        self.timeline.get_or_init(|| Timeline::start(self.clock.clone()));
+    /// Starts the clock if it is needed. The first start of the default clock in a process
+    /// calibrates it, which only a constructor may.
+    pub(crate) fn new<K, V>(settings: &Settings<K, V>) -> Self {
+        let Settings { times: after, refresh_jitter, has_stats, .. } = *settings;
+        let (clock, timeline) = (settings.clock.clone(), OnceBox::default());
+        if settings.is_timed() || has_stats {
+            timeline.get_or_init(|| Timeline::start(clock.clone()));
+        }
+        Self {
+            after,
+            refresh_jitter,
+            is_timed: AtomicBool::new(settings.is_timed()),
+            clock,
+            timeline,
+        }
     }
 
     #[inline]
@@ -98,27 +103,22 @@ impl Expiry {
 
     #[inline]
     pub(crate) fn timeline(&self) -> &Timeline {
-        self.timeline.get().unwrap_or_else(|| self.start_late())
-    }
-
-    #[cold]
-    fn start_late(&self) -> &Timeline {
         self.timeline.get_or_init(|| Timeline::start_without_blocking(self.clock.clone()))
     }
 
-    /// It may run a user's clock.
+    /// Reads the clock, which may be the user's.
     #[inline(always)]
     pub(crate) fn now(&self) -> u64 {
         self.timeline().now().min(LATEST)
     }
 
-    /// The time that the caller has read, or else the present.
+    /// Gives the time that the caller has read, or else the present.
     #[inline]
     pub(crate) fn now_unless_known(&self, known: u64) -> u64 {
         if known == NO_TIME { self.now() } else { known }
     }
 
-    /// For a value that is stored `now`.
+    /// Gives the times of a value that is stored `now`.
     #[inline(always)]
     pub(crate) fn deadlines(&self, now: u64) -> Deadlines {
         let jitter = || (u128::from(self.refresh_jitter) * u128::from(scatter())) >> u32::BITS;
@@ -133,7 +133,7 @@ impl Expiry {
         }
     }
 
-    /// For an entry that has no value yet, as far as other threads can see. Its node's last entry
+    /// Writes the times of an entry whose value no other thread can see yet. The node's last entry
     /// may have had times, even if this call began before any did.
     #[inline(always)]
     pub(crate) fn write<K, V>(&self, entry: EntryRef<'_, K, V>, deadlines: Deadlines) {
@@ -160,7 +160,14 @@ impl Expiry {
             })
     }
 
-    /// Returns false if its end of life has passed.
+    pub(crate) fn time_left<K, V>(&self, entry: EntryRef<'_, K, V>, now: u64) -> Duration {
+        match Deadlines::of(entry).earliest() {
+            NEVER => Duration::MAX,
+            end => Duration::from_nanos(end.saturating_sub(self.now_unless_known(now))),
+        }
+    }
+
+    /// Moves the entry's end of life, and returns false if that has passed.
     pub(crate) fn set_end_of_life<K, V>(entry: EntryRef<'_, K, V>, now: u64, end: u64) -> bool {
         entry.word(END_OF_LIFE, true).is_some_and(|word| change_unless_passed(word, now, |_| end))
     }
@@ -174,18 +181,18 @@ impl Expiry {
         self.refreshes() && entry.word(REFRESH_AT, false).is_some_and(|it| Time(it).get() <= now)
     }
 
-    /// Puts a refresh that is due off `until` then. True for one caller.
+    /// Puts a refresh that is due off `until` then, and returns true for one caller.
     pub(crate) fn claim_refresh<K, V>(entry: EntryRef<'_, K, V>, now: u64, until: u64) -> bool {
         let claim = |word| Time(word).update(|due| (due <= now).then_some(until)).is_ok();
         entry.word(REFRESH_AT, false).is_some_and(claim)
     }
 
-    /// For the caller that claimed a refresh: it is due again at this time.
+    /// Ends the caller's claim on a refresh, which is due again at this time.
     pub(crate) fn release_refresh<K, V>(entry: EntryRef<'_, K, V>, time: u64) {
         entry.word(REFRESH_AT, false).inspect(|word| _ = Time(word).update(|_| Some(time)));
     }
 
-    /// For the caller that claimed a refresh, just before it stores the new value.
+    /// Marks an entry whose refresh the caller has claimed, just before the new value is stored.
     pub(crate) fn mark_being_replaced<K, V>(entry: EntryRef<'_, K, V>) {
         Self::release_refresh(entry, BEING_REPLACED);
     }
@@ -194,7 +201,7 @@ impl Expiry {
         entry.word(REFRESH_AT, false).is_some_and(|word| Time(word).get() == BEING_REPLACED)
     }
 
-    /// When a refresh that fails `now` is due again.
+    /// Says when a refresh that fails `now` is due again.
     pub(crate) fn retry_time(&self, now: u64) -> u64 {
         now.saturating_add((self.after.refresh / RETRY_SHARE).max(LEAST_RETRY)).min(LATEST)
     }

@@ -13,21 +13,21 @@
 //! when it comes due. No step looks at more than one range and one path of at most seven bounds.
 //!
 //! Rules:
-//! - **V1** Whoever gives an entry an earlier deadline fences, and then lowers its range's bound.
+//! - **EX1** Whoever gives an entry an earlier deadline fences, and then lowers its range's bound.
 //!   If that moves, it goes on to lower each bound above.
-//! - **V2** Whoever raises a bound fences, looks at everything just below it again, and lowers it to
+//! - **EX2** Whoever raises a bound fences, looks at everything just below it again, and lowers it to
 //!   what it finds. Of the two fences one is first, so no deadline is missed.
 //!
 //! Races:
 //! - *Two threads find one range due.* The one whose CAS raises its bound looks at it, and the other
 //!   goes on to another range.
-//! - *A thread stalls between V2's steps, or within V1's.* Expired entries of that one range, or
+//! - *A thread stalls between EX2's steps, or within EX1's.* Expired entries of that one range, or
 //!   those that were scheduled meanwhile, stay until it resumes. They are never returned.
 
 use crossbeam_utils::CachePadded;
 
 use super::time::{NEVER, Time};
-use crate::sync::{AtomicU64, MODEL, OnceBox, fence_after_update, home, zeroed};
+use crate::sync::{AtomicU64, MODEL, OnceBox, Relaxed, fence_after_update, home, zeroed};
 use crate::table::{PAGES, Range};
 
 const CHILDREN: usize = if MODEL { 2 } else { 16 };
@@ -37,7 +37,7 @@ const REST: u64 = 1_000_000;
 
 #[derive(Default)]
 pub(crate) struct Schedule {
-    /// The bound on all the pages, and the time until which passing calls rest.
+    /// These are the bound on all the pages, and the time until which passing calls rest.
     times: CachePadded<[AtomicU64; 2]>,
     trees: [OnceBox<Box<[AtomicU64]>>; PAGES],
 }
@@ -48,19 +48,19 @@ impl Schedule {
         Time(&self.times[0])
     }
 
-    /// Whether an entry may have expired.
+    /// Says whether an entry may have expired.
     #[inline]
     pub(crate) fn is_due(&self, now: u64) -> bool {
         !self.soonest().is_after(now)
     }
 
-    /// Whether a passing call is to look for expired entries.
+    /// Says whether a passing call is to look for expired entries.
     #[inline]
     pub(crate) fn wants_work(&self, now: u64) -> bool {
-        self.is_due(now) && self.times[1].load(crate::sync::Relaxed) <= now
+        self.is_due(now) && self.times[1].load(Relaxed) <= now
     }
 
-    /// Notes a deadline in the range, whose page has `ranges`. The caller has just fenced (V1).
+    /// Notes a deadline in the range, whose page has `ranges`. The caller has just fenced (EX1).
     #[inline(always)]
     pub(crate) fn add(&self, range: Range, ranges: impl Fn() -> usize, deadline: u64) {
         let leaf = self.trees[range.page].get().map(|tree| &tree[tree.len() - 1 - range.index]);
@@ -76,11 +76,11 @@ impl Schedule {
         self.lower(tree, len - 1 - range.index, deadline);
     }
 
-    /// It does not stop at a bound that is early enough, as whoever lowered that may have stalled.
+    /// Lowers every bound on the path, as whoever made one early enough may have stalled there.
     fn lower(&self, tree: &[AtomicU64], index: usize, time: u64) {
         let path = std::iter::successors(Some(index), |&index| parent(index));
         for bound in path.map(|index| Time(&tree[index])).chain([self.soonest()]) {
-            let _ = bound.update(|old| (time < old).then_some(time));
+            bound.lower(time);
             fence_after_update();
         }
     }
@@ -104,31 +104,32 @@ impl Schedule {
             let path = std::iter::successors(Some(index), |&index| parent(index));
             for index in path.filter(|&index| !children(tree, index).is_empty()) {
                 let below = || tree[children(tree, index)].iter().map(Time);
-                let Some(earliest) = raise(Time(&tree[index]), below, now) else { return };
-                earliest.inspect(|&time| self.lower(tree, index, time));
+                if !raise(Time(&tree[index]), below, now, |time| self.lower(tree, index, time)) {
+                    return;
+                }
             }
         }
-        if let Some(earliest) = raise(self.soonest(), roots, now) {
-            earliest.inspect(|&time| _ = self.soonest().update(|old| (time < old).then_some(time)));
-            self.times[1].store(now.saturating_add(REST), crate::sync::Relaxed);
+        if raise(self.soonest(), roots, now, |time| self.soonest().lower(time)) {
+            self.times[1].store(now.saturating_add(REST), Relaxed);
         }
     }
 }
 
-/// Raises a bound to the earliest of those `below` it, or gives `None` if one of them is due. Inside
-/// is the time to lower it to again, if one of them has moved meanwhile (V2).
+/// Raises a bound to the earliest of those `below` it, and returns false if one of them is due. If one
+/// has moved meanwhile, it calls `lower` with that time (EX2).
 fn raise<'a, I: Iterator<Item = Time<'a>>>(
     bound: Time<'_>,
     below: impl Fn() -> I,
     now: u64,
-) -> Option<Option<u64>> {
+    lower: impl Fn(u64),
+) -> bool {
     let earliest = || below().map(Time::get).min().unwrap_or(NEVER);
-    let new = Some(earliest()).filter(|&time| time > now)?;
-    if bound.update(|old| (old <= now).then_some(new)).is_err() {
-        return Some(None);
+    let new = earliest();
+    if new > now && bound.update(|old| (old <= now).then_some(new)).is_ok() {
+        fence_after_update();
+        Some(earliest()).filter(|&time| time < new).into_iter().for_each(lower);
     }
-    fence_after_update();
-    Some(Some(earliest()).filter(|&time| time < new))
+    new > now
 }
 
 fn parent(index: usize) -> Option<usize> {

@@ -3,10 +3,10 @@
 use crate::sync::{AtomicU64, SeqCst};
 
 pub(crate) const NEVER: u64 = u64::MAX;
-/// In place of the present, for a call that has not read the clock. Nothing expires by it.
+/// A call that has not read the clock passes this as the present. Nothing expires by it.
 pub(crate) const NO_TIME: u64 = 0;
 
-/// Nanoseconds since the cache's clock started. They are inverted, so that a zeroed word is never.
+/// A time counts nanoseconds from the clock's start. It is inverted, so a zeroed word is never.
 ///
 /// Unmodelled (SeqCst, acquire, release): see `fence_after_update`.
 #[derive(Clone, Copy)]
@@ -18,7 +18,6 @@ impl Time<'_> {
         !self.0.load(SeqCst)
     }
 
-    /// Whether it is later than `now`.
     #[inline]
     pub(super) fn is_after(self, now: u64) -> bool {
         self.0.load(SeqCst) < !now
@@ -27,6 +26,10 @@ impl Time<'_> {
     /// Returns the word that stands for this time.
     pub(super) fn bits(time: u64) -> u64 {
         !time
+    }
+
+    pub(super) fn lower(self, time: u64) {
+        let _ = self.update(|old| (time < old).then_some(time));
     }
 
     /// Gives it the time that `change` makes of it, if any, and returns the one that it had.

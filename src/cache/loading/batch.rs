@@ -17,13 +17,13 @@ use crate::cache::store::{
 use crate::reclaim::after_dropping;
 use crate::table::{DefaultHashBuilder, Number};
 
-/// A value for each key of a batch. A map would leak some if one's destructor panicked.
+/// A batch has a value for each key. A map would leak some if one's destructor panicked.
 type Values<V> = Vec<Option<V>>;
-/// The positions that have no value, or one that is due.
+/// These positions have no value, or one that is due.
 type Missed<K, V> = Vec<(usize, Option<Box<Due<K, V>>>)>;
-/// The positions that other calls are loading.
+/// Other calls are loading these positions.
 type Waits<V> = Vec<(usize, Waiter<V>)>;
-/// The entries that a batch is loading.
+/// A batch is loading these entries.
 type Numbers = HashSet<Number, DefaultHashBuilder>;
 
 impl<K, V, S> Cache<K, V, S>
@@ -211,7 +211,7 @@ where
     }
 }
 
-/// The loads that a batch has taken on and not yet ended, with their keys' positions.
+/// A batch has taken on these loads and not ended them yet. Each comes with its key's position.
 struct Loads<'s, K: Eq, V: Clone + Send + Sync> {
     store: &'s CacheStore<K, V>,
     queue: VecDeque<(usize, Load<'s, K, V>)>,

@@ -12,15 +12,15 @@ use crate::reclaim::{after_dropping, each_despite_panics};
 use crate::sync::{thread, thread_waker};
 use crate::table::Number;
 
-/// A value, word that there is none, or a loader's error.
+/// An answer is a value, word that there is none, or a loader's error.
 pub(super) type Answer<V, E> = Result<Option<V>, Arc<E>>;
 
-/// A key that a loading call has missed, or found due.
+/// A loading call has missed this key, or found it due.
 pub(super) struct Wanted<K, V> {
     pub(super) key: K,
     pub(super) hash: u32,
     pub(super) due: Option<Box<Due<K, V>>>,
-    /// Whether the call takes another loader's word that there is no value.
+    /// If this is set, the call takes another loader's word that there is no value.
     pub(super) accepts_absent: bool,
 }
 
@@ -92,7 +92,7 @@ async fn follow<K: Eq, V: Clone + Send + Sync, E: Send + Sync + 'static>(
     }
 }
 
-/// What a waiter makes of a loader's result. It goes on if there is none of its own type.
+/// Turns a loader's result into an answer, unless it was abandoned or has another type of error.
 #[inline]
 pub(super) fn share<V, E: Send + Sync + 'static>(result: LoadResult<V>) -> Option<Answer<V, E>> {
     match result {
@@ -137,10 +137,7 @@ pub(super) struct LoadTimer<'s, K, V> {
 impl<'s, K, V> LoadTimer<'s, K, V> {
     #[inline]
     pub(super) fn start(store: &'s CacheStore<K, V>) -> Self {
-        Self {
-            store,
-            start: if store.counters.is_some() { Some(store.expiry.now()) } else { None },
-        }
+        Self { store, start: store.counters.as_ref().map(|_| store.expiry.now()) }
     }
 
     /// Returns the time, if it read the clock.

@@ -52,13 +52,11 @@ where
         E: Send + Sync + 'static,
     {
         let (store, hash) = (&self.shared.store, self.hash(&key));
-        match store.get_or_due(&key, hash) {
-            Ok(value) => after_dropping((key, load), Ok(value)),
-            Err(due) => {
-                let wanted = Wanted { key, hash, due, accepts_absent: false };
-                load_blocking(store, wanted, || load().map(Some)).map(present)
-            }
-        }
+        let wanted = match store.get_or_due(&key, hash) {
+            Ok(value) => return after_dropping((key, load), Ok(value)),
+            Err(due) => Wanted { key, hash, due, accepts_absent: false },
+        };
+        load_blocking(store, wanted, || load().map(Some)).map(present)
     }
 
     /// [`get_or_insert_with`](Self::get_or_insert_with) for any async runtime.
@@ -128,14 +126,11 @@ where
         load: impl FnOnce() -> Result<Option<V>, E>,
     ) -> Result<Option<V>, Arc<E>> {
         let (store, hash) = (&self.shared.store, self.hash(key));
-        match store.get_or_due(key, hash) {
-            Ok(value) => after_dropping(load, Ok(Some(value))),
-            Err(due) => load_blocking(
-                store,
-                Wanted { key: key.to_key(), hash, due, accepts_absent: true },
-                load,
-            ),
-        }
+        let wanted = match store.get_or_due(key, hash) {
+            Ok(value) => return after_dropping(load, Ok(Some(value))),
+            Err(due) => Wanted { key: key.to_key(), hash, due, accepts_absent: true },
+        };
+        load_blocking(store, wanted, load)
     }
 
     /// [`get_or_load`](Self::get_or_load) for any async runtime.

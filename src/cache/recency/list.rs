@@ -12,7 +12,7 @@ use crate::table::Number;
 
 const RINGS: u64 = if MODEL { 2 } else { 64 };
 
-/// The oldest tick of an empty list.
+/// An empty list has this as its oldest tick.
 pub(crate) const NO_TICK: u64 = u64::MAX;
 
 /// Finds a member's header.
@@ -20,7 +20,7 @@ pub(super) trait Members<'a>: Fn(Number) -> &'a EntryHeader + Copy {}
 
 impl<'a, F: Fn(Number) -> &'a EntryHeader + Copy> Members<'a> for F {}
 
-/// A member, or the head of a ring.
+/// A link names a member, or the head of a ring.
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Link(u32);
 
@@ -129,7 +129,7 @@ impl List {
         }
     }
 
-    /// `remove` for the oldest member. It returns the next one, if that has the same tick.
+    /// Takes the oldest member off, and returns the next one if that has the same tick.
     #[inline]
     pub(super) fn remove_oldest<'a>(
         &mut self,
@@ -163,14 +163,14 @@ impl List {
         self.oldest
     }
 
-    /// The members before and after this one, where they have the same tick.
+    /// Gives the members before and after this one, where they have the same tick.
     #[inline]
     pub(super) fn neighbours(member: &EntryHeader) -> [Option<Number>; 2] {
         let Neighbours { older, newer } = Neighbours::load(member);
         [older.member(), newer.member()]
     }
 
-    /// Every member with its tick, oldest first.
+    /// Gives every member with its tick, oldest first.
     pub(super) fn iter<'a>(
         &self,
         members: impl Members<'a>,

@@ -10,12 +10,13 @@ use crate::cache::entry::Queue;
 use crate::reclaim::Arrays;
 use crate::sync::{AlignedBox, AtomicI64, AtomicU32, AtomicU64, MODEL, Relaxed};
 
-/// The fixed-point 1 of `share`.
+/// A share is a fraction of this.
 const WHOLE: u64 = 1 << 32;
 const FIRST_SHARE: u64 = WHOLE / 20;
 const LEAST_SHARE: u64 = WHOLE / 50;
 const MOST_SHARE: u64 = WHOLE / 2;
-/// Or a quarter of a smaller cache. New entries must last long enough to be hit at all.
+/// Probation holds at least this many entries, or a quarter of a smaller cache, so that a new entry
+/// lasts long enough to be hit.
 const LEAST_LEN: u64 = 16;
 /// A key that was away for longer than a turnover skips probation only if the main queue holds its
 /// entries this many times as long. Under a long tail of keys, most such returns are chance.
@@ -24,17 +25,17 @@ const PART_BITS: u32 = if MODEL { 0 } else { 8 };
 const PARTS: usize = 1 << PART_BITS;
 
 pub(crate) struct Probation {
-    /// The entries on probation, as far as the shards have reported them.
+    /// This counts the entries on probation, as far as the shards have reported them.
     len: AtomicI64,
-    /// The share of all entries that probation should hold.
+    /// Probation should hold this share of all entries.
     share: AtomicU64,
-    /// For each queue, the tick in which its latest victim was last used.
+    /// Each queue's latest victim was last used in this tick.
     horizons: [AtomicU64; 2],
-    /// It is in parts, so that no call has much of it to allocate.
+    /// The history is in parts, so that no call has much of it to allocate.
     history: Arrays<AtomicU32, PARTS>,
 }
 
-/// A cell of the history: half of a hash, a mark, the queue, and the tick of last use.
+/// A ghost holds half of an evicted key's hash, a mark, its queue, and the tick of its last use.
 #[derive(Clone, Copy)]
 struct Ghost(u32);
 
@@ -71,7 +72,7 @@ impl Default for Probation {
 }
 
 impl Probation {
-    /// Whether probation holds its share of a cache of `entries`.
+    /// Says whether probation holds its share of a cache of `entries`.
     #[inline]
     pub(crate) fn is_full(&self, unreported: i64, entries: u64) -> bool {
         let len = (self.len.load(Relaxed) + unreported).max(0) as u128;
@@ -87,7 +88,7 @@ impl Probation {
         }
     }
 
-    /// Whether the key was evicted so lately that it belongs in the main queue.
+    /// Says whether the key was evicted so lately that it belongs in the main queue.
     #[inline]
     pub(crate) fn recall(&self, hash: u32, now: u64, entries: u64) -> bool {
         let slot = &mut self.history.hazards().slot();
@@ -103,10 +104,9 @@ impl Probation {
         let is_near_miss = used >= horizon(ghost.queue());
         if is_near_miss && (is_hot || ghost.queue() == Queue::Main) {
             let (share, one_entry) = (self.share.load(Relaxed), WHOLE / entries.max(1));
-            let share = if ghost.queue() == Queue::Main {
-                share.saturating_sub(one_entry)
-            } else {
-                share + one_entry
+            let share = match ghost.queue() {
+                Queue::Main => share.saturating_sub(one_entry),
+                Queue::Probation => share + one_entry,
             };
             self.share.store(share.clamp(LEAST_SHARE, MOST_SHARE), Relaxed);
         }

@@ -23,7 +23,7 @@ use crate::cpu::prefetch;
 use crate::sync::{Acquire, AtomicBool, AtomicU64, Relaxed, Release};
 use crate::table::{Number, Tombstone};
 
-/// An entry that a call has removed, and will retire once the listener has seen it.
+/// A call has removed this entry, and will retire it once the listener has seen it.
 #[derive(Clone, Copy)]
 pub(crate) struct Departure {
     pub(crate) number: Number,
@@ -33,26 +33,26 @@ pub(crate) struct Departure {
 
 #[derive(Default)]
 pub(crate) struct ShardState {
-    /// They are allocated with the first entry.
+    /// The lists are allocated with the first entry.
     lists: Option<Box<[List; 2]>>,
-    /// Tombstones that were taken from the inbox, and are not freed yet.
+    /// These tombstones were taken from the inbox, and are not freed yet.
     backlog: Option<Number>,
-    /// What the owner has removed. Keeping the room here spares each call an allocation.
+    /// The owner has removed these. Keeping the room here spares each call an allocation.
     pub(crate) departures: Vec<Departure>,
     pub(crate) lot: Lot,
     pub(crate) unreported_probation: i64,
-    /// For each queue, the tick before which no other shard is known to be much older.
+    /// Before each queue's tick here, no other shard is known to be much older.
     pub(crate) trusted_before: [u64; 2],
 }
 
-/// What other threads may touch without owning the shard.
+/// Other threads may touch this without owning the shard.
 pub(crate) struct ShardSummary {
-    /// How many tombstones there are, above the number of the first. They are chained by their hashes.
+    /// The count of tombstones lies above the number of the first. Their hashes chain them.
     inbox: AtomicU64,
     has_backlog: AtomicBool,
-    /// For each queue, the tick of its oldest entry.
+    /// Each queue's oldest entry has this tick.
     oldest: [AtomicU64; 2],
-    /// The tick of its latest insertion.
+    /// The latest insertion had this tick.
     active: AtomicU64,
 }
 
@@ -102,7 +102,7 @@ impl ShardSummary {
     }
 }
 
-/// Proof that this thread owns a shard.
+/// A guard proves that this thread owns a shard.
 pub(crate) struct ShardGuard<'s, K, V>(pub(crate) EntryWriter<'s, K, V>);
 
 impl<'s, K, V> ShardGuard<'s, K, V> {
@@ -118,14 +118,14 @@ impl<'s, K, V> ShardGuard<'s, K, V> {
         &self.0.pool().shared
     }
 
-    /// For the lists alone, which name only their members.
+    /// Finds headers for the lists alone, which name only their members.
     fn members(&self) -> impl Members<'s> + use<'s, K, V> {
         let entries = self.0.table();
         // SAFETY: by S3 a listed node is not freed.
         move |number| unsafe { entries.header(number) }
     }
 
-    /// Its queue, if this shard lists the entry (S2).
+    /// Gives the entry's queue, if this shard lists it (S2).
     fn queue_of(&self, header: &EntryHeader) -> Option<Queue> {
         let place = header.place();
         (place.shard() == self.index() && header.links.load(Relaxed) != 0).then(|| place.queue())
@@ -139,7 +139,7 @@ impl<'s, K, V> ShardGuard<'s, K, V> {
         state.unreported_probation += queue as i64;
     }
 
-    /// The list that an entry is about to leave.
+    /// Gives the list that an entry is about to leave.
     #[inline]
     fn list_to_leave(&mut self, queue: Queue) -> &mut List {
         let state = self.state();
@@ -147,7 +147,7 @@ impl<'s, K, V> ShardGuard<'s, K, V> {
         &mut state.lists.as_mut().expect("it lists the entry")[queue as usize]
     }
 
-    /// Leaves the entry's own links as they are.
+    /// Takes the entry off its list, and leaves its own links as they are.
     fn unlink(&mut self, header: &EntryHeader, queue: Queue) {
         let members = self.members();
         self.list_to_leave(queue).remove(header, members);
@@ -206,17 +206,12 @@ impl<'s, K, V> ShardGuard<'s, K, V> {
     /// Takes an entry off its list. Returns whether its place names this shard, so that the node
     /// need not become a tombstone (S3).
     #[inline(always)]
-    pub(crate) fn withdraw(&mut self, entry: EntryRef<'_, K, V>) -> bool {
-        self.withdraw_node(entry.header());
-        entry.header().place().shard() == self.index()
-    }
-
-    #[inline(always)]
-    fn withdraw_node(&mut self, header: &EntryHeader) {
+    pub(crate) fn withdraw(&mut self, header: &EntryHeader) -> bool {
         if let Some(queue) = self.queue_of(header) {
             self.unlink(header, queue);
             header.links.store(0, Release);
         }
+        header.place().shard() == self.index()
     }
 
     /// Returns the node at the old end of a queue.
@@ -259,7 +254,7 @@ impl<'s, K, V> ShardGuard<'s, K, V> {
         removed
     }
 
-    /// It starts to fetch what the next entry will need.
+    /// Unlinks the oldest node, and starts to fetch what the next will need.
     #[inline(always)]
     fn unlink_oldest(&mut self, Oldest { header, queue, .. }: Oldest<'s>) {
         let (entries, members) = (self.0.table(), self.members());
@@ -269,7 +264,7 @@ impl<'s, K, V> ShardGuard<'s, K, V> {
         }
     }
 
-    /// The tick under which a queue's oldest entry is filed.
+    /// Gives the tick under which a queue's oldest entry is filed.
     pub(crate) fn oldest_tick(&mut self, queue: Queue) -> u64 {
         self.state().lists.as_ref().map_or(NO_TICK, |lists| lists[queue as usize].oldest_tick())
     }
@@ -289,7 +284,7 @@ impl<'s, K, V> ShardGuard<'s, K, V> {
             let header = self.members()(number);
             let next = Number::from_bits(header.hash.load(Relaxed));
             self.state().backlog = next.inspect(|&it| self.prefetch_neighbours(self.members()(it)));
-            self.withdraw_node(header);
+            self.withdraw(header);
             // SAFETY: `post` passed the tombstone to this shard, and it has just left the chain.
             unsafe { self.0.free_tombstone(number) };
         }
@@ -298,7 +293,7 @@ impl<'s, K, V> ShardGuard<'s, K, V> {
         }
     }
 
-    /// The listed nodes with their ticks, oldest first.
+    /// Gives the listed nodes with their ticks, oldest first.
     pub(crate) fn numbers(&mut self) -> impl Iterator<Item = (Number, u64)> {
         let members = self.members();
         let lists = self.state().lists.iter().flat_map(|lists| lists.iter().rev());
@@ -306,7 +301,8 @@ impl<'s, K, V> ShardGuard<'s, K, V> {
     }
 }
 
-/// The node at the old end of a queue. If its entry has left the table, only its header is there.
+/// This node is at the old end of a queue. If its entry has left the table, only its header is
+/// valid.
 #[derive(Clone, Copy)]
 pub(crate) struct Oldest<'s> {
     header: &'s EntryHeader,

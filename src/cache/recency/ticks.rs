@@ -23,7 +23,7 @@ pub(crate) struct Ticks {
     progress: CachePadded<Progress>,
 }
 
-/// The insertions that a shard has not reported yet, and how many it may gather.
+/// A lot counts a shard's unreported insertions, up to its limit.
 #[derive(Default, Clone, Copy)]
 pub(crate) struct Lot {
     len: u64,
@@ -35,7 +35,7 @@ pub(crate) struct Lot {
 struct Progress {
     insertions: AtomicU64,
     lookups: AtomicU64,
-    /// Ticks that lookups have made since insertions last made one.
+    /// Lookups have made this many ticks since insertions last made one.
     read_only_ticks: AtomicU64,
 }
 
@@ -87,8 +87,8 @@ fn insertions_per_tick(len: u64) -> u64 {
     (len / TICKS_PER_TURNOVER).max(1)
 }
 
-/// The low bits of the tick of last use, above the number of ticks in which the entry was hit
-/// since it was filed. Races lose a use at worst, and wrapping misjudges an age at worst.
+/// A stamp holds the low bits of the tick of last use, above the number of ticks with a hit since
+/// the entry was filed. Races lose a use at worst, and wrapping misjudges an age at worst.
 #[derive(Clone, Copy)]
 pub(crate) struct Stamp(u16);
 
@@ -126,7 +126,7 @@ impl Stamp {
         }
     }
 
-    /// The tick of last use. One that is a little ahead of a stale `now` counts as `now`.
+    /// Gives the tick of last use. One that is a little ahead of a stale `now` counts as `now`.
     #[inline]
     pub(crate) fn tick(self, now: u64) -> u64 {
         const TICKS: u64 = 1 << Stamp::TICK_BITS;

@@ -18,10 +18,10 @@ use crate::table::UsageChange;
 pub(super) struct Edit<'s, K, V> {
     pub(super) store: &'s CacheStore<K, V>,
     pub(super) shard: ShardGuard<'s, K, V>,
-    /// When the call began, if entries expire. A user's clock must not run during the edit.
+    /// The call began at this time, if entries expire. A user's clock must not run during the edit.
     pub(super) now: u64,
     pub(super) change: UsageChange,
-    /// Whether what leaves is wanted by a listener or the caller, and so is retired only later.
+    /// If this is set, a listener or the caller wants what leaves, so that is retired only later.
     pub(super) keeps_departures: bool,
 }
 
@@ -41,7 +41,7 @@ impl<'s, K, V> Edit<'s, K, V> {
         true
     }
 
-    /// Returns whether a count that the capacity limits grew.
+    /// Adds the edit's change to the counts, and says whether one that the capacity limits grew.
     pub(super) fn report(&mut self) -> bool {
         !self.change.is_empty() && self.store.entries.usage.report(std::mem::take(&mut self.change))
     }
@@ -61,7 +61,7 @@ impl<'s, K, V> Edit<'s, K, V> {
         removed: RemovedEntry<'s, K, V>,
         cause: RemovalCause,
     ) {
-        let is_free = self.shard.withdraw(entry);
+        let is_free = self.shard.withdraw(entry.header());
         self.dismiss(removed, cause, !is_free);
     }
 
@@ -87,12 +87,8 @@ impl<'s, K, V> Edit<'s, K, V> {
                 counters.count_removal(cause);
             }
             if self.keeps_departures {
-                let number = entry.number();
-                return self.shard.state().departures.push(Departure {
-                    number,
-                    cause,
-                    becomes_tombstone,
-                });
+                let departure = Departure { number: entry.number(), cause, becomes_tombstone };
+                return self.shard.state().departures.push(departure);
             }
         }
         self.shard.0.retire(entry, weight, becomes_tombstone);
@@ -115,7 +111,7 @@ impl<'s, K, V> Edit<'s, K, V> {
     #[inline]
     pub(super) fn defer_to(mut self, notices: &mut Notices<'s, K, V>) {
         self.report();
-        // SAFETY: `dismiss` put each there in place of retiring it, as Y asks.
+        // SAFETY: `dismiss` put each there in place of retiring it, as S5 asks.
         unsafe { notices.add(&mut self.shard.state().departures) };
         if self.shard.index() == self.store.home() {
             self.store.summarize(&mut self.shard);
@@ -124,7 +120,7 @@ impl<'s, K, V> Edit<'s, K, V> {
         }
     }
 
-    /// `defer_to` if the caller has notices, and otherwise `finish`.
+    /// Leaves the user code to the caller's notices, or runs it if there are none.
     #[inline]
     pub(super) fn end(self, notices: Option<&mut Notices<'s, K, V>>) {
         match notices {
@@ -141,7 +137,7 @@ impl<K, V> CacheStore<K, V> {
     pub(super) fn remove_entry(&self, entry: ValueGuard<'_, K, V>, cause: RemovalCause) -> bool {
         let mut edit = Edit::new(self, NO_TIME);
         let is_removed = edit.remove(entry.node(), cause);
-        // Or this call's own hazard would keep the value from being dropped.
+        // This call's own hazard would keep the value from being dropped.
         drop(entry);
         if edit.keeps_departures {
             let mut notices = self.notices();

@@ -14,11 +14,11 @@ use crate::table::{Number, Range, UsageChange};
 /// An eviction refiles no more entries than this, and then takes a large sample instead.
 const MOST_LOOKS: usize = if MODEL { 3 } else { 1024 };
 const MOST_EARLY_LOOKS: usize = if MODEL { 2 } else { 32 };
-/// It takes no more steps than this in the schedule, to find an entry that has expired.
+/// An eviction takes no more steps than this in the schedule, to find an entry that has expired.
 const MOST_EXPIRY_STEPS: usize = 16;
 /// A thread evicts from its own shard unless another is older by more ticks than this.
 const TOLERANCE: u64 = if MODEL { 0 } else { 2 };
-/// Or than this, if that other shard is owned.
+/// A shard that is owned has to be older by more ticks than this.
 const BUSY_TOLERANCE: u64 = 8 * TOLERANCE;
 /// A shard that was inserted into this few ticks ago counts as this much younger.
 const ACTIVE_TICKS: u64 = if MODEL { 0 } else { 3 };
@@ -27,20 +27,22 @@ const ACTIVE_TOLERANCE: u64 = 2 * TOLERANCE;
 const SAMPLE: usize = if MODEL { 2 } else { 6 };
 const LARGE_SAMPLE: usize = 16 * SAMPLE;
 
-/// The oldest node of a queue in the edit's shard, which is to leave, and where the table has it.
+/// A victim is the oldest node of a queue in the edit's shard, with its location in the table.
 pub(super) type Victim<'s, K, V> = (Oldest<'s>, EntryLocation<'s, K, V>);
 
-/// How to find a victim in the table, where the lists do not lead to it.
+/// A sample finds a victim in the table, where the lists do not lead to it.
 #[derive(Clone, Copy)]
 enum Sample {
-    /// It is the oldest of this many.
+    /// The victim is the oldest of this many.
     Of(usize),
-    /// It is any that was last used before this tick, in a shard whose lists cannot be used.
+    /// The victim is any entry that was last used before this tick, in a shard whose lists cannot
+    /// be used.
     Before(u64),
 }
 
 impl<'s, K, V> Edit<'s, K, V> {
-    /// The entry that a new one of this weight will push out, if the edit's shard has it at hand.
+    /// Finds the entry that a new one of this weight will push out, if the edit's shard has it at
+    /// hand.
     ///
     /// An insertion asks this first. A load cannot pass an atomic update, so the victim's would
     /// otherwise come one after another, behind all the insertion's own.
@@ -191,8 +193,8 @@ impl<'s, K, V> Edit<'s, K, V> {
     #[inline]
     fn queue_to_evict_from(&mut self, has_newcomer: bool) -> Queue {
         let Some(probation) = &self.store.probation else { return Queue::Main };
-        // A newcomer that is on its list already is not to count.
         cold_path();
+        // A newcomer that is on its list already is not to count.
         let unreported = self.shard.state().unreported_probation - i64::from(has_newcomer);
         let is_full = probation.is_full(unreported, self.store.len() as u64);
         if is_full { Queue::Probation } else { Queue::Main }
@@ -241,11 +243,8 @@ impl<'s, K, V> Edit<'s, K, V> {
             && is_behind(rival_tick.min(busy_tick), lead)
             && let Some(oldest) = self.shard.oldest(queue)
         {
-            return if oldest.stamp().uses() > 0 {
-                Ok(())
-            } else {
-                Err(Sample::Before(oldest.stamp().tick(now)))
-            };
+            let stamp = oldest.stamp();
+            return if stamp.uses() > 0 { Ok(()) } else { Err(Sample::Before(stamp.tick(now))) };
         }
         if is_behind(rival_tick, lead) && self.switch_to(rival) {
             // Inserting where it evicts lets this thread own one shard a call, not two.
@@ -268,7 +267,7 @@ impl<'s, K, V> Edit<'s, K, V> {
         Ok(())
     }
 
-    /// Needs no other shard, so stalled owners cannot keep the cache over its capacity.
+    /// Evicts through the table, so that stalled owners cannot keep the cache over its capacity.
     #[cold]
     fn remove_sampled(
         &mut self,
@@ -283,11 +282,8 @@ impl<'s, K, V> Edit<'s, K, V> {
             Sample::Before(tick) => (2 * SAMPLE, tick),
         };
         // Behind probation, each use that an entry has to its credit is worth one more pass.
-        let pass = if store.probation.is_some() && good_enough > 0 {
-            now.saturating_sub(good_enough)
-        } else {
-            0
-        };
+        let has_passes = store.probation.is_some() && good_enough > 0;
+        let pass = if has_passes { now.saturating_sub(good_enough) } else { 0 };
         let rank = |number, header: &EntryHeader| {
             let stamp = Stamp::load(&header.stamp);
             let is_eligible = header.place().has_value() && Some(number) != spared;

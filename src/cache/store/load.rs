@@ -21,7 +21,7 @@ use crate::reclaim::after_dropping;
 use crate::sync::per_thread;
 use crate::table::Number;
 
-/// What a loading call is to do about one key.
+/// A role says what a loading call is to do about one key.
 pub(crate) enum Role<K, V: Send + Sync> {
     Hit(V),
     Load,
@@ -29,17 +29,17 @@ pub(crate) enum Role<K, V: Send + Sync> {
     Wait(Waiter<V>, K),
 }
 
-/// One call's duty to load one key, from when it takes that role. Dropping it gives the duty up. It
-/// is changed in place, as moving it would cost a sixth of the whole load.
+/// A load is one call's duty to load one key, from when it takes that role. Dropping it gives the
+/// duty up. It is changed in place, as moving it would cost a sixth of the whole load.
 pub(crate) struct Load<'s, K: Eq, V: Send + Sync> {
     store: &'s CacheStore<K, V>,
-    /// The loading entry, until the load ends. A reload has none, and nor has a call that is inside
+    /// The entry is here until the load ends. A reload has none, and nor has a call that is inside
     /// its key's own loader.
     entry: Option<PublishedEntry<'s, K, V>>,
     reload: Option<Box<Replacement<'s, K, V>>>,
 }
 
-/// For a reload: the claim, the key of the new entry, and the old value.
+/// A reload holds its claim, the key of the new entry, and the old value.
 type Replacement<'s, K, V> = (Reload<'s, K, V>, K, V);
 
 impl<'s, K: Eq, V: Clone + Send + Sync> Load<'s, K, V> {
@@ -129,7 +129,7 @@ impl<K, V> CacheStore<K, V> {
 }
 
 impl<'s, K: Eq, V: Send + Sync> Load<'s, K, V> {
-    /// The entry that other callers wait on, if there is one.
+    /// Names the entry that other callers wait on, if there is one.
     pub(crate) fn number(&self) -> Option<Number> {
         self.entry.as_ref().map(PublishedEntry::number)
     }
@@ -282,7 +282,7 @@ fn tell<'s, K, V: Clone + Send + Sync>(
     waiters.tell(|| result.clone());
 }
 
-/// The loader panicked or was cancelled.
+/// Dropping an unfinished load, after a panic or a cancellation, lets a waiter take over.
 impl<K: Eq, V: Send + Sync> Drop for Load<'_, K, V> {
     #[inline]
     fn drop(&mut self) {
@@ -300,7 +300,7 @@ impl<K: Eq, V: Send + Sync> Drop for Load<'_, K, V> {
     }
 }
 
-/// The loads that one call on this thread's stack is running.
+/// One call on this thread's stack is running these loads.
 struct Running<'a> {
     store: usize,
     is_own: &'a dyn Fn(Number) -> bool,
@@ -332,7 +332,7 @@ pub(crate) fn while_loading<R>(
     run()
 }
 
-/// Whether the caller is inside this entry's own loader, and would wait for itself.
+/// Says whether the caller is inside this entry's own loader, and would wait for itself.
 fn is_loading_here(store: usize, number: Number) -> bool {
     // SAFETY: `while_loading` keeps each in the chain only while its frame is on this stack.
     let follow = |running: *const Running<'static>| unsafe { running.as_ref() };

@@ -79,9 +79,9 @@ impl<K, V> CacheStore<K, V> {
     }
 
     pub(crate) fn set_capacity(&self, capacity: usize) {
-        // First, so that a clock that panics changes nothing.
+        // The clock is read first, so that one which panics changes nothing.
         let now = self.now();
-        // In steps, so that no other call finds the cache far over its capacity and has to evict it all.
+        // It goes in steps, or another call could find the cache far over and have to evict it all.
         let steps = std::iter::successors(Some(self.step_towards(capacity, usize::MAX)), |&last| {
             (last != capacity).then(|| self.step_towards(capacity, last))
         });

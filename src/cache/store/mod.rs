@@ -16,6 +16,9 @@
 
 mod edit;
 mod evict;
+#[cfg(any(millpond_loom, millpond_freeze))]
+#[path = "../../../loom-tests/cache_hooks.rs"]
+mod hooks;
 mod load;
 mod maintain;
 mod notices;
@@ -47,19 +50,20 @@ const HOMES: usize = if MODEL { 2 } else { 256 };
 
 pub(crate) struct CacheStore<K, V> {
     entries: Entries<K, V>,
-    /// For each thread's number, its shard.
+    /// Each thread's number leads to its shard here.
     homes: [AtomicU16; HOMES],
     capacity: AtomicUsize,
-    /// Whether every use moves its entry, and all entries go to the first shard.
+    /// While this is set, every use moves its entry, and all entries go to the first shard.
     is_exact: AtomicBool,
-    /// Whether it has ever had times, statistics or an exact order. A hit tests these with one load.
+    /// This is set for good by times, statistics or an exact order, so a hit tests them in one
+    /// load.
     has_hit_options: AtomicBool,
     ticks: Ticks,
     probation: Option<Box<Probation>>,
     pub(super) expiry: Expiry,
     schedule: Schedule,
     flights: Flights<V>,
-    /// How many calls of `retain` have begun. A reload that one of them overlaps is not stored.
+    /// This many calls of `retain` have begun. A reload that one of them overlaps is not stored.
     retains: AtomicU64,
     pub(super) counters: Option<Counters>,
     pub(super) settings: Settings<K, V>,
@@ -68,23 +72,16 @@ pub(crate) struct CacheStore<K, V> {
 impl<K, V> CacheStore<K, V> {
     pub(super) fn new(capacity: usize, settings: Settings<K, V>) -> Self {
         let entries = Entries::new();
-        let times = (settings.times, settings.refresh_jitter);
-        let expiry = Expiry::new(times, settings.clock.clone(), settings.is_timed());
-        if settings.is_timed() || settings.has_stats {
-            expiry.start_clock();
-        }
-        let shards = entries.pools().count();
+        let (shards, is_exact) = (entries.pools().count(), settings.policy.is_exact(capacity));
         Self {
             entries,
             homes: std::array::from_fn(|index| AtomicU16::new((index % shards) as u16)),
             capacity: AtomicUsize::new(capacity),
-            is_exact: AtomicBool::new(settings.policy.is_exact(capacity)),
-            has_hit_options: AtomicBool::new(
-                settings.is_timed() || settings.has_stats || settings.policy.is_exact(capacity),
-            ),
+            is_exact: AtomicBool::new(is_exact),
+            has_hit_options: AtomicBool::new(settings.is_timed() || settings.has_stats || is_exact),
             ticks: Ticks::default(),
             probation: (settings.policy == Policy::ScanResistant).then(Box::default),
-            expiry,
+            expiry: Expiry::new(&settings),
             schedule: Schedule::default(),
             flights: Flights::default(),
             retains: AtomicU64::new(0),
@@ -118,7 +115,7 @@ impl<K, V> CacheStore<K, V> {
         self.is_exact.load(Relaxed)
     }
 
-    /// For a call that gives an entry a deadline.
+    /// Makes hits look at times, as the caller is about to give an entry a deadline.
     fn start_timing(&self) {
         for flag in [&self.has_hit_options, &self.expiry.is_timed] {
             if !flag.load(Relaxed) {
@@ -127,13 +124,13 @@ impl<K, V> CacheStore<K, V> {
         }
     }
 
-    /// The time, if entries may have deadlines. It may run a user's clock.
+    /// Reads the clock, which may be the user's, if entries may have deadlines.
     #[inline(always)]
     pub(crate) fn now(&self) -> u64 {
         if self.expiry.is_timed() { self.expiry.now() } else { NO_TIME }
     }
 
-    /// Zero if there is no weigher.
+    /// Gives the entry's weight, or zero if there is no weigher.
     #[inline]
     fn weight_of(&self, entry: &RemovedEntry<'_, K, V>) -> u64 {
         if self.settings.weigher.is_none() {
@@ -143,7 +140,7 @@ impl<K, V> CacheStore<K, V> {
         entry.node().word(word::WEIGHT, false).map_or(0, |word| word.load(Relaxed))
     }
 
-    /// Whether an entry that has a value has not expired. It may run a user's clock.
+    /// Says whether an entry that has a value has not expired. It may run a user's clock.
     fn is_live(&self, entry: EntryRef<'_, K, V>) -> bool {
         self.expiry.is_live(entry, self.now(), false)
     }

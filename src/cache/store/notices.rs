@@ -1,6 +1,6 @@
 //! Telling the listener what has left, once the call has let go of its shard.
 //!
-//! Invariant **Y**: a [`Departure`] names a node of this store that its call took out of the table,
+//! Invariant **S5**: a [`Departure`] names a node of this store that its call took out of the table,
 //! and has not retired. Only the call's `Notices` does that.
 #![allow(unsafe_code)]
 
@@ -13,11 +13,11 @@ use crate::reclaim::each_despite_panics;
 /// A shard keeps room for this many departures.
 const MOST_ROOM: usize = 128;
 
-/// The user code that edits have left to run. Dropping this runs it.
+/// Edits leave their user code here, and dropping this runs it.
 pub(crate) struct Notices<'s, K, V> {
     store: &'s CacheStore<K, V>,
     departures: Vec<Departure>,
-    /// Loaded values that could not be stored, with the entries that have their keys.
+    /// These loaded values could not be stored. Each comes with the entry that has its key.
     pub(super) refused: Vec<(OwnedEntry<K, V>, V, RemovalCause)>,
     has_garbage: bool,
     pub(super) drops_at_once: bool,
@@ -25,7 +25,7 @@ pub(crate) struct Notices<'s, K, V> {
 
 impl<'s, K, V> Notices<'s, K, V> {
     /// # Safety
-    /// Y holds for them, and they are nowhere else.
+    /// S5 holds for them, and they are nowhere else.
     #[inline]
     pub(super) unsafe fn add(&mut self, departures: &mut Vec<Departure>) {
         if self.departures.capacity() == 0 {
@@ -36,9 +36,9 @@ impl<'s, K, V> Notices<'s, K, V> {
         self.has_garbage = true;
     }
 
-    /// They are not to be retired.
+    /// Lends the entries that have left, which the caller must not retire.
     pub(super) fn entries(&self) -> impl Iterator<Item = (RemovedEntry<'_, K, V>, RemovalCause)> {
-        // SAFETY: by Y it is this call's until `Retire` runs, which the borrow rules out.
+        // SAFETY: by S5 it is this call's until `Retire` runs, which the borrow rules out.
         let removed = |it: &Departure| unsafe { self.store.entries.assume_removed(it.number) };
         self.departures.iter().map(move |departure| (removed(departure), departure.cause))
     }
@@ -55,7 +55,7 @@ impl<K, V> Drop for Notices<'_, K, V> {
                 let Notices { store, departures, drops_at_once, .. } = self.0;
                 let mut shard = store.own_shard();
                 for Departure { number, becomes_tombstone, .. } in departures.drain(..) {
-                    // SAFETY: by Y this is the one place that retires it.
+                    // SAFETY: by S5 this is the one place that retires it.
                     let entry = unsafe { store.entries.assume_removed(number) };
                     let weight = store.weight_of(&entry);
                     shard.0.retire(entry, weight, becomes_tombstone);

@@ -4,22 +4,22 @@ use equivalent::Equivalent;
 
 use super::CacheStore;
 use crate::cache::entry::{EntryGuard, EntryLocation, EntryRef, OwnedEntry, ValueGuard};
-use crate::cache::expiry::{Deadlines, NEVER, NO_TIME};
+use crate::cache::expiry::NO_TIME;
 use crate::cache::policy::RemovalCause;
 use crate::cache::recency::Stamp;
 use crate::sync::{Relaxed, maintenance_is_due};
 
-/// What a key has in the table.
+/// A key has one of these in the table.
 pub(super) enum Found<'s, K, V> {
-    /// An entry whose value was live at this time.
+    /// The entry's value was live at this time.
     Value(ValueGuard<'s, K, V>, u64),
     Loading(EntryGuard<'s, K, V>),
     Nothing,
 }
 
 impl<K, V> CacheStore<K, V> {
-    /// The key's entry if it has a live value, and the time by which it does. `is_use` says whether
-    /// this counts as a use, and in the statistics.
+    /// Gives the key's entry if it has a live value, and the time by which it does. `is_use` says
+    /// whether this counts as a use, and in the statistics.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn look_up<Q: Equivalent<K> + ?Sized>(
         &self,
@@ -38,8 +38,8 @@ impl<K, V> CacheStore<K, V> {
         None
     }
 
-    /// It reads the clock if it needs the time, and the caller does not know that. A use counts as a
-    /// hit, and restarts the time to idle.
+    /// Finds the key's entry, and reads the clock if it needs to and `now` is unknown. A use counts
+    /// as a hit, and restarts the time to idle.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn find<'s, Q: Equivalent<K> + ?Sized>(
         &'s self,
@@ -103,15 +103,15 @@ impl<K, V> CacheStore<K, V> {
         }
     }
 
-    /// For a loading call that has counted as a miss, and then finds a value after all.
+    /// Notes the use by a loading call that has counted as a miss, and then finds a value after
+    /// all.
     pub(super) fn note_use(&self, entry: EntryRef<'_, K, V>) {
         if !(self.is_exact() && self.move_to_front(entry)) {
             Stamp::touch(&entry.header().stamp, self.ticks.now());
         }
     }
 
-    /// Returns false if a shard that it needs is owned. An entry that overlapping calls left in
-    /// another shard than the first gets its exact place here too.
+    /// Makes the entry the first shard's newest, unless a shard that this needs is owned.
     #[inline(never)]
     fn move_to_front(&self, entry: EntryRef<'_, K, V>) -> bool {
         let Some(mut first) = self.try_own(0) else { return false };
@@ -129,16 +129,5 @@ impl<K, V> CacheStore<K, V> {
 
     pub(crate) fn to_owned(&self, entry: EntryRef<'_, K, V>) -> OwnedEntry<K, V> {
         self.entries.to_owned(entry)
-    }
-
-    /// How long the key's value will last if it is not used again. `None` inside means for ever.
-    pub(crate) fn time_left<Q: Equivalent<K> + ?Sized>(
-        &self,
-        key: &Q,
-        hash: u32,
-    ) -> Option<Option<u64>> {
-        let (entry, now) = self.look_up(key, hash, false)?;
-        let deadline = Some(Deadlines::of(entry.node()).earliest()).filter(|&time| time != NEVER);
-        Some(deadline.map(|time| time.saturating_sub(self.expiry.now_unless_known(now))))
     }
 }

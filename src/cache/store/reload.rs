@@ -19,7 +19,7 @@ use crate::cache::policy::RemovalCause;
 use crate::reclaim::{after_dropping, each_despite_panics};
 use crate::sync::{SeqCst, fence_after_update};
 
-/// An entry that was due for a refresh at this time, and a copy of its value.
+/// This entry was due for a refresh at the time `now`, and this is a copy of its value.
 pub(crate) struct Due<K, V> {
     pub(super) value: V,
     entry: OwnedEntry<K, V>,
@@ -27,16 +27,16 @@ pub(crate) struct Due<K, V> {
     retains: u64,
 }
 
-/// The claim on an entry's refresh. Dropping it counts as a failed reload.
+/// A reload is the claim on an entry's refresh. Dropping it counts as a failed reload.
 pub(super) struct Reload<'s, K, V> {
     store: &'s CacheStore<K, V>,
-    /// `None` once the reload has ended.
+    /// The entry is taken out as the reload ends.
     entry: Option<OwnedEntry<K, V>>,
     retains: u64,
 }
 
 impl<K, V: Clone> CacheStore<K, V> {
-    /// A copy of the key's value, unless it has none or that is due to be reloaded.
+    /// Copies the key's value, unless it has none or that is due to be reloaded.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn get_or_due<Q: Equivalent<K> + ?Sized>(
         &self,

@@ -28,7 +28,7 @@ impl<K, V> CacheStore<K, V> {
         self.entries.try_writer(index).map(ShardGuard)
     }
 
-    /// This thread's home shard, or any other that is free.
+    /// Takes this thread's home shard, or any other that is free.
     #[inline(always)]
     pub(super) fn own_shard(&self) -> ShardGuard<'_, K, V> {
         let home = self.home();
@@ -95,7 +95,7 @@ impl<K, V> CacheStore<K, V> {
         (waiting > MOST_TOMBSTONES.min(self.len() / 16)).then_some(index)
     }
 
-    /// Returns false if the shard is owned.
+    /// Frees up to `most` of the shard's tombstones, and returns false if the shard is owned.
     #[cold]
     pub(super) fn free_tombstones(&self, index: u16, most: usize) -> bool {
         let Some(mut shard) = self.try_own(index) else { return false };

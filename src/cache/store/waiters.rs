@@ -29,18 +29,18 @@ use crate::sync::{
     fence,
 };
 
-/// It is not zero, which would say that the entry has left its list.
+/// Closed links are not zero, which would say that the entry has left its list.
 const CLOSED: u64 = 1;
 const GROUP_LEN: usize = if MODEL { 1 } else { 64 };
 
-/// What a loader tells its waiters.
+/// A loader tells its waiters this.
 #[derive(Clone)]
 pub(crate) enum LoadResult<V> {
     Value(V),
-    /// The source has none.
+    /// The source has no value.
     Absent,
     Error(Arc<dyn std::any::Any + Send + Sync>),
-    /// It panicked or was cancelled, so one of them takes over.
+    /// The loader panicked or was cancelled, so a waiter takes over.
     Abandoned,
 }
 
@@ -51,12 +51,12 @@ enum Message<V> {
 }
 
 struct Group<V> {
-    /// One bit for each mailbox.
+    /// Each mailbox has a bit here.
     taken: AtomicU64,
     mailboxes: [AtomicBox<Message<V>>; GROUP_LEN],
 }
 
-/// A block of mailboxes for one load's waiters, and the next block, which is twice as long.
+/// A flight is a block of mailboxes for one load's waiters. The next block is twice as long.
 struct Flight<V> {
     groups: Box<[Group<V>]>,
     claims: AtomicUsize,
@@ -108,7 +108,7 @@ impl<V> Default for Flights<V> {
 }
 
 impl<V: Send + Sync> Flights<V> {
-    /// The links, with their box and its flight if they have those.
+    /// Reads the links, with their box and its flight if they have those.
     #[expect(clippy::type_complexity, reason = "a name would only hide the three")]
     fn load(
         &self,
@@ -138,7 +138,7 @@ impl<V: Send + Sync> Flights<V> {
         is_done
     }
 
-    /// Returns `None` if the loader has finished.
+    /// Makes the caller a waiter, unless the loader has finished.
     pub(super) fn join(&self, entry: &EntryHeader) -> Option<Waiter<V>> {
         while entry.mark_awaited() {
             let (bits, boxed, flight) = self.load(&entry.links);
@@ -164,7 +164,7 @@ impl<V: Send + Sync> Flights<V> {
         None
     }
 
-    /// For the entry's loader, once the entry is no longer loading (W1).
+    /// Lets no more waiters join. The loader calls this once the entry is no longer loading (W1).
     #[cold]
     pub(super) fn close(&self, entry: &EntryHeader) -> Waiters<V> {
         loop {
@@ -176,7 +176,7 @@ impl<V: Send + Sync> Flights<V> {
     }
 }
 
-/// The waiters of a finished load. Unless they are told its result, they are told to take over.
+/// These waited for a finished load. Unless they are told its result, they are told to take over.
 pub(super) struct Waiters<V: Send + Sync>(Option<Arc<Flight<V>>>);
 
 impl<V: Send + Sync> Waiters<V> {

@@ -51,8 +51,8 @@ impl<K: Eq, V> CacheStore<K, V> {
         self.trim();
     }
 
-    /// What `copy` makes of each entry. They come most recent first if the policy is exact, or as
-    /// far as it knows if `sorts`.
+    /// Gives what `copy` makes of each entry. They come most recent first if the policy is exact,
+    /// or as far as it knows if `sorts`.
     pub(crate) fn copies<R>(
         &self,
         sorts: bool,
@@ -80,9 +80,9 @@ impl<K: Eq, V> CacheStore<K, V> {
 }
 
 impl<K, V> CacheStore<K, V> {
-    /// The tick and position of each node in the lists of the shards that are free. Within a tick,
-    /// the first shard's count as the newest.
-    fn ranks(&self) -> HashMap<Number, (u64, usize), DefaultHashBuilder> {
+    /// Gives the tick and position of each node in the lists of the shards that are free. Within a
+    /// tick, the first shard's count as the newest.
+    pub(super) fn ranks(&self) -> HashMap<Number, (u64, usize), DefaultHashBuilder> {
         let mut ranks = HashMap::default();
         for index in (0..self.entries.pools().count() as u16).rev() {
             let Some(mut shard) = self.try_own(index) else { continue };
@@ -91,27 +91,5 @@ impl<K, V> CacheStore<K, V> {
                 .for_each(|(number, tick)| _ = ranks.insert(number, (tick, ranks.len())));
         }
         ranks
-    }
-
-    #[cfg(any(millpond_loom, millpond_freeze))]
-    pub(crate) fn keep_arrays(&self) {
-        self.entries.keep_arrays();
-        #[cfg(millpond_loom)]
-        self.entries.stock_pools(
-            self.settings.weigher.as_ref().map_or(&[], |_| &[crate::cache::entry::word::WEIGHT]),
-        );
-    }
-
-    #[cfg(any(millpond_loom, millpond_freeze))]
-    pub(crate) fn while_all_shards_are_owned<R>(&self, run: impl FnOnce() -> R) -> R {
-        let _owned = Vec::from_iter(self.entries.pools().map(|shard| self.try_own(shard.index())));
-        run()
-    }
-
-    /// How many nodes are listed, once the tombstones are freed.
-    #[cfg(any(millpond_loom, millpond_freeze))]
-    pub(crate) fn filed(&self) -> usize {
-        self.trim();
-        self.ranks().len()
     }
 }

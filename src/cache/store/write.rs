@@ -22,29 +22,29 @@ use crate::reclaim::after_dropping;
 use crate::sync::{fence_after_update, maintenance_is_due};
 use crate::table::{Number, UsageChange};
 
-/// How long a new value may live.
+/// A lifetime says how long a new value may live.
 #[derive(Clone, Copy)]
 pub(crate) enum Lifetime {
-    /// As the cache's settings say.
+    /// The cache's settings decide.
     Usual,
-    /// This, in place of any time to live in the settings.
+    /// This time stands in for any time to live in the settings.
     Own(Duration),
-    /// Up to these times, where they are not `NEVER`.
+    /// A snapshot had these times, where they are not `NEVER`.
     #[cfg(feature = "serde")]
     Restored(Deadlines),
 }
 
-/// What the user's functions say of a value that is about to be stored.
+/// The user's functions have said this of a value that is about to be stored.
 #[derive(Clone, Copy)]
 pub(super) struct Measures {
     pub(super) now: u64,
-    /// Zero if there is no weigher.
+    /// The weight is zero if there is no weigher.
     weight: u64,
     deadlines: Deadlines,
 }
 
 impl<K, V> CacheStore<K, V> {
-    /// Zero if there is no weigher.
+    /// Runs the weigher, or gives zero if there is none.
     #[inline]
     pub(crate) fn weigh(&self, key: &K, value: &V) -> u64 {
         // A weight of 0 would let the cache grow without bound.
@@ -84,7 +84,7 @@ impl<K, V> CacheStore<K, V> {
         Measures { now, weight, deadlines }
     }
 
-    /// Why the value cannot be stored, if it has expired already or is too heavy.
+    /// Says why the value cannot be stored, if it has expired already or is too heavy.
     #[inline]
     pub(super) fn refusal(&self, measures: &Measures) -> Option<RemovalCause> {
         if measures.deadlines.earliest() <= measures.now {
@@ -145,7 +145,7 @@ impl<K, V> CacheStore<K, V> {
         None
     }
 
-    /// Returns false if the key has no value.
+    /// Moves the end of the key's value, and returns false if it has none.
     pub(crate) fn set_time_to_live<Q: Equivalent<K> + ?Sized>(
         &self,
         key: &Q,
@@ -170,7 +170,7 @@ impl<K, V> CacheStore<K, V> {
 }
 
 impl<K: Eq, V> CacheStore<K, V> {
-    /// Returns whether the key had a value. Then that stays, unless `overwrites`.
+    /// Stores the value, and says whether the key had one. That one stays, unless `overwrites`.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn insert(
         &self,
@@ -297,7 +297,7 @@ impl<K: Eq, V> CacheStore<K, V> {
     }
 }
 
-/// Where a new value is to be listed, and what it will push out.
+/// A plan says where a new value is to be listed, and what it will push out.
 pub(super) struct Plan<'s, K, V> {
     pub(super) place: Place,
     tick: u64,
@@ -351,11 +351,8 @@ impl<'s, K: Eq, V> Edit<'s, K, V> {
     ) -> Plan<'s, K, V> {
         let queue = if replaces { Queue::Main } else { self.queue_for(hash, measures) };
         let victim = if replaces { None } else { self.victim_of(measures.weight) };
-        Plan {
-            place: Place::listed(self.shard.index(), queue),
-            tick: self.store.ticks.now(),
-            victim,
-        }
+        let place = Place::listed(self.shard.index(), queue);
+        Plan { place, tick: self.store.ticks.now(), victim }
     }
 
     #[inline]
@@ -370,7 +367,7 @@ impl<'s, K: Eq, V> Edit<'s, K, V> {
         if is_on_probation { Queue::Probation } else { Queue::Main }
     }
 
-    /// For an entry whose value no other thread can see yet.
+    /// Writes the stamp, times and weight of an entry whose value no other thread can see yet.
     #[inline(always)]
     pub(super) fn write_measures(
         &self,
