@@ -44,7 +44,7 @@ impl<B> ResponseBody<B> {
     }
 }
 
-/// An empty body, which tonic's layers need to be able to make.
+/// The default is an empty body, which tonic's layers need to be able to make.
 impl<B> Default for ResponseBody<B> {
     fn default() -> Self {
         Self::refusal(Vec::new())

@@ -11,21 +11,21 @@ use super::response::{self, Refusal};
 use super::settings::{HttpRequest, LayerSettings};
 use crate::rules::{CheckError, Holds, LateVerdict, Mode, Outcome, Verdict};
 
-/// Why a request does not go straight to the service.
+/// A detour says why a request does not go straight to the service.
 pub(super) enum Detour {
     Refused(Box<Refusal>),
     Undecided(LateVerdict),
 }
 
-/// What an admitted request holds until its response comes.
+/// An admitted request holds this until its response comes.
 pub(super) struct Admission {
     fields: Option<Fields>,
-    /// The verdict, if it needs the response's status.
+    /// The verdict is kept if it needs the response's status.
     open: Option<Box<Verdict>>,
     places: Holds,
 }
 
-/// It is boxed, so that a request that holds nothing has nothing to move about.
+/// An admission is boxed, so that a request that holds nothing has nothing to move about.
 pub(super) type Admitted = Option<Box<Admission>>;
 
 impl Admission {

@@ -10,15 +10,16 @@ use crate::rules::Outcome;
 
 const RATE_LIMIT: HeaderName = HeaderName::from_static("ratelimit");
 const RATE_LIMIT_POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
-/// The rule of a layer that was made from a quota.
+/// A layer that was made from a quota has one rule, with this name.
 pub(super) const PLAIN_NAME: &str = "default";
 
-/// How many layers made from quotas have been seen inside this one. Each needs a name of its own.
+/// This counts the layers made from quotas that were seen inside this one. Each needs a name of its
+/// own.
 #[derive(Default)]
 pub(super) struct PlainName(AtomicU32);
 
 pub(super) struct Fields {
-    /// The values of `RateLimit-Policy` and `RateLimit`.
+    /// These are the values of `RateLimit-Policy` and `RateLimit`.
     values: [String; 2],
     draft: HeaderDraft,
     plain: Option<Arc<PlainName>>,

@@ -65,7 +65,7 @@ impl<'a> RequestHead<'a> {
         self.extensions
     }
 
-    /// Whether the connection, or the stream, may outlive the response, as a WebSocket does.
+    /// Says whether the connection, or the stream, may outlive the response, as a WebSocket does.
     pub(super) fn asks_for_upgrade(&self) -> bool {
         self.method == Method::CONNECT || self.headers.contains_key(UPGRADE)
     }

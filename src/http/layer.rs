@@ -72,7 +72,7 @@ impl RateLimitLayer {
         Self::plain(quota, Some(reading::<K, D, _>(key, ClientKey::user)))
     }
 
-    /// One rule on every request, to which the key is the user.
+    /// Makes a layer with one rule on every request, to which the key is the user.
     fn plain(quota: Quota, key: Option<Callback<ClientKey>>) -> Result<Self, BuildError> {
         Limiter::builder(quota).build()?;
         let rule =

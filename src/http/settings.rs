@@ -18,7 +18,7 @@ type DenialCallback = dyn Fn(&RequestHead<'_>, &Outcome<'_>) + Send + Sync;
 #[derive(Clone)]
 pub(super) struct LayerSettings {
     pub(super) limiter: AnyRuleLimiter,
-    /// For a layer that was made from a quota.
+    /// Only a layer that was made from a quota has this.
     pub(super) plain: Option<Arc<PlainName>>,
     pub(super) user: Option<Callback<ClientKey>>,
     pub(super) tier: Option<Callback<Tier>>,

@@ -12,20 +12,20 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::rules::{CheckError, ClientKey, Mode, Verdict};
 use crate::{KeyedConcurrencyLimiter, Permit};
 
-/// For a denial that gives no time: no place in flight, or a lost race.
+/// A request sleeps this long after a denial that gives no time, or a lost race.
 const SHORTEST_SLEEP: Duration = Duration::from_millis(10);
 /// A reload, a refund or a reset can bring room early.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 const MOST_QUEUES: usize = 100_000;
 
-/// A rule's index, and a key under it.
+/// A budget is known by its rule's index and its key.
 type BudgetId = (usize, ClientKey);
 
 pub(super) struct Waiting {
     max_wait: Duration,
-    /// A permit for each request in a queue.
+    /// Each request in a queue holds one of these permits.
     members: KeyedConcurrencyLimiter<BudgetId, RandomState>,
-    /// One permit for each queue, which its members get in order.
+    /// Each queue has one of these permits, which its members get in order.
     fronts: KeyedConcurrencyLimiter<BudgetId, RandomState>,
 }
 
@@ -79,7 +79,7 @@ impl Waiting {
     }
 }
 
-/// The budget that denies, and how long to wait for it.
+/// Gives the budget that denies, and how long to wait for it.
 fn denial(verdict: &Verdict) -> Option<(BudgetId, Duration)> {
     let denial = verdict.binding().filter(|outcome| !outcome.decision.is_allowed())?;
     let wait = match denial.decision.retry_after() {

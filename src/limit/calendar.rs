@@ -30,7 +30,7 @@ impl Calendar {
         Self::Monthly { day, shift: shift - days * DAY as i64 }
     }
 
-    /// The Unix time by which a window is chosen when the timeline reads `now`.
+    /// Gives the Unix time by which a window is chosen when the timeline reads `now`.
     ///
     /// It follows steps of the system clock, but leaves out whole periods of them. Those would move
     /// no boundary, and a step back would hold every key in its window until it was made up.
@@ -44,8 +44,8 @@ impl Calendar {
         nanos(timeline.origin()).saturating_add(now).saturating_add_signed(shift)
     }
 
-    /// When the window with this number starts, which may be before 1970. Consecutive windows have
-    /// consecutive numbers.
+    /// Says when the window with this number starts, which may be before 1970. Consecutive windows
+    /// have consecutive numbers.
     #[inline]
     pub(crate) fn start_of(&self, number: u64) -> i128 {
         match *self {
@@ -60,7 +60,7 @@ impl Calendar {
         }
     }
 
-    /// The number of the window that holds this time.
+    /// Gives the number of the window that holds this time.
     pub(crate) fn number_at(&self, time: u64) -> u64 {
         match *self {
             Self::Even { period, phase } if phase > 0 && time % period >= phase => {
@@ -79,7 +79,7 @@ impl Calendar {
     }
 }
 
-/// A month of the Gregorian calendar, counted from January of `FIRST_YEAR`.
+/// This is a month of the Gregorian calendar, counted from January of `FIRST_YEAR`.
 #[derive(Clone, Copy)]
 pub(super) struct Month(usize);
 
@@ -87,8 +87,8 @@ pub(super) struct Month(usize);
 const FIRST_YEAR: usize = 1969;
 const MONTHS: usize = 12 * (2556 - FIRST_YEAR);
 
-/// The first day of each month, counted from 1 January 1970. With it, a decision looks up the end
-/// of its month and works out no date.
+/// This holds the first day of each month, counted from 1 January 1970. With it, a decision looks
+/// up the end of its month and works out no date.
 static FIRST_DAYS: [i32; MONTHS + 1] = {
     let mut first_days = [-365; MONTHS + 1];
     let mut month = 0;
@@ -111,7 +111,7 @@ impl Month {
         (month <= 12 && index < MONTHS).then_some(Self(index))
     }
 
-    /// The month that holds this time in UTC.
+    /// Gives the month that holds this time in UTC.
     pub(super) fn at(time: u64) -> Self {
         Self(FIRST_DAYS.partition_point(|&first| first <= (time / DAY) as i32) - 1)
     }

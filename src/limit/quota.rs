@@ -129,7 +129,7 @@ impl Quota {
         self.has_burst
     }
 
-    /// The same windows and burst, with another count.
+    /// Gives the same windows and burst, with another count.
     pub(crate) const fn with_count(self, count: u64) -> Self {
         Self { count, burst: if self.has_burst { self.burst } else { count }, ..self }
     }
@@ -142,12 +142,12 @@ impl Quota {
         (self.start != Start::NONE).then_some(self.start)
     }
 
-    /// Whether the quota has months or a start, which only the fixed window can follow.
+    /// Says whether the quota has months or a start, which only the fixed window can follow.
     pub(crate) fn needs_fixed_window(&self) -> bool {
         self.is_monthly || self.start().is_some()
     }
 
-    /// The quota's aligned windows, unless its period is zero or above 584 years.
+    /// Gives the quota's aligned windows, unless its period is zero or above 584 years.
     pub(crate) fn calendar(&self) -> Option<Calendar> {
         let start = self.start().unwrap_or_default();
         if self.is_monthly {
@@ -237,7 +237,7 @@ fn parse(text: &str) -> Result<Quota, &'static str> {
     Ok(quota)
 }
 
-/// What comes before `word`, and what comes after it if it is there, in any letter case.
+/// Says what comes before `word`, and what comes after it if it is there, in any letter case.
 fn split_at_word<'a>(text: &'a str, word: &str) -> (&'a str, Option<&'a str>) {
     match text.to_ascii_lowercase().find(word) {
         Some(at) => (text[..at].trim(), Some(text[at + word.len()..].trim())),

@@ -33,7 +33,8 @@ impl<T, E: fmt::Display> Visitor<'_> for Text<T, E> {
     }
 }
 
-/// The string that the quota shows as, such as `"100/min"` or `"9/month starting at 2027-01-31"`.
+/// A quota is saved as the string that the quota shows as, such as `"100/min"` or `"9/month
+/// starting at 2027-01-31"`.
 impl Serialize for Quota {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
@@ -46,7 +47,7 @@ impl<'de> Deserialize<'de> for Quota {
     }
 }
 
-/// A string, such as `"token_bucket"`.
+/// An algorithm is saved as a string, such as `"token_bucket"`.
 impl Serialize for Algorithm {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)

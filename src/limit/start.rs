@@ -12,14 +12,14 @@ const SECOND: u64 = 1_000_000_000;
 const MINUTE: u64 = 60 * SECOND;
 const HOUR: u64 = 60 * MINUTE;
 
-/// A local date and time with its UTC offset. The default is the Unix epoch.
+/// A start is a local date and time with its UTC offset. The default is the Unix epoch.
 ///
 /// The offset is kept because it decides the day of the month. Midnight on 1 March at +09:00 is on
 /// 28 February in UTC, yet it stands for the first of every month.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[repr(C, packed(2))]
 pub(crate) struct Start {
-    /// Nanoseconds since 1970 began at that offset.
+    /// This counts nanoseconds since 1970 began at that offset.
     local: u64,
     /// Minutes ahead of UTC.
     offset: i16,
@@ -29,8 +29,8 @@ impl Start {
     /// Stands for no start in a `Quota`, which has no room for an `Option`.
     pub(super) const NONE: Self = Self { local: 0, offset: i16::MIN };
 
-    /// The start at `time`. If that is before 1970 or after 2554, it is another that gives the same
-    /// windows of `period`, or the same months if there is no period.
+    /// Gives the start at `time`. If that is before 1970 or after 2554, it is another that gives
+    /// the same windows of `period`, or the same months if there is no period.
     pub(super) fn aligned_with(time: SystemTime, period: Option<Duration>) -> Self {
         /// The Gregorian calendar repeats after 400 years.
         const CYCLE: Duration = Duration::from_secs(146_097 * 86_400);

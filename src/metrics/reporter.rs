@@ -28,7 +28,7 @@ type Sampler = Box<dyn Fn(&mut Samples) + Send + Sync>;
 #[must_use = "nothing is reported until `report` is called"]
 pub struct Reporter {
     samplers: Vec<(Label, Sampler)>,
-    /// What was last reported. Only reports lock it, so that they reach the recorder in order.
+    /// This was last reported. Only reports lock it, so that they reach the recorder in order.
     last: Mutex<Samples>,
 }
 

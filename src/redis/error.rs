@@ -39,7 +39,7 @@ impl ConnectError {
             .unreachable_if(true)
     }
 
-    /// Whether the server refused a write for want of memory. No code tells that in a script.
+    /// Says whether the server refused a write for want of memory. No code tells that in a script.
     pub(super) fn is_full(&self) -> bool {
         self.message.contains("'maxmemory'")
     }

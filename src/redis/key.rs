@@ -23,7 +23,7 @@ pub(super) const PERMITS: &str = "permits:";
 /// # }
 /// ```
 pub trait SharedKey<Kind> {
-    /// The bytes that name the key in every process.
+    /// Gives the bytes that name the key in every process.
     fn key_bytes(&self) -> impl AsRef<[u8]>;
 }
 

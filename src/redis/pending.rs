@@ -21,9 +21,9 @@ const STRIPES: usize = 4096;
 
 pub(super) struct PendingUpdates {
     stripes: Box<[Stripe]>,
-    /// A recent call's runtime, for updates that begin outside any.
+    /// Updates that begin outside any runtime go to that of a recent call.
     runtime: ArcSwapOption<Handle>,
-    /// How long to wait for an update, whose runtime may stand idle.
+    /// A decision waits this long for an update, whose runtime may stand idle.
     patience: Duration,
 }
 

@@ -27,7 +27,7 @@ pub(crate) struct Location {
     /// Counted from zero.
     pub(super) rule: Option<usize>,
     pub(super) field: Option<String>,
-    /// The position in a field that is a list.
+    /// This is the position in a field that is a list.
     pub(super) item: Option<usize>,
 }
 

@@ -118,14 +118,14 @@ impl LineEnds {
     }
 }
 
-/// For a syntax error, where there is no document to look in.
+/// Finds the field of a syntax error, where there is no document to look in.
 fn field_on_line(line: &str) -> Option<String> {
     let field = line.split_once('=')?.0.trim();
     let is_word = field.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
     (is_word && !field.is_empty()).then(|| field.to_owned())
 }
 
-/// The innermost field whose name or value covers `offset`.
+/// Gives the innermost field whose name or value covers `offset`.
 fn field_at(table: &DeTable<'_>, offset: usize) -> Option<String> {
     table.iter().find_map(|(name, value)| {
         let items = value.get_ref().as_array().into_iter().flatten();
@@ -135,7 +135,7 @@ fn field_at(table: &DeTable<'_>, offset: usize) -> Option<String> {
     })
 }
 
-/// Where the text of `place` starts, or else that of its rule.
+/// Says where the text at `location` starts, or else that of its rule.
 fn offset_of(document: &DeTable<'_>, location: &Location) -> Option<usize> {
     fn item<'a, 'i>(
         list: Option<&'a Spanned<DeValue<'i>>>,

@@ -8,7 +8,7 @@ use super::matching::{FORWARDING_HEADERS, Pattern, parse_network};
 use super::{Key, Rule, RuleSet, RulesError};
 use crate::Algorithm;
 
-/// Those of RFC 9110, of WebDAV and of caching proxies.
+/// These are the methods of RFC 9110, of WebDAV and of caching proxies.
 const METHODS: &str = "GET HEAD POST PUT PATCH DELETE OPTIONS CONNECT TRACE QUERY PURGE BAN LINK \
                        UNLINK PROPFIND PROPPATCH MKCOL MKCALENDAR COPY MOVE LOCK UNLOCK REPORT SEARCH";
 

@@ -2,7 +2,8 @@
 
 use super::*;
 
-/// The times of records that cost one each and last for 10, and how often one has been looked at.
+/// These are the times of records that cost one each and last for 10, and how often one has been
+/// looked at.
 struct Times(Vec<u64>, std::cell::Cell<u32>);
 
 impl Records for Times {

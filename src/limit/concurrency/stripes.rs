@@ -6,10 +6,10 @@ use crossbeam_utils::CachePadded;
 
 use crate::sync::{home, parallelism};
 
-/// A reference that is counted on a cache line of its own.
+/// This reference is counted on a cache line of its own.
 pub(crate) type StripedArc<T> = Arc<CachePadded<Arc<T>>>;
 
-/// A power of two of references, of which each thread clones one.
+/// These are a power of two of references, of which each thread clones one.
 pub(crate) struct Stripes<T: ?Sized>(Arc<[StripedArc<T>]>);
 
 impl<T: ?Sized> Stripes<T> {

@@ -58,7 +58,7 @@ pub(super) struct Budgets {
     overflow: Option<Overflow>,
     /// This is set when the first key overflows, or by a restore.
     pub(super) sharing: OnceBox<Sharing>,
-    /// It has settings of its own, with no lockout or pause. Its keys are random already.
+    /// The table has settings of its own, with no lockout or pause. Its keys are random already.
     pub(super) table: KeyTable<u32, FixedState>,
 }
 

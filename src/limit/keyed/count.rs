@@ -16,7 +16,7 @@ const MOST_SPARE: usize = 64;
 
 pub(in crate::limit) struct EntryCount {
     max_keys: AtomicUsize,
-    /// The places that entries, running calls and stripes hold.
+    /// Entries, running calls and stripes hold this many places.
     drawn: CachePadded<AtomicUsize>,
     spare: Box<[CachePadded<AtomicUsize>]>,
 }
@@ -39,13 +39,13 @@ impl EntryCount {
         drawn.saturating_sub(self.spare.iter().map(|spare| spare.load(Relaxed)).sum())
     }
 
-    /// An upper bound on `len` that reads only a count which seldom changes.
+    /// Gives an upper bound on `len` that reads only a count which seldom changes.
     #[inline]
     pub(in crate::limit) fn at_most(&self) -> usize {
         self.drawn.load(Relaxed)
     }
 
-    /// A lower bound on `len` that is as cheap.
+    /// Gives a lower bound on `len` that is as cheap.
     #[inline]
     pub(in crate::limit) fn at_least(&self) -> usize {
         self.at_most().saturating_sub(MOST_SPARE * self.spare.len())
@@ -68,13 +68,13 @@ impl EntryCount {
         HeldPlaces { count: self, len }
     }
 
-    /// One place from this thread's stripe or from the total.
+    /// Takes one place from this thread's stripe or from the total.
     #[inline]
     pub(in crate::limit) fn take(&self) -> Option<HeldPlaces<'_>> {
         (take_from(self.own_stripe()) || self.draw()).then(|| self.holding(1))
     }
 
-    /// One place from anywhere, unless all are in use.
+    /// Takes one place from anywhere, unless all are in use.
     #[inline]
     pub(in crate::limit) fn take_any(&self) -> Option<HeldPlaces<'_>> {
         self.take().or_else(|| self.spare.iter().any(take_from).then(|| self.holding(1)))

@@ -88,7 +88,7 @@ impl Iterator for SlotSet {
 
 #[repr(C)]
 pub(super) struct Group<K> {
-    /// They only point the way. A slot's word publishes its key.
+    /// The tags only point the way. A slot's word publishes its key.
     tags: AtomicU64,
     /// This is the same in all groups of an array (D5), but for the mark `OWNS_VERSION`.
     version: *const Version,

@@ -8,12 +8,12 @@ const SMALL: usize = 256;
 /// A larger one is trimmed each time that it has shrunk by this factor, and when it is empty.
 const FALL: usize = 8;
 
-/// The most items that a table has held since it was last trimmed.
+/// This is the most items that a table has held since it was last trimmed.
 #[derive(Default)]
 pub(crate) struct Peak(AtomicUsize);
 
 impl Peak {
-    /// Whether the table has been large, and has not been empty since.
+    /// Says whether the table has been large, and has not been empty since.
     #[inline]
     pub(crate) fn is_set(&self) -> bool {
         self.0.load(Relaxed) > 0

@@ -17,9 +17,9 @@ use crate::clock::nanos;
 use crate::redis::error::ConnectError;
 use crate::redis::stats::StoreCounts;
 
-/// How long a server may be silent while it is being found or probed.
+/// A server may be silent this long while it is being found or probed.
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-/// The least time between attempts.
+/// Attempts are at least this far apart.
 pub(super) const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 /// An attempt that is so late shows that calls are rare.
 const LATE: Duration = Duration::from_millis(500);
@@ -31,10 +31,10 @@ const STUCK: Duration = CONNECT_TIMEOUT.saturating_add(LATE);
 pub(super) struct Breaker {
     failure: ArcSwapOption<ConnectError>,
     counts: Arc<StoreCounts>,
-    /// When the last attempt ended, or when the present one will count as stuck.
+    /// The last attempt ended at this time, or the present one will count as stuck then.
     attempt_ended: AtomicU64,
     is_unfinished: AtomicBool,
-    /// Nanoseconds that runtimes have waited since the last reply, before they were dropped.
+    /// Runtimes that were dropped had waited this many nanoseconds since the last reply.
     pub(super) abandoned_waits: AtomicU64,
 }
 
@@ -52,7 +52,7 @@ impl Breaker {
         Arc::new(Self { counts, ..Self::default() })
     }
 
-    /// Why the breaker is open, if it is.
+    /// Says why the breaker is open, if it is.
     pub(super) fn failure(&self) -> Option<ConnectError> {
         self.failure.load().as_deref().cloned()
     }
@@ -94,7 +94,7 @@ impl Breaker {
     }
 }
 
-/// Nanoseconds on a clock that every runtime shares. Zero is long ago.
+/// Reads nanoseconds on a clock that every runtime shares. Zero is long ago.
 fn now() -> u64 {
     static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
     nanos(ORIGIN.elapsed() + STUCK)

@@ -45,7 +45,7 @@ pub(super) struct Connection {
     queue: Sender<Request>,
 }
 
-/// What a connection shares with its task.
+/// A connection shares this with its task.
 pub(super) struct Driver {
     endpoint: Endpoint,
     breaker: Arc<Breaker>,
@@ -56,13 +56,13 @@ struct Request {
     bytes: Vec<u8>,
     /// Only the reply to the last of so many commands goes to the caller.
     commands: usize,
-    /// How long the server may be silent.
+    /// The server may be silent this long.
     limit: Duration,
     reply: oneshot::Sender<RedisResult<Value>>,
 }
 
 impl Connection {
-    /// It dials when the first request comes.
+    /// Makes a connection, which dials when the first request comes.
     pub(super) fn new(endpoint: Endpoint, breaker: Arc<Breaker>) -> Self {
         let (queue, mut requests) = mpsc::channel(MOST_QUEUED);
         let driver = Arc::new(Driver { endpoint, breaker, failure: OnceLock::new() });
@@ -255,8 +255,8 @@ impl Drop for Wait<'_> {
     }
 }
 
-/// A timeout that a stall of this process does not use up. It is counted in steps, each of which
-/// begins only once the last has been seen to end.
+/// Runs the work under a timeout that a stall of this process does not use up. It is counted in
+/// steps, each of which begins only once the last has been seen to end.
 pub(in crate::redis) async fn within<F: Future>(limit: Duration, work: F) -> Option<F::Output> {
     let mut work = pin!(work);
     for _ in 0..TIMEOUT_STEPS {

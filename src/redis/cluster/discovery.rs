@@ -14,7 +14,7 @@ use super::endpoint::{Endpoint, Login};
 use super::server::Server;
 use crate::redis::error::ConnectError;
 
-/// Where the keys are.
+/// A search for servers has found the keys here.
 pub(super) struct Found {
     /// Each has a range of slots, which is empty outside a cluster.
     pub(super) servers: Vec<(Range<u16>, Endpoint)>,
@@ -27,7 +27,7 @@ pub(super) fn greeting() -> Cmd {
     cmd("HELLO").arg(2).clone()
 }
 
-/// Whether the reply to a greeting has this text in this field.
+/// Says whether the reply to a greeting has this text in this field.
 pub(super) fn says(reply: &Value, field: &str, text: &str) -> bool {
     let pair = [field, text].map(|word| Value::BulkString(word.into()));
     reply.as_sequence().is_some_and(|fields| fields.chunks(2).any(|each| each == pair))
@@ -91,7 +91,7 @@ async fn ask_seed(seed: Arc<Server>, is_alone: bool) -> Result<Found, ConnectErr
     Ok(cluster.unwrap_or(Found { servers: vec![(0..0, endpoint)], epoch: 0 }))
 }
 
-/// It gives `None` if no slot has an owner.
+/// Asks who owns each slot, and gives `None` if nobody owns any.
 pub(super) async fn ask_slots(
     node: &Server,
     limit: Duration,

@@ -28,7 +28,7 @@ impl<S: AsyncRead + AsyncWrite + Send + Unpin> Socket for S {}
 pub(super) struct Login {
     pub(super) user: Option<String>,
     pub(super) password: Option<String>,
-    /// It takes the place of `password`.
+    /// A source takes the place of `password`.
     pub(super) password_source: Option<PasswordSource>,
     pub(super) database: i64,
 }
@@ -37,7 +37,7 @@ pub(super) struct Login {
 pub(super) struct Endpoint {
     pub(super) address: ConnectionAddr,
     pub(super) login: Login,
-    /// Whether to ask the server for its role. Some proxies hang up on the question.
+    /// If this is set, the server is asked for its role. Some proxies hang up on the question.
     pub(super) checks_role: bool,
     #[cfg(feature = "redis-tls")]
     pub(super) tls: Option<super::tls::Tls>,
@@ -54,7 +54,8 @@ impl Endpoint {
         }
     }
 
-    /// The same login at an address that this server gave. It leaves the host out if that is its own.
+    /// Gives the same login at an address that this server gave. It leaves the host out if that is
+    /// its own.
     pub(super) fn moved_to(&self, host: &str, port: u16) -> Self {
         let host = match &self.address {
             ConnectionAddr::Tcp(own, _) if host.is_empty() => own,
@@ -63,7 +64,7 @@ impl Endpoint {
         Self { address: ConnectionAddr::Tcp(host.to_owned(), port), ..self.clone() }
     }
 
-    /// Where a `MOVED` or an `ASK` points.
+    /// Says where a `MOVED` or an `ASK` points.
     pub(super) fn redirected_by(&self, refusal: &RedisError) -> Option<Self> {
         let (host, port) = refusal.redirect_node()?.0.rsplit_once(':')?;
         Some(Self { checks_role: false, ..self.moved_to(host, port.parse().ok()?) })
@@ -94,7 +95,7 @@ impl Endpoint {
         }
     }
 
-    /// The command that logs in, if one is needed.
+    /// Gives the command that logs in, if one is needed.
     pub(super) async fn auth(&self) -> Result<Option<Cmd>, ConnectError> {
         let Login { user, password, password_source, .. } = &self.login;
         let password = match password_source {
@@ -119,7 +120,7 @@ impl Endpoint {
         self.error("the user name or password is wrong or missing")
     }
 
-    /// The server's own words, after what they mean here.
+    /// Gives the server's own words, after what they mean here.
     pub(super) fn refusal(&self, error: &RedisError) -> ConnectError {
         let (code, detail) = (error.code().unwrap_or_default(), error.detail().unwrap_or_default());
         let meaning = match code {

@@ -40,15 +40,15 @@ pub(in crate::redis) struct Router {
     url: ServerUrl,
     sentinels: Vec<Arc<Server>>,
     prefix: String,
-    /// How long a server may be silent.
+    /// A server may be silent this long.
     timeout: Duration,
     topology: ArcSwap<Topology>,
     is_cluster: AtomicBool,
-    /// Whether the server is no cluster, but wants the keys of one call in one slot all the same.
+    /// This is set if the server is no cluster, but wants a call's keys in one slot all the same.
     has_slots: AtomicBool,
-    /// It is open while keys have no server. Its attempts refresh the topology.
+    /// This breaker is open while keys have no server. Its attempts refresh the topology.
     breaker: Arc<Breaker>,
-    /// It has no permits, and is closed once the first search for servers is over.
+    /// This has no permits, and is closed once the first search for servers is over.
     first_search: Semaphore,
     pub(in crate::redis) counts: Arc<StoreCounts>,
 }
@@ -101,8 +101,8 @@ impl Router {
         has_slots.then(|| Slot::for_key(redis_key))
     }
 
-    /// The failure of each breaker that is open. It starts attempts as a call does, so that a process
-    /// which has no calls also sees an outage end.
+    /// Gives the failure of each breaker that is open. It starts attempts as a call does, so that a
+    /// process which has no calls also sees an outage end.
     pub(in crate::redis) fn outage_causes(self: &Arc<Self>) -> Vec<ConnectError> {
         let (topology, mut causes) = (self.topology.load(), Vec::new());
         for server in topology.servers.iter().filter(|server| !server.is_up()) {
@@ -216,7 +216,7 @@ impl Router {
         server.breaker.attempt(RETRY_INTERVAL, || Arc::clone(server).probe(self.probe_key(server)))
     }
 
-    /// A key that the server holds, if it holds any.
+    /// Gives a key that the server holds, if it holds any.
     fn probe_key(&self, server: &Arc<Server>) -> String {
         let topology = self.topology.load();
         let key = |number: u32| KeyDigest::of(number).redis_key(&self.prefix, RATES, "probe");
@@ -225,7 +225,7 @@ impl Router {
         (0..PROBE_KEYS).map(key).find(is_held).unwrap_or_else(|| key(0))
     }
 
-    /// The cluster's node at this address, which is added if it is new.
+    /// Gives the cluster's node at this address, which is added if it is new.
     fn add(&self, endpoint: Endpoint) -> Arc<Server> {
         loop {
             let topology = self.topology.load();

@@ -21,7 +21,7 @@ pub(super) struct Server {
     pub(super) breaker: Arc<Breaker>,
     /// There is one for each runtime that makes calls.
     connections: ArcSwap<Vec<Arc<Connection>>>,
-    /// How often the script has been sent in full, because the server did not know it.
+    /// The script has been sent in full this often, because the server did not know it.
     loads: AtomicU64,
 }
 
@@ -31,7 +31,7 @@ impl Server {
         Arc::new(Self { endpoint, breaker: Breaker::new(counts), connections, loads })
     }
 
-    /// A seed or a sentinel, which is only asked the way. Its failure counts as no outage.
+    /// Makes a seed or a sentinel, which is only asked the way. Its failure counts as no outage.
     pub(super) fn guide(endpoint: &Endpoint) -> Arc<Self> {
         Self::new(endpoint.clone(), Arc::default())
     }

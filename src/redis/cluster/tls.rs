@@ -15,11 +15,11 @@ use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 
 use crate::redis::error::ConnectError;
 
-/// The contents of PEM files.
+/// These are the contents of PEM files.
 #[derive(Clone, Default)]
 pub(in crate::redis) struct Certificates {
     pub(in crate::redis) authority: Option<Vec<u8>>,
-    /// The chain and its private key.
+    /// A client has a chain and its private key.
     pub(in crate::redis) client: Option<(Vec<u8>, Vec<u8>)>,
 }
 
@@ -28,7 +28,7 @@ impl Certificates {
         self.authority.is_none() && self.client.is_none()
     }
 
-    /// It uses the process's default provider if the program has installed one.
+    /// Makes a connector, with the process's default provider if the program has installed one.
     pub(super) fn connector(&self) -> Result<TlsConnector, ConnectError> {
         let provider = CryptoProvider::get_default().cloned();
         #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
@@ -67,7 +67,7 @@ impl Certificates {
     }
 }
 
-/// How to secure the connections to a host of the URL, and to the servers that it names.
+/// This secures the connections to a host of the URL, and to the servers that it names.
 #[derive(Clone)]
 pub(super) struct Tls {
     pub(super) connector: TlsConnector,

@@ -14,7 +14,7 @@ const SLOTS: usize = 16_384;
 
 #[derive(Clone, Default)]
 pub(super) struct Topology {
-    /// It is empty until a seed or a sentinel has answered.
+    /// The list is empty until a seed or a sentinel has answered.
     pub(super) servers: Vec<Arc<Server>>,
     /// These are indexes into `servers`. The first server is asked about any other slot.
     owners: Arc<HashMap<Slot, usize>>,

@@ -13,7 +13,7 @@ const ENCODE: &str = "percent-encode any / ? # or @ in a password";
 const SENTINEL_PORT: u16 = 26379;
 
 pub(in crate::redis) struct ServerUrl {
-    /// The server, a cluster's seeds, or the sentinels.
+    /// These are the server, a cluster's seeds, or the sentinels.
     pub(super) hosts: Vec<Endpoint>,
     /// Under sentinels, this is their name for the primary, and the login there.
     pub(super) primary: Option<(String, Login)>,

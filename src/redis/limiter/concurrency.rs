@@ -106,7 +106,7 @@ impl fmt::Debug for SharedConcurrencyLimiter {
     }
 }
 
-/// What a concurrency limiter's clones, claims and permits share.
+/// A concurrency limiter's clones, claims and permits share this.
 pub(super) struct ConcurrencyState {
     pub(super) keys: Keyspace,
     pub(super) limit: u64,

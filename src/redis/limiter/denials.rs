@@ -15,7 +15,7 @@ const MOST_COSTS: usize = 8;
 
 #[derive(Clone, Copy)]
 pub(super) struct RememberedDenial {
-    /// It is given again only under this plan, or under none if that is `None`.
+    /// The denial is given again only under this plan, or under none if that is `None`.
     plan: Option<Quota>,
     cost: u64,
     answer: KeyAnswer,

@@ -15,7 +15,7 @@ use crate::redis::script::{KeyAnswer, Operation, ScriptConfig};
 use crate::redis::store::StoreSettings;
 use crate::{Algorithm, BuildError, ChangeError, Decision, KeyedLimiter, Limiter, Quota, Receipt};
 
-/// How soon a caller is told to come back when nobody knows, in nanoseconds.
+/// A caller is told to come back after this many nanoseconds when nobody knows better.
 const RETRY: u64 = 1_000_000_000;
 /// What Redis last said is kept for at least so many keys, however few `max_keys` allows.
 const FEWEST_HEARD: usize = 1024;
@@ -27,10 +27,10 @@ pub(super) struct LocalFallback {
     processes: u64,
 }
 
-/// What Redis last said of a key. The times are on the store's timeline.
+/// Redis last said this of a key. The times are on the store's timeline.
 #[derive(Clone, Copy)]
 struct Heard {
-    /// The capacity of the quota that the call brought.
+    /// The quota that the call brought has this capacity.
     capacity: u64,
     remaining: u64,
     refills_at: u64,
@@ -39,8 +39,8 @@ struct Heard {
 }
 
 impl Heard {
-    /// What is left under a quota with this capacity. Between its next token and its last, a key is
-    /// taken to refill evenly.
+    /// Says what is left under a quota with this capacity. Between its next token and its last, a
+    /// key is taken to refill evenly.
     fn remaining_at(&self, now: u64, capacity: u64) -> u64 {
         if now >= self.resets_at {
             return u64::MAX;
@@ -52,7 +52,7 @@ impl Heard {
         (self.remaining + refilled as u64 + capacity).saturating_sub(self.capacity)
     }
 
-    /// The decision, if the key must still be drained or locked out.
+    /// Gives the decision, if the key must still be drained or locked out.
     fn denial(&self, config: &ScriptConfig, cost: u64, now: u64) -> Option<Decision> {
         let [refill, reset, locked_for] =
             [self.refills_at, self.resets_at, self.locked_until].map(|at| at.saturating_sub(now));
@@ -171,7 +171,7 @@ impl RateState {
     }
 }
 
-/// A decision that rests on no record of time.
+/// Makes a decision that rests on no record of time.
 pub(super) fn fixed_decision(
     algorithm: Algorithm,
     cost: u64,

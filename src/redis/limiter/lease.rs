@@ -26,14 +26,14 @@ pub(super) struct Leases {
 #[derive(Default)]
 pub(super) struct TokenLease {
     left: CachePadded<AtomicU64>,
-    /// What Redis said as it gave the tokens.
+    /// Redis said this as it gave the tokens.
     grant: Option<KeyAnswer>,
     expires: u64,
-    /// It lets one caller fetch the next lease, while the others wait for it.
+    /// This lets one caller fetch the next lease, while the others wait for it.
     renewal: OnceCell<()>,
 }
 
-/// What a request is told, and the lease that paid for it unless it was denied.
+/// A request is told this answer, and this lease paid for it unless it was denied.
 type Drawn = (KeyAnswer, Arc<TokenLease>);
 
 impl TokenLease {
@@ -68,7 +68,7 @@ impl Leases {
         self.held.read(&key, |lease| lease.spend(cost, charge, now))?
     }
 
-    /// Its tokens are lost.
+    /// Drops the key's lease, whose tokens are lost.
     pub(super) fn discard(&self, key: KeyDigest) {
         self.held.invalidate(&key);
     }

@@ -59,7 +59,7 @@ impl<'a> Part<'a> {
         Ok(())
     }
 
-    /// The claim's share of a call that is about to be made.
+    /// Gives the claim's share of a call that is about to be made.
     pub(super) fn arguments(&mut self, operation: Operation) -> KeyArguments {
         let Claim { limit, key, cost, .. } = self.claim;
         match limit {

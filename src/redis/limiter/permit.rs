@@ -14,23 +14,23 @@ use crate::Permit;
 use crate::redis::key::KeyDigest;
 use crate::redis::script::{KeyAnswer, KeyArguments, Operation};
 
-/// The time between attempts to renew or release during an outage.
+/// During an outage, attempts to renew or release are this far apart.
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 
-/// A permit's entry in Redis.
+/// An entry stands for a permit in Redis.
 #[derive(Clone)]
 struct Entry {
     limit: Arc<ConcurrencyState>,
     key: KeyDigest,
     cost: u64,
     id: u128,
-    /// Whether Redis gave the place. An outage policy can give permits without bound, so only
-    /// these are worth releasing again after an outage.
+    /// This is set if Redis gave the place. An outage policy can give permits without bound, so
+    /// only these are worth releasing again after an outage.
     is_from_redis: bool,
 }
 
 impl Entry {
-    /// It gives false during an outage.
+    /// Sends the operation, and gives false during an outage.
     async fn send(&self, operation: Operation) -> bool {
         let keys = vec![self.limit.arguments(self.key, self.cost, self.id)];
         !matches!(self.limit.keys.store.call(operation, keys).await, Ok(Err(_)))
@@ -100,7 +100,7 @@ pub struct SharedPermit {
 }
 
 impl SharedPermit {
-    /// A permit that Redis is about to be asked for.
+    /// Makes a permit that Redis is about to be asked for.
     pub(super) fn new(limit: &Arc<ConcurrencyState>, key: KeyDigest, cost: u64) -> Self {
         limit.keys.store.pending.note_runtime();
         let random = RandomState::new();
@@ -109,7 +109,7 @@ impl SharedPermit {
         Self { entry, may_be_stored: false, local: None, held: None }
     }
 
-    /// Once a call has these, it may store the entry.
+    /// Gives the arguments of a call, which may store the entry from then on.
     pub(super) fn arguments(&mut self) -> KeyArguments {
         self.may_be_stored = true;
         self.entry.limit.arguments(self.entry.key, self.entry.cost, self.entry.id)

@@ -29,11 +29,11 @@ pub struct SharedReceipt {
     pub(super) charge: Charge,
 }
 
-/// Where a cost was counted.
+/// A charge says where a cost was counted.
 pub(super) enum Charge {
     /// These numbers let the script know the charge again.
     InRedis([u64; 2]),
-    /// The outage policy admitted it. There is a receipt if that was the local limiter.
+    /// The outage policy admitted the request. There is a receipt if that was the local limiter.
     Local(Option<Box<Receipt>>),
 }
 

@@ -17,16 +17,16 @@ use crate::{Algorithm, Decision, Quota};
 pub(super) struct RateState {
     pub(super) keys: Keyspace,
     pub(super) config: ScriptConfig,
-    /// The algorithm that the limiter was built with, which a monthly plan does not have.
+    /// The limiter was built with this algorithm, which a monthly plan does not have.
     pub(super) algorithm: Algorithm,
-    /// The quota that this handle's calls bring, if it came from `with_quota`.
+    /// This handle's calls bring this quota, if it came from `with_quota`.
     pub(super) plan: Option<Quota>,
     pub(super) denials: ByDigest<Box<[RememberedDenial]>>,
     pub(super) leases: Option<Leases>,
     pub(super) queues: ByDigest<Arc<KeyQueue>>,
     pub(super) max_waiters: usize,
     pub(super) outage: Outage,
-    /// It is there under [`Outage::Local`].
+    /// There is a local limiter only under [`Outage::Local`].
     pub(super) local: Option<LocalFallback>,
 }
 

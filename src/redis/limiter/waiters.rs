@@ -22,15 +22,15 @@ use crate::redis::key::SharedKey;
 use crate::redis::script::Operation;
 
 pub(super) struct KeyQueue {
-    /// It has one permit, which tokio hands out in order.
+    /// This has one permit, which tokio hands out in order.
     front: Semaphore,
-    /// It has a permit for each waiter that may still join.
+    /// This has a permit for each waiter that may still join.
     room: Semaphore,
-    /// The sum of the waiters' costs.
+    /// This sums the waiters' costs.
     tokens: AtomicU64,
 }
 
-/// An amount that is in a count for as long as this lives.
+/// The amount is in the count for as long as this lives.
 struct Counted<'a>(&'a AtomicU64, u64);
 
 impl Drop for Counted<'_> {

@@ -44,7 +44,7 @@ pub(crate) enum Operation {
 }
 
 impl Operation {
-    /// Whether a decision that passes takes its cost.
+    /// Says whether a decision that passes takes its cost.
     pub(in crate::redis) fn takes(self) -> bool {
         matches!(self, Self::Take | Self::Wait)
     }
@@ -54,14 +54,14 @@ impl Operation {
     }
 }
 
-/// One key's part in a call.
+/// These are one key's part in a call.
 #[derive(Default)]
 pub(in crate::redis) struct KeyArguments {
     pub(in crate::redis) key: KeyDigest,
     pub(in crate::redis) redis_key: String,
-    /// A rate's config, or a permit's name.
+    /// The text is a rate's config, or a permit's name.
     pub(in crate::redis) text: String,
-    /// A lockout, a pause or a permit's lease time, in microseconds.
+    /// The span is a lockout, a pause or a permit's lease time, in microseconds.
     pub(in crate::redis) span: u64,
     pub(in crate::redis) cost: u64,
     /// The most tokens to take if they are there, or the most permits.
@@ -79,19 +79,19 @@ pub(in crate::redis) struct ScriptCall {
 }
 
 impl ScriptCall {
-    /// Whether the script could have given this reply.
+    /// Says whether the script could have given this reply.
     pub(in crate::redis) fn accepts(&self, numbers: &[u64]) -> bool {
         let answers = if self.operation == Operation::Probe { 0 } else { self.keys.len() };
         numbers.len() == NUMBERS * answers
             || matches!(numbers, &[position] if position < self.keys.len() as u64)
     }
 
-    /// For a server that has seen the script.
+    /// Makes the command for a server that has seen the script.
     pub(in crate::redis) fn by_hash(&self) -> Cmd {
         self.command("EVALSHA", SCRIPT.get_hash())
     }
 
-    /// For any server. It then knows the script's hash.
+    /// Makes the command for any server, which then knows the script's hash.
     pub(in crate::redis) fn in_full(&self) -> Cmd {
         self.command("EVAL", SOURCE)
     }
@@ -115,14 +115,14 @@ impl ScriptCall {
     }
 }
 
-/// What the algorithm said, and the lockout beside it. Times are in nanoseconds.
+/// An answer holds what the algorithm said, and the lockout beside it. Times are in nanoseconds.
 #[derive(Clone, Copy)]
 pub(in crate::redis) struct KeyAnswer {
     pub(in crate::redis) availability: Availability,
     pub(in crate::redis) taken: u64,
     pub(in crate::redis) figures: Figures,
     pub(in crate::redis) locked_for: u64,
-    /// What the script needs to know a charge again.
+    /// The script knows a charge again by this.
     pub(in crate::redis) receipt: [u64; 2],
     /// The call left and its reply came at these times on the store's timeline. Redis read its clock
     /// in between.
@@ -150,7 +150,7 @@ impl KeyAnswer {
         Self { availability, taken, figures, locked_for, receipt, sent, received, changes }
     }
 
-    /// The same answer, with its times counted from `now`.
+    /// Gives the same answer, with its times counted from `now`.
     #[inline]
     pub(in crate::redis) fn at(self, now: u64) -> Self {
         let Figures { remaining, wait, refill, reset } = self.figures;

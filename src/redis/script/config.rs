@@ -14,7 +14,7 @@ pub(in crate::redis) const LONGEST_SPAN: Duration = Duration::from_secs(50 * 365
 pub(in crate::redis) struct ScriptConfig {
     pub(in crate::redis) quota: Quota,
     pub(in crate::redis) algorithm: Algorithm,
-    /// The largest cost that can pass.
+    /// No larger cost can pass.
     pub(in crate::redis) capacity: u64,
     /// The lockout is in microseconds, and zero means none.
     pub(in crate::redis) lockout: u64,
@@ -58,7 +58,7 @@ impl ScriptConfig {
         Ok(Self { quota, algorithm, capacity, lockout: micros(lockout), text })
     }
 
-    /// A plan, which goes before a key's own quota.
+    /// Makes the config of a plan, which goes before a key's own quota.
     pub(in crate::redis) fn plan(&self, terms: Terms) -> Result<Self, BuildError> {
         let plan = Self::new(terms.quota, terms.algorithm, Duration::from_micros(self.lockout))?;
         Ok(Self { text: format!("+{}", plan.text), ..plan })

@@ -11,12 +11,12 @@ const EXPECTED: &str = "a whole number with no quotes, or \"app\"";
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Cost {
     Fixed(u64),
-    /// The application supplies it, and may settle it afterwards.
+    /// The application supplies the cost, and may settle it afterwards.
     App,
 }
 
 impl Cost {
-    /// What a request takes if the application supplies nothing.
+    /// Says what a request takes if the application supplies nothing.
     pub(crate) fn or_one(self) -> u64 {
         if let Self::Fixed(cost) = self { cost } else { 1 }
     }

@@ -64,7 +64,7 @@ impl FromStr for Key {
     }
 }
 
-/// The name in lower case, if a path's segment or an application's value can have it.
+/// Gives the name in lower case, if a path's segment or an application's value can have it.
 pub(crate) fn value_name(text: &str) -> Result<String, RulesError> {
     let name = text.trim();
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
@@ -82,7 +82,7 @@ fn parameter_name(text: &str) -> Result<String, RulesError> {
     Ok(name.to_owned())
 }
 
-/// The name in lower case, if a header can have it.
+/// Gives the name in lower case, if a header can have it.
 pub(crate) fn header_name(text: &str) -> Result<String, RulesError> {
     let name = text.trim();
     let is_token = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);

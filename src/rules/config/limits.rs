@@ -26,7 +26,7 @@ impl Rule {
         Ok(())
     }
 
-    /// Whether limiters can enforce this rule.
+    /// Says whether limiters can enforce this rule.
     pub(crate) fn check_limits(&self) -> Result<(), RulesError> {
         if self.max_keys == 0 {
             return refuse("max_keys", "expected 1 or more");

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// An exemption or a condition, as it was written. Its value stays out of logs and errors.
+/// This is an exemption or a condition, as it was written. Its value stays out of logs and errors.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub(crate) struct Redacted(pub(crate) String);

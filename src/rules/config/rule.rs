@@ -184,18 +184,18 @@ impl Rule {
         self.limit.map(|limit| self.burst.map_or(limit, |burst| limit.with_burst(burst)))
     }
 
-    /// Whether the lockout is only for those whose responses were counted. A denial cannot tell
-    /// that by itself, as requests are charged before their status is known.
+    /// Says whether the lockout is only for those whose responses were counted. A denial cannot
+    /// tell that by itself, as requests are charged before their status is known.
     pub(crate) fn locks_out_by_status(&self) -> bool {
         self.count_status.is_some() && !self.lockout.is_zero()
     }
 
-    /// The lockout that the rule's limiter starts by itself, on any denial.
+    /// Gives the lockout that the rule's limiter starts by itself, on any denial.
     pub(crate) fn lockout_on_denial(&self) -> Duration {
         if self.locks_out_by_status() { Duration::ZERO } else { self.lockout }
     }
 
-    /// Whether what a request is charged may change once it has been served.
+    /// Says whether what a request is charged may change once it has been served.
     #[inline]
     pub(crate) fn is_settled_later(&self) -> bool {
         self.cost == Cost::App || self.count_status.is_some()

@@ -46,7 +46,7 @@ pub struct RuleSet {
     pub(crate) source: SourceLines,
 }
 
-/// Where a set's warnings stand in its file. It is no part of the set's value.
+/// A set's warnings stand on these lines of its file. It is no part of the set's value.
 #[derive(Clone, Debug, Default, Eq)]
 pub(crate) struct SourceLines {
     pub(crate) file: Option<PathBuf>,

@@ -5,11 +5,11 @@ use super::stats::RuleCounters;
 use crate::Quota;
 use crate::rules::{Rule, RulesError};
 
-/// A rule in force, with its state. A reload passes that on to the rule of the same name.
+/// This is a rule in force, with its state. A reload passes that on to the rule of the same name.
 pub(super) struct ActiveRule {
     pub(super) rule: Rule,
     pub(super) counters: RuleCounters,
-    /// Whether it is no shadow, and a request under it has nothing to give back afterwards.
+    /// A plain rule is no shadow, and a request under it has nothing to give back afterwards.
     pub(super) is_plain: bool,
     // Each limiter stays while the rule has no use for it, in case that comes back.
     rate: Option<Rate>,
@@ -54,20 +54,20 @@ impl ActiveRule {
         }
     }
 
-    /// The limiter that requests are charged to as they arrive.
+    /// Gives the limiter that requests are charged to as they arrive.
     #[inline]
     pub(super) fn rate(&self) -> Option<&Rate> {
         self.rule.limit.and(self.rate.as_ref())
     }
 
-    /// That limiter under a client's own quota, if the quota can work.
+    /// Gives the rule's limiter under a client's own quota, if the quota can work.
     pub(super) fn plan(&self, quota: Quota) -> Option<Rate> {
         self.rate()?.with_quota(quota)
     }
 
-    /// For a rule with `count_status` and a lockout, a second limiter with the same quota. It is
-    /// charged only once a request is known to count, so requests in flight are not held against
-    /// the client there.
+    /// Gives the second limiter of a rule with `count_status` and a lockout. It is charged only
+    /// once a request is known to count, so requests in flight are not held against the client
+    /// there.
     pub(super) fn counted(&self, plan: Option<&Rate>) -> Option<Rate> {
         let counted = self.counted.as_ref().filter(|_| self.rule.locks_out_by_status())?;
         plan.map_or_else(|| Some(counted.clone()), |plan| counted.with_quota(plan.quota()))

@@ -9,19 +9,19 @@ use crate::limit::algorithm::{Availability, Figures};
 use crate::rules::matching::{ClientKey, Match};
 use crate::{Algorithm, Decision};
 
-/// A budget of a request, and what has been decided about it.
+/// An answer is one budget of a request, and what has been decided about it.
 #[derive(Clone)]
 pub(crate) struct Answer {
     pub(crate) found: Match,
-    /// The rule's limiter under the client's own quota, if it has one.
+    /// This is the rule's limiter under the client's own quota, if it has one.
     pub(super) plan: Option<Rate>,
     pub(super) decision: Option<Decision>,
-    /// Whether the decision is that of `in_flight`, and not that of `limit`.
+    /// If this is set, the decision is that of `in_flight`, and not that of `limit`.
     pub(super) is_in_flight: bool,
 }
 
 impl Answer {
-    /// An undecided answer, whose key is still to be filled in.
+    /// Makes an undecided answer, whose key is still to be filled in.
     #[inline]
     pub(super) fn new(rule: usize, cost: u64) -> Self {
         let found = Match { rule, key: ClientKey::Ipv4([0; 4]), cost };
@@ -48,8 +48,8 @@ impl Answer {
     }
 }
 
-/// A decision that depends on requests in flight. Nobody knows when they will end, so a denial says
-/// to retry in a second.
+/// Makes a decision that depends on requests in flight. Nobody knows when they will end, so a
+/// denial says to retry in a second.
 pub(super) fn while_in_flight(algorithm: Algorithm, is_allowed: bool, remaining: u64) -> Decision {
     const SECOND: u64 = 1_000_000_000;
     let availability = if is_allowed { Availability::Allowed } else { Availability::Later };
@@ -57,7 +57,8 @@ pub(super) fn while_in_flight(algorithm: Algorithm, is_allowed: bool, remaining:
     Decision::new(algorithm, availability, figures.into())
 }
 
-/// The answers in the order of the set, but with shadow rules last. A rule has one for each key.
+/// The answers are in the order of the set, but with shadow rules last. A rule has one for each
+/// key.
 #[derive(Clone)]
 pub(crate) struct Answers(pub(crate) Vec<Answer>);
 
@@ -78,7 +79,8 @@ impl Drop for Answers {
     }
 }
 
-/// A thread's emptied lists. Reusing them keeps a verdict small without an allocation for each.
+/// A thread keeps its emptied lists. Reusing them keeps a verdict small without an allocation for
+/// each.
 pub(super) type Spares<T> = RefCell<Vec<T>>;
 
 #[inline]

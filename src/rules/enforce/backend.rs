@@ -19,14 +19,14 @@ pub(super) type KeyedCap = KeyedConcurrencyLimiter<ClientKey, RandomState>;
 
 #[derive(Clone)]
 pub(super) enum Backend {
-    /// It goes by this clock, or else by the default one.
+    /// The limiters go by this clock, or else by the default one.
     Memory(Option<Arc<dyn Clock>>),
     #[cfg(feature = "redis")]
     Redis(Store),
 }
 
 impl Backend {
-    /// The Unix time by which the limiters go.
+    /// Gives the Unix time by which the limiters go.
     pub(super) fn now(&self) -> Duration {
         match self {
             Self::Memory(Some(clock)) => clock.now(),
@@ -75,7 +75,7 @@ impl Backend {
     }
 }
 
-/// It enforces a rule's `limit`. Clones share their state.
+/// A rate enforces a rule's `limit`. Clones share their state.
 #[derive(Clone)]
 pub(super) enum Rate {
     Memory(KeyedRate),
@@ -93,7 +93,8 @@ impl Rate {
         }
     }
 
-    /// A limiter with the state of `old`, and the settings of this one, just built for `rule`.
+    /// Gives a limiter with the state of `old`, and the settings of this one, just built for
+    /// `rule`.
     pub(super) fn carried_from(self, old: &Self, rule: &Rule) -> Self {
         match (self, old.clone()) {
             (Self::Memory(new), Self::Memory(old)) => {
@@ -119,7 +120,7 @@ impl Rate {
         }
     }
 
-    /// A handle on the same state whose calls bring this quota, if that can work.
+    /// Gives a handle on the same state whose calls bring this quota, if that can work.
     pub(super) fn with_quota(&self, quota: Quota) -> Option<Self> {
         Some(match self {
             Self::Memory(rate) => Self::Memory(rate.with_quota(quota).ok()?),
@@ -130,7 +131,7 @@ impl Rate {
         })
     }
 
-    /// What the request would be told, if that can be found out.
+    /// Says what the request would be told, if that can be found out.
     pub(super) async fn peek(&self, Match { key, cost, .. }: &Match) -> Option<Decision> {
         match self {
             Self::Memory(rate) => Some(rate.peek_n(key, *cost)),
@@ -167,7 +168,7 @@ impl Rate {
         }
     }
 
-    /// The keys that are known to owe, each with what a request of this cost would be told.
+    /// Gives the keys that are known to owe, each with what a request of this cost would be told.
     pub(super) fn debtors(&self, cost: u64) -> Vec<(ClientKey, Decision)> {
         match self {
             Self::Memory(rate) => rate.debtors_at(cost),
@@ -177,7 +178,7 @@ impl Rate {
     }
 }
 
-/// It enforces a rule's `in_flight`. Clones share their state.
+/// A cap enforces a rule's `in_flight`. Clones share their state.
 #[derive(Clone)]
 pub(super) enum Cap {
     Memory(KeyedCap),
@@ -186,7 +187,8 @@ pub(super) enum Cap {
 }
 
 impl Cap {
-    /// A limiter with the state of `old`, and the settings of this one, just built for `rule`.
+    /// Gives a limiter with the state of `old`, and the settings of this one, just built for
+    /// `rule`.
     pub(super) fn carried_from(self, old: &Self, rule: &Rule) -> Self {
         match (self, old) {
             (Self::Memory(new), Self::Memory(old)) => {

@@ -17,7 +17,7 @@ use crate::rules::CheckError;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Mode {
     Take,
-    /// For a request that has been denied: takes nothing, but going over starts a lockout.
+    /// The request has been denied, so nothing is taken, but going over starts a lockout.
     Check,
     /// Writes nothing.
     Peek,
@@ -135,7 +135,7 @@ impl Version {
     }
 }
 
-/// The result of a future that only touches memory.
+/// Gives the result of a future that only touches memory.
 pub(super) fn at_once<T>(future: impl Future<Output = T>) -> T {
     match pin!(future).poll(&mut Context::from_waker(Waker::noop())) {
         Poll::Ready(result) => result,

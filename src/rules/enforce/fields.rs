@@ -34,7 +34,7 @@ pub enum HeaderDraft {
 }
 
 impl Outcome<'_> {
-    /// The values of `RateLimit-Policy` and `RateLimit`, in plain ASCII.
+    /// Gives the values of `RateLimit-Policy` and `RateLimit`, in plain ASCII.
     pub(crate) fn fields(&self, draft: HeaderDraft) -> [String; 2] {
         let is_draft_11 = draft == HeaderDraft::Draft11;
         let (left, until) = if is_draft_11 { ('r', 't') } else { ('a', 'w') };
@@ -56,14 +56,14 @@ impl Outcome<'_> {
         [item(name, [('q', count), ('w', window)]), state]
     }
 
-    /// The seconds for `Retry-After`: never 0, and never less than `t`. For a cost that can never
-    /// pass, as under a quota of zero, it is one period.
+    /// Gives the seconds for `Retry-After`: never 0, and never less than `t`. For a cost that can
+    /// never pass, as under a quota of zero, it is one period.
     pub(crate) fn retry_after_seconds(&self) -> u64 {
         let wait = self.decision.retry_after().unwrap_or_else(|| self.period());
         seconds_up(wait.max(self.decision.refill_after())).max(1)
     }
 
-    /// The quota's period, or the length of the present month.
+    /// Gives the quota's period, or the length of the present month.
     fn period(&self) -> Duration {
         let quota = self.quota();
         match quota.is_monthly().then(|| quota.calendar()).flatten() {
@@ -75,7 +75,7 @@ impl Outcome<'_> {
         }
     }
 
-    /// The same rate over a window of whole seconds, rounded down.
+    /// Gives the same rate over a window of whole seconds, rounded down.
     fn in_whole_seconds(&self) -> (u64, u64) {
         let (count, period) = (self.quota().count(), self.period());
         let window = seconds_up(period);

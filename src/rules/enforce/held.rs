@@ -77,13 +77,13 @@ pub(super) enum Receipt {
     Redis(crate::redis::SharedReceipt),
 }
 
-/// A charge that can be settled once, by whoever comes first. If nobody does, it stands.
+/// An open charge can be settled once, by whoever comes first. If nobody does, it stands.
 pub(super) struct OpenCharge {
     pub(super) found: Match,
-    /// What the request costs by now. It is only reported, and orders nothing.
+    /// The request costs this by now. It is only reported, and orders nothing.
     cost: AtomicU64,
     receipt: Exclusive<Option<Receipt>>,
-    /// The rule's [second limiter](ActiveRule::counted), which gets the final cost.
+    /// The rule's [second limiter](ActiveRule::counted) gets the final cost.
     counted: Option<Rate>,
 }
 

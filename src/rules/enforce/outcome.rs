@@ -29,13 +29,13 @@ pub struct Outcome<'a> {
     pub(super) rule: &'a Rule,
     pub(crate) answer: &'a Answer,
     pub(crate) decision: &'a Decision,
-    /// What the request costs by now, as it may have been settled or refunded.
+    /// The request costs this by now, as it may have been settled or refunded.
     pub(super) cost: u64,
     pub(super) backend: &'a Backend,
 }
 
 impl Version {
-    /// The outcome of an answer that has been decided, at the cost that was charged.
+    /// Gives the outcome of an answer that has been decided, at the cost that was charged.
     #[inline]
     pub(crate) fn outcome<'a>(&'a self, answer: &'a Answer) -> Option<Outcome<'a>> {
         let (rule, decision) = (&self.rules[answer.found.rule].rule, answer.decision.as_ref()?);
@@ -76,7 +76,7 @@ impl<'a> Outcome<'a> {
         *self.decision
     }
 
-    /// What is left, now that the request costs what it does.
+    /// Says what is left, now that the request costs what it does.
     #[inline]
     pub(super) fn remaining(&self) -> u64 {
         let (remaining, charged) = (self.decision.remaining(), self.answer.found.cost);

@@ -18,7 +18,7 @@ const KEPT_RELOADS: usize = 16;
 
 type ActiveRules = Vec<Arc<ActiveRule>>;
 
-/// One set of rules, as it is enforced until the next reload.
+/// A version is one set of rules, as it is enforced until the next reload.
 pub(crate) struct Version {
     pub(super) matcher: Matcher,
     pub(super) rules: ActiveRules,
@@ -41,11 +41,11 @@ impl Version {
     }
 }
 
-/// The version in force, and the rules that may come back.
+/// This holds the version in force, and the rules that may come back.
 pub(super) struct Versions {
     pub(super) current: ArcSwap<Version>,
-    /// When each reload dropped which rules, oldest first. No request takes the lock. Two reloads
-    /// at once could leave one's paths with the other's quotas.
+    /// This says when each reload dropped which rules, oldest first. No request takes the lock. Two
+    /// reloads at once could leave one's paths with the other's quotas.
     dropped: Mutex<VecDeque<(Duration, ActiveRules)>>,
 }
 
@@ -55,7 +55,7 @@ impl Versions {
         Ok(Arc::new(Self { current, dropped: Mutex::default() }))
     }
 
-    /// The rules in force, and those that may come back.
+    /// Gives the rules in force, and those that may come back.
     pub(super) fn known(&self) -> ActiveRules {
         self.known_with(&self.dropped.lock().unwrap_or_else(PoisonError::into_inner))
     }

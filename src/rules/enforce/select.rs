@@ -15,7 +15,8 @@ use crate::rules::config::Cost;
 use crate::rules::matching::{Guess, Match, RequestView, RuleIndexes};
 
 impl AnyRuleLimiter {
-    /// The request's verdict, with its budgets found but not decided. It does not borrow the request.
+    /// Gives the request's verdict, with its budgets found but not decided. It does not borrow the
+    /// request.
     pub(crate) fn select(
         &self,
         request: &impl RequestView,

@@ -39,7 +39,8 @@ pub struct RulesSnapshot {
     rules: BTreeMap<String, LimiterSnapshot<ClientKey>>,
 }
 
-/// It comes first, so that a newer format is reported as that, and not as a field that is unknown.
+/// The version comes first, so that a newer format is reported as that, and not as a field that is
+/// unknown.
 fn known_format<'de, D: Deserializer<'de>>(from: D) -> Result<u32, D::Error> {
     match u32::deserialize(from)? {
         FORMAT => Ok(FORMAT),

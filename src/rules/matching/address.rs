@@ -5,14 +5,14 @@ use std::ops::RangeInclusive;
 
 use ipnet::IpNet;
 
-/// An IPv6 address as a number. An IPv4 address and its IPv4-mapped form are the same one.
+/// This is an IPv6 address as a number. An IPv4 address and its IPv4-mapped form are the same one.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Address(u128);
 
 impl Address {
-    /// The first 96 bits of an IPv4-mapped address.
+    /// An IPv4-mapped address starts with these 96 bits.
     const MAPPED: u128 = 0xffff;
-    /// And those under which translators put the whole IPv4 internet (RFC 6052).
+    /// Translators put the whole IPv4 internet under these 96 bits (RFC 6052).
     const NAT64: u128 = 0x64_ff9b << 64;
 
     /// Reads an address as proxies write it: perhaps quoted, in brackets, or with a port or a zone.
@@ -36,13 +36,13 @@ impl Address {
         Self(Self::MAPPED << 32 | u128::from(ipv4))
     }
 
-    /// The IPv4 address that this stands for, if any.
+    /// Gives the IPv4 address that this stands for, if any.
     #[inline]
     pub(super) fn ipv4(self) -> Option<[u8; 4]> {
         matches!(self.0 >> 32, Self::MAPPED | Self::NAT64).then(|| (self.0 as u32).to_be_bytes())
     }
 
-    /// Whether no client on the internet has this address, though a proxy may.
+    /// Says whether no client on the internet has this address, though a proxy may.
     #[inline]
     pub(super) fn is_private(self) -> bool {
         match self.ipv4() {
@@ -63,7 +63,7 @@ impl Address {
         }
     }
 
-    /// The first `bits`, from 1 to 128, and then zeros.
+    /// Gives the first `bits`, from 1 to 128, and then zeros.
     pub(super) fn prefix(self, bits: u8) -> [u8; 16] {
         (self.0 & (u128::MAX << (128 - bits))).to_be_bytes()
     }
@@ -101,7 +101,7 @@ pub(crate) fn parse_network(text: &str) -> Option<Network> {
     Some(network.network().into()..=network.broadcast().into())
 }
 
-/// A set of addresses.
+/// This is a set of addresses.
 #[derive(Default)]
 pub(super) struct Networks {
     /// In order, and disjoint.

@@ -37,7 +37,7 @@ impl Client {
         }
     }
 
-    /// Whether this client is a part of `key`, under a rule with these parts.
+    /// Says whether this client is a part of `key`, under a rule with these parts.
     pub(crate) fn is_in(&self, key: &ClientKey, parts: &[Key]) -> bool {
         key.concealed().parts().zip(parts).any(|(part, its_kind)| match (self, part) {
             (_, None) => false,
@@ -49,7 +49,8 @@ impl Client {
     }
 }
 
-/// A key of a rule with these parts, spelled as in `exempt`, but with a digest for each secret.
+/// Gives a key of a rule with these parts, spelled as in `exempt`, but with a digest for each
+/// secret.
 pub(crate) fn spelled(key: &ClientKey, parts: &[Key]) -> String {
     let spell = |(part, kind): (Option<ClientKey>, &Key)| match (part, kind) {
         (None, _) => "-".to_owned(),
@@ -61,8 +62,8 @@ pub(crate) fn spelled(key: &ClientKey, parts: &[Key]) -> String {
     key.concealed().parts().zip(parts).map(spell).collect::<Vec<_>>().join(" ")
 }
 
-/// The key that a snapshot's key stands for, under a rule with these parts. Version 0.1 saved short
-/// values in clear, and headers as they were sent.
+/// Gives the key that a snapshot's key stands for, under a rule with these parts. Version 0.1 saved
+/// short values in clear, and headers as they were sent.
 pub(crate) fn restored(key: &ClientKey, parts: &[Key]) -> ClientKey {
     let respell =
         |(index, part): (usize, Option<ClientKey>)| match (part?.tagged(), parts.get(index)) {
@@ -75,7 +76,7 @@ pub(crate) fn restored(key: &ClientKey, parts: &[Key]) -> ClientKey {
     respelled.unwrap_or(*key).concealed()
 }
 
-/// Whether [`spelled`] could have given this text.
+/// Says whether [`spelled`] could have given this text.
 pub(crate) fn is_spelled(text: &str) -> bool {
     text.split(' ')
         .any(|part| part.starts_with(client_key::DIGEST) || Client::parse(part).is_some())

@@ -19,13 +19,13 @@ use crate::rules::Key;
 
 const LONGEST_TEXT: usize = 38;
 const DIGEST_BYTES: usize = 16;
-/// What a digest is shown after.
+/// A digest is shown after this.
 pub(super) const DIGEST: &str = "blake3:";
-/// The tags in the table below that any bytes may follow. A snapshot may hold no other.
+/// Any bytes may follow these tags of the table below. A snapshot may hold no other.
 const NAME_TAGS: &[u8] = b"6hunpqkacHUNPQKAC";
 
-/// A tag for the kind of client, then what names it. It is the same in every process, and keys of
-/// different kinds never collide.
+/// A key is a tag for the kind of client, then what names it. It is the same in every process, and
+/// keys of different kinds never collide.
 ///
 /// | tag | followed by |
 /// |--|--|
@@ -60,7 +60,7 @@ impl ClientKey {
         Self::Other { tag, len: text.len() as u8, name }
     }
 
-    /// `None` for blank text, which names nobody.
+    /// Makes a key of the text, unless that is blank and so names nobody.
     fn text(tag: u8, text: &[u8]) -> Option<Self> {
         match text.trim_ascii() {
             [] => None,
@@ -98,7 +98,7 @@ impl ClientKey {
         matches!(self, Self::Other { tag, .. } if matches!(tag.get(), b'h' | b'q' | b'k' | b'c'))
     }
 
-    /// `None` if every part is missing.
+    /// Joins the parts into one key, unless every one is missing.
     pub(super) fn compound(parts: &[Option<Self>]) -> Option<Self> {
         if let [only] = parts {
             return *only;
@@ -112,7 +112,7 @@ impl ClientKey {
         parts.iter().any(Option::is_some).then(|| Self::of_any_length(b'c', &text))
     }
 
-    /// The parts of a compound key, of which some may be missing, or else the key itself.
+    /// Gives the parts of a compound key, of which some may be missing, or else the key itself.
     pub(super) fn parts(&self) -> impl Iterator<Item = Option<Self>> {
         let (mut whole, mut rest) = match self.tagged() {
             (b'c', parts) => (None, parts),
@@ -126,7 +126,7 @@ impl ClientKey {
         })
     }
 
-    /// `None` if no key has this tag and these bytes.
+    /// Gives the key that has this tag and these bytes, if there is one.
     fn from_tagged(tag: u8, name: &[u8]) -> Option<Self> {
         match (tag, name) {
             (b'g', []) => Some(Self::EVERYBODY),
@@ -136,12 +136,13 @@ impl ClientKey {
         }
     }
 
-    /// Whether it is one value of a request, as against an address or the digest of several parts.
+    /// Says whether it is one value of a request, as against an address or the digest of several
+    /// parts.
     pub(super) fn is_value(&self) -> bool {
         b"hupqka".contains(&self.tagged().0.to_ascii_lowercase())
     }
 
-    /// The addresses that have this key.
+    /// Gives the addresses that have this key.
     pub(super) fn network(&self) -> Option<Network> {
         let network = match (self, self.tagged()) {
             (Self::Ipv4(octets), _) => IpAddr::from(*octets).into(),
@@ -194,14 +195,14 @@ impl ClientKey {
         Self::new(b'6', &name)
     }
 
-    /// The bytes whose digest names it on Redis. They are a stored format.
+    /// Gives the bytes whose digest names it on Redis. They are a stored format.
     #[cfg(feature = "redis")]
     pub(crate) fn to_bytes(self) -> SmallVec<[u8; 64]> {
         let (tag, name) = self.tagged();
         [tag].iter().chain(name).copied().collect()
     }
 
-    /// The tag, and what follows it.
+    /// Gives the tag, and what follows it.
     #[inline]
     pub(super) fn tagged(&self) -> (u8, &[u8]) {
         match self {
@@ -222,7 +223,7 @@ impl Hash for ClientKey {
     }
 }
 
-/// A string: the tag and the bytes of its concealed form, percent-encoded.
+/// A key is saved as a string: the tag and the bytes of its concealed form, percent-encoded.
 impl Serialize for ClientKey {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
@@ -242,7 +243,7 @@ impl<'de> Deserialize<'de> for ClientKey {
     }
 }
 
-/// One line of printable ASCII, whatever the client sent, with no secret in it.
+/// A key shows as one line of printable ASCII, whatever the client sent, with no secret in it.
 impl fmt::Display for ClientKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let number = |bytes: &[u8]| bytes.iter().fold(0, |sum, &byte| sum << 8 | u128::from(byte));

@@ -23,7 +23,7 @@ pub(super) struct Exempt {
 }
 
 impl Exempt {
-    /// `None` if the list is empty.
+    /// Reads the exemptions, unless there are none.
     pub(super) fn new(list: &[Redacted]) -> Result<Option<Box<Self>>, RulesError> {
         let (mut exempt, mut networks) = (Self::default(), Vec::new());
         let mut add = |text: &str| {

@@ -10,7 +10,7 @@ use super::request::RequestView;
 use crate::rules::config::{header_name, read_items};
 use crate::rules::{RuleSet, RulesError};
 
-/// The headers in which proxies usually name their client.
+/// Proxies usually name their client in these headers.
 pub(crate) const FORWARDING_HEADERS: [&str; 3] = ["x-forwarded-for", "forwarded", "x-real-ip"];
 
 pub(crate) struct Proxies {
@@ -19,13 +19,13 @@ pub(crate) struct Proxies {
     has_port: bool,
 }
 
-/// Where a request came from.
+/// An origin says where a request came from.
 #[derive(Clone, Copy)]
 pub(crate) struct Origin {
     pub(super) address: Address,
     /// False if this is a trusted proxy that named its client in a way that is no address.
     pub(super) is_client: bool,
-    /// Whether this seems to be a proxy, so that all who are behind it share its budget.
+    /// This is set if it seems to be a proxy, so that all who are behind it share its budget.
     pub(super) is_proxy: bool,
 }
 
@@ -91,7 +91,7 @@ impl Proxies {
     }
 }
 
-/// The address in one element of a `Forwarded` header (RFC 7239).
+/// Gives the address in one element of a `Forwarded` header (RFC 7239).
 fn for_parameter(element: &[u8]) -> Option<&[u8]> {
     split_from_right(element, b';')
         .filter_map(|pair| pair.split_at_checked("for=".len()))
@@ -99,7 +99,7 @@ fn for_parameter(element: &[u8]) -> Option<&[u8]> {
         .map(|(_, value)| value)
 }
 
-/// The trimmed parts between separators that are not in a quoted string, last first.
+/// Gives the trimmed parts between separators that are not in a quoted string, last first.
 fn split_from_right(mut text: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
     iter::from_fn(move || {
         let whole = Some(text).filter(|text| !text.is_empty())?;

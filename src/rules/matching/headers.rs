@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::request::RequestView;
 
-/// The schemes of `Authorization` that are not usually written with one capital at the start.
+/// These schemes of `Authorization` are not usually written with one capital at the start.
 const SCHEMES: [&str; 9] =
     ["ApiKey", "AWS", "AWS4-HMAC-SHA256", "DPoP", "HOBA", "JWT", "NTLM", "OAuth", "SCRAM-SHA-256"];
 
@@ -39,7 +39,7 @@ pub(super) fn all<'a>(request: &'a impl RequestView, name: &str) -> HeaderValues
     }
 }
 
-/// The values that applications read: the first line. If the target names one host and `Host`
+/// Gives the values that applications read: the first line. If the target names one host and `Host`
 /// another, some read the one and some the other.
 pub(super) fn read<'a>(request: &'a impl RequestView, name: &str) -> HeaderValues<'a> {
     let mut values = all(request, name);
@@ -47,7 +47,7 @@ pub(super) fn read<'a>(request: &'a impl RequestView, name: &str) -> HeaderValue
     values
 }
 
-/// One spelling for all the values of this header that mean the same.
+/// Gives one spelling for all the values of this header that mean the same.
 pub(super) fn respelled<'a>(name: &str, value: &'a [u8]) -> Cow<'a, [u8]> {
     match name {
         "host" => host(value),
@@ -56,7 +56,7 @@ pub(super) fn respelled<'a>(name: &str, value: &'a [u8]) -> Cow<'a, [u8]> {
     }
 }
 
-/// The host in lower case, with no user, port or final dot.
+/// Gives the host in lower case, with no user, port or final dot.
 fn host(authority: &[u8]) -> Cow<'_, [u8]> {
     let host = authority.trim_ascii().rsplit(|&byte| byte == b'@').next().unwrap_or_default();
     let end = match host {
@@ -74,8 +74,8 @@ fn host(authority: &[u8]) -> Cow<'_, [u8]> {
     }
 }
 
-/// The scheme as clients usually write it, one space, and the rest. Keys on Redis are stored under
-/// this spelling.
+/// Gives the scheme as clients usually write it, one space, and the rest. Keys on Redis are stored
+/// under this spelling.
 fn credentials(value: &[u8]) -> Cow<'_, [u8]> {
     let value = value.trim_ascii();
     let Some(at) = value.iter().position(u8::is_ascii_whitespace) else { return value.into() };

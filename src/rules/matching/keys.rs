@@ -11,7 +11,7 @@ use super::request::RequestView;
 use crate::rules::config::read_items;
 use crate::rules::{Key, Rule, RulesError};
 
-/// The most budgets that one request can name under one rule, by repeating a parameter.
+/// One request can name at most this many budgets under one rule, by repeating a parameter.
 const MOST_KEYS: usize = 8;
 const MOST_PARTS: usize = 8;
 
@@ -23,20 +23,20 @@ pub(super) enum KeyFailure {
     TooManyKeys,
 }
 
-/// A rule's `key`, with its names in their usual case.
+/// This is a rule's `key`, with its names in their usual case.
 pub(super) struct KeyParts {
     pub(super) parts: Vec<Key>,
-    /// The part, if there is only one and a request has only one value for it.
+    /// This is the only part, if there is just one and a request has just one value for it.
     pub(super) simple: Option<Key>,
 }
 
-/// What a request's address has to do with its keys under one rule.
+/// This says what a request's address has to do with its keys under one rule.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum AddressUse {
     None,
-    /// The rule asks for it.
+    /// The rule asks for the address.
     Part,
-    /// It takes the place of a value that is missing.
+    /// The address takes the place of a value that is missing.
     StandIn,
 }
 
@@ -127,7 +127,7 @@ impl KeyParts {
     }
 }
 
-/// `None` where the address is to stand in.
+/// Gives the request's value for the part, or `None` where the address is to stand in.
 #[inline]
 pub(super) fn simple_value(key: &Key, request: &impl RequestView) -> Option<ClientKey> {
     match key {

@@ -18,30 +18,30 @@ use crate::DefaultHashBuilder;
 use crate::rules::config::{OneOrMany, alternatives, read_items};
 use crate::rules::{Key, Rule, RuleSet, RulesError};
 
-/// The most pairs of a path and a tier in a set.
+/// A set has at most this many pairs of a path and a tier.
 const MOST_ROUTES: usize = 100_000;
 
-/// A budget that a request must be charged to.
+/// A match is a budget that a request must be charged to.
 #[derive(Clone, Copy)]
 pub(crate) struct Match {
-    /// The rule's index in the set.
+    /// This is the rule's index in the set.
     pub(crate) rule: usize,
     pub(crate) key: ClientKey,
     pub(crate) cost: u64,
 }
 
 impl Match {
-    /// The cost of a request that names too many keys. No rule admits it.
+    /// A request that names too many keys has this cost, which no rule admits.
     const REFUSED: u64 = u64::MAX;
 
-    /// What it takes of `in_flight`.
+    /// Says how much of `in_flight` the request takes.
     pub(crate) fn places(&self) -> u64 {
         if self.cost == Self::REFUSED { Self::REFUSED } else { 1 }
     }
 }
 
-/// What a rule had to assume about a request. Only the operator can tell whether that was right,
-/// so each is counted.
+/// A guess is what a rule had to assume about a request. Only the operator can tell whether that
+/// was right, so each is counted.
 #[derive(Clone, Copy)]
 pub(crate) enum Guess {
     MissingKey,
@@ -54,16 +54,16 @@ pub(crate) enum Guess {
 /// Rules in the order of the set, but with shadow rules last.
 pub(crate) type RuleIndexes = SmallVec<[usize; 4]>;
 
-/// A set of rules that has been checked, arranged for looking requests up.
+/// A matcher is a set of rules that has been checked, arranged for looking requests up.
 pub(crate) struct Matcher {
     rules: Vec<RuleMatcher>,
     /// If no rule has a path, a method or a tier, every request meets these, with nothing to look up.
     all_rules: Option<Box<[usize]>>,
     every_tier: Routes,
-    /// It has every tier that `tier` or `exempt` names.
+    /// This has every tier that `tier` or `exempt` names.
     by_tier: HashMap<Tier, Routes, DefaultHashBuilder>,
     default_tier: Option<Tier>,
-    /// With no default tier, the rules that a request skips for want of a known one.
+    /// With no default tier, a request skips these rules for want of a known one.
     any_tier: Routes,
     exempt: Option<Box<Exempt>>,
     pub(crate) proxies: Proxies,
@@ -77,7 +77,7 @@ struct RuleMatcher {
     conditions: Conditions,
     exempt: Option<Box<Exempt>>,
     key: KeyParts,
-    /// Whether it has an exception, a condition or an exemption.
+    /// This is set if the rule has an exception, a condition or an exemption.
     may_skip: bool,
     is_shadow: bool,
 }
@@ -156,12 +156,12 @@ impl Matcher {
         Ok(())
     }
 
-    /// The parts of a rule's key.
+    /// Gives the parts of a rule's key.
     pub(crate) fn key_parts(&self, rule: usize) -> &[Key] {
         &self.rules[rule].key.parts
     }
 
-    /// The rules whose tier, path and method fit.
+    /// Gives the rules whose tier, path and method fit.
     #[inline]
     pub(crate) fn find_rules<'a>(
         &'a self,
@@ -175,20 +175,20 @@ impl Matcher {
         })
     }
 
-    /// Where the request came from, if it has an address.
+    /// Says where the request came from, if it has an address.
     #[inline(always)]
     pub(crate) fn origin(&self, request: &impl RequestView) -> Option<Origin> {
         let Peer::Address(peer) = request.peer()? else { return None };
         Some(self.proxies.origin(peer, request))
     }
 
-    /// Whether nothing can let a request off a rule that it fits.
+    /// Says whether nothing can let a request off a rule that it fits.
     #[inline]
     pub(crate) fn always_applies(&self, rule: usize) -> bool {
         !self.rules[rule].may_skip && self.exempt.is_none()
     }
 
-    /// Whether the request is exempt from every rule.
+    /// Says whether the request is exempt from every rule.
     #[inline]
     pub(crate) fn exempts(&self, request: &impl RequestView, origin: &Option<Origin>) -> bool {
         self.exempt.as_ref().is_some_and(|exempt| self.is_among(exempt, request, origin))
@@ -325,8 +325,8 @@ impl Matcher {
         }
     }
 
-    /// The tier that a request is judged in: its own if a rule names that, or else the default. The
-    /// flag says that the rules did not expect what it supplied.
+    /// Gives the tier that a request is judged in: its own if a rule names that, or else the
+    /// default. The flag says that the rules did not expect what it supplied.
     #[inline]
     fn tier_of(&self, supplied: Option<Tier>) -> (Option<(&Tier, &Routes)>, bool) {
         let known = |tier: &Option<Tier>| self.by_tier.get_key_value(tier.as_ref()?);

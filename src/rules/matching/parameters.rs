@@ -5,11 +5,11 @@ use std::borrow::Cow;
 use percent_encoding::percent_decode;
 use smallvec::SmallVec;
 
-/// A value that some server takes to be the parameter's.
+/// Some server takes this value to be the parameter's.
 pub(super) struct Occurrence<'a> {
     /// Decoded once.
     pub(super) value: Cow<'a, [u8]>,
-    /// Whether every server does.
+    /// This is set if every server takes it so.
     pub(super) is_certain: bool,
 }
 
@@ -59,8 +59,8 @@ fn decode(text: &[u8]) -> Cow<'_, [u8]> {
     Cow::Owned(percent_decode(&spaced).collect())
 }
 
-/// One spelling for all that differ in letter case, in surrounding space, in `+` for a space, or in
-/// a number's leading zeros.
+/// Gives one spelling for all that differ in letter case, in surrounding space, in `+` for a space,
+/// or in a number's leading zeros.
 pub(super) fn fold(value: &[u8]) -> SmallVec<[u8; 64]> {
     let mut folded: SmallVec<[u8; 64]> = match str::from_utf8(value) {
         Ok(text) if !text.is_ascii() => text.to_lowercase().into_bytes().into(),

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use percent_encoding::percent_decode_str;
 use smallvec::SmallVec;
 
-/// A path's segments as one server sees them: decoded once, and in lower case.
+/// These are a path's segments as one server sees them: decoded once, and in lower case.
 pub(super) type Segments = Vec<Vec<u8>>;
 
 /// Steps that some servers take before they route, and others do not.
@@ -16,10 +16,10 @@ const DROP_DOTS: u8 = 8;
 const DROP_EMPTY: u8 = 16;
 const EVERY_STEP: u8 = 31;
 
-/// The most segments in a rule's path.
+/// A rule's path has at most this many segments.
 pub(super) const DEEPEST: usize = 64;
 
-/// A path as it was sent, without its host, its query and its first slash.
+/// This is a path as it was sent, without its host, its query and its first slash.
 #[derive(Clone, Copy)]
 pub(super) struct Path<'a> {
     text: &'a str,
@@ -31,7 +31,7 @@ impl<'a> Path<'a> {
         Self { text: text.strip_prefix('/').unwrap_or(text) }
     }
 
-    /// Whether the target is already its only reading, as most are.
+    /// Says whether the target is already its only reading, as most are.
     #[inline]
     pub(super) fn is_plain(target: &[u8]) -> bool {
         let is_plain = |byte: u8| matches!(byte, b'a'..=b'z' | b'/'..=b'9' | b'-' | b'_');
@@ -40,7 +40,7 @@ impl<'a> Path<'a> {
             && !target.windows(2).fold(false, |any, pair| any | (pair == b"//"))
     }
 
-    /// The text of the only reading, if that takes no more than a change of case.
+    /// Gives the text of the only reading, if that takes no more than a change of case.
     pub(super) fn lower_case(self) -> Option<SmallVec<[u8; 128]>> {
         let text = self.text.strip_suffix('/').unwrap_or(self.text);
         let is_simple = !text.contains(['%', ';', '\\'])
@@ -48,12 +48,12 @@ impl<'a> Path<'a> {
         is_simple.then(|| text.bytes().map(|byte| byte.to_ascii_lowercase()).collect())
     }
 
-    /// The segments, byte for byte.
+    /// Gives the segments, byte for byte.
     pub(super) fn as_sent(self) -> impl Iterator<Item = &'a str> {
         self.text.split('/')
     }
 
-    /// The reading that takes every step.
+    /// Gives the reading that takes every step.
     pub(super) fn reduced(self) -> Segments {
         self.reading(EVERY_STEP, usize::MAX)
     }
@@ -80,9 +80,9 @@ impl<'a> Path<'a> {
         readings
     }
 
-    /// Whether a server may end up with any of the segments. `/api/../x` is `/x` to one, and reaches
-    /// the handler of `/api/*` in another. Whether an escaped slash ends a `;parameter` depends on
-    /// which is dealt with first.
+    /// Says whether a server may end up with any of the segments. `/api/../x` is `/x` to one, and
+    /// reaches the handler of `/api/*` in another. Whether an escaped slash ends a `;parameter`
+    /// depends on which is dealt with first.
     pub(super) fn is_ambiguous(self) -> bool {
         let decoded = Cow::from(percent_decode_str(self.text));
         let mut segments = decoded.split(|byte| b"/\\".contains(byte));
@@ -115,7 +115,7 @@ fn without_parameters(segment: &[u8]) -> &[u8] {
     segment.split(|&byte| byte == b';').next().unwrap_or_default()
 }
 
-/// The target's authority, if it has one, and its path.
+/// Gives the target's authority, if it has one, and its path.
 pub(super) fn split_target(target: &str) -> (Option<&str>, &str) {
     let target = target.split(['?', '#']).next().unwrap_or_default();
     match target.split_once("://") {
@@ -127,7 +127,7 @@ pub(super) fn split_target(target: &str) -> (Option<&str>, &str) {
     }
 }
 
-/// A segment up to its extension.
+/// Gives a segment up to its extension.
 #[inline]
 pub(super) fn stem(segment: &[u8]) -> &[u8] {
     segment.split(|&byte| byte == b'.').next().unwrap_or_default()

@@ -6,10 +6,10 @@ use super::path::{DEEPEST, Path, stem};
 use crate::rules::RulesError;
 use crate::rules::config::value_name;
 
-/// What no client can send unescaped, besides all that is not ASCII.
+/// No client can send these unescaped, nor anything that is not ASCII.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ');
 
-/// A method, in upper case.
+/// This is a method, in upper case.
 pub(super) struct MethodPattern(String);
 
 impl MethodPattern {
@@ -50,12 +50,12 @@ impl SegmentPattern {
     }
 }
 
-/// One item of `path` or `except`, such as `POST /users/{id}/*`.
+/// A pattern is one item of `path` or `except`, such as `POST /users/{id}/*`.
 pub(crate) struct Pattern {
     pub(super) method: Option<MethodPattern>,
     pub(super) segments: Vec<SegmentPattern>,
     pub(super) is_prefix: bool,
-    /// The segments as a client sends them if it spells them as the rule does.
+    /// A client sends these segments if it spells them as the rule does.
     as_sent: Vec<String>,
 }
 
@@ -122,7 +122,7 @@ impl Pattern {
             && self.segments.iter().zip(reading).all(|(ours, theirs)| ours.covers(theirs.as_ref()))
     }
 
-    /// Whether every server takes the path to be this one. To one that minds letter case,
+    /// Says whether every server takes the path to be this one. To one that minds letter case,
     /// `/media/HEALTH` is not `/media/health`, but some other file under `/media/*`.
     pub(super) fn surely_covers(&self, path: Path<'_>) -> bool {
         let is_same = |(ours, theirs): (&String, &str)| match ours.strip_suffix(".*") {
@@ -135,7 +135,7 @@ impl Pattern {
             && path.readings().iter().all(|reading| self.covers(reading))
     }
 
-    /// Whether some path meets both.
+    /// Says whether some path meets both.
     pub(crate) fn overlaps(&self, other: &Self) -> bool {
         let meet = |pair: (&SegmentPattern, &SegmentPattern)| match pair {
             (SegmentPattern::Literal(text), any) | (any, SegmentPattern::Literal(text)) => {
@@ -149,7 +149,7 @@ impl Pattern {
             && self.segments.iter().zip(&other.segments).all(meet)
     }
 
-    /// Where `{name}` stands.
+    /// Says where `{name}` stands.
     pub(super) fn position_of(&self, name: &str) -> Option<usize> {
         self.segments
             .iter()

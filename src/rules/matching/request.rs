@@ -10,44 +10,45 @@ use super::client_key::ClientKey;
 use super::path::split_target;
 use crate::Quota;
 
-/// The other end of the connection.
+/// The peer is the other end of the connection.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Peer<'a> {
     Address(Address),
     Name(&'a str),
 }
 
-/// A tier's name, trimmed and in lower case.
+/// A tier's name is trimmed and in lower case.
 pub(crate) type Tier = SmallVec<[u8; 24]>;
 
-/// `None` for blank text, which names no tier.
+/// Reads a tier's name, unless the text is blank.
 pub(crate) fn tier(name: &[u8]) -> Option<Tier> {
     let mut tier = Tier::from_slice(name.trim_ascii());
     tier.make_ascii_lowercase();
     (!tier.is_empty()).then_some(tier)
 }
 
-/// A request as it was sent, in whatever type its server has. Each part is read only if a rule
-/// needs it. What the parts mean is decided in `headers`, `path`, `parameters` and `forwarding`.
+/// A view is a request as it was sent, in whatever type its server has. Each part is read only if a
+/// rule needs it. What the parts mean is decided in `headers`, `path`, `parameters` and
+/// `forwarding`.
 pub(crate) trait RequestView {
     fn method(&self) -> &str;
-    /// The path, perhaps with a host and a query.
+    /// Gives the path, perhaps with a host and a query.
     fn target(&self) -> &str;
-    /// The host in the target, or HTTP/2's `:authority`.
+    /// Gives the host in the target, or HTTP/2's `:authority`.
     fn authority(&self) -> Option<&str>;
     fn query(&self) -> &str;
-    /// The lines of the header whose lower-case name this is, in order.
+    /// Gives the lines of the header whose lower-case name this is, in order.
     fn header(&self, name: &str) -> impl DoubleEndedIterator<Item = &[u8]>;
     fn header_names(&self) -> impl Iterator<Item = &str>;
     fn peer(&self) -> Option<Peer<'_>>;
     fn user(&self) -> Option<ClientKey>;
     fn tier(&self) -> Option<Tier>;
-    /// What the application supplies under this lower-case name.
+    /// Says what the application supplies under this lower-case name.
     fn value(&self, name: &str) -> Option<ClientKey>;
     fn cost(&self) -> Option<u64>;
-    /// Whether [`quota`](Self::quota) may give anything.
+    /// Says whether [`quota`](Self::quota) may give anything.
     fn has_quotas(&self) -> bool;
-    /// The client's own quota under the rule of this name.
+    /// Gives the client's own quota under the rule of this name.
     fn quota(&self, rule: &str) -> Option<Quota>;
 }
 
@@ -69,7 +70,7 @@ pub struct Request<'a> {
     method: &'a str,
     target: &'a str,
     authority: Option<&'a str>,
-    /// Whether the authority stands in for the `Host` header too.
+    /// If this is set, the authority stands in for the `Host` header too.
     replaces_host: bool,
     peer: Option<Peer<'a>>,
     user: Option<&'a str>,

@@ -6,7 +6,7 @@ use super::path::{Path, stem};
 use super::pattern::{Pattern, SegmentPattern};
 use crate::DefaultHashBuilder;
 
-/// One of a rule's paths.
+/// A route is one of a rule's paths.
 #[derive(Clone, Copy)]
 pub(super) struct Route {
     pub(super) rule: usize,
@@ -16,10 +16,10 @@ pub(super) struct Route {
 /// Only the rules' author adds keys, so the fast hash is safe.
 type Children = HashMap<Box<[u8]>, Routes, DefaultHashBuilder>;
 
-/// Where in a path each segment stands, in order.
+/// This says where in a path each segment stands, in order.
 type Positions<'a> = HashMap<&'a [u8], Vec<usize>>;
 
-/// A tree of path segments.
+/// Routes form a tree of path segments.
 #[derive(Default)]
 pub(super) struct Routes {
     here_and_below: Vec<Route>,
@@ -27,7 +27,7 @@ pub(super) struct Routes {
     literals: Children,
     stems: Children,
     named: Option<Box<Routes>>,
-    /// Whether any route needs a look at the rest of the path.
+    /// This is set if any route needs a look at the rest of the path.
     reads_path: bool,
 }
 
@@ -122,7 +122,7 @@ impl Routes {
     }
 }
 
-/// The children that the path names, found from whichever side is smaller.
+/// Gives the children that the path names, found from whichever side is smaller.
 fn shared<'a>(children: &'a Children, path: &'a Positions<'_>) -> Vec<(&'a Routes, &'a [usize])> {
     let both = |name: &[u8]| Some((children.get(name)?, path.get(name)?.as_slice()));
     if children.len() < path.len() {
