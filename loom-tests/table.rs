@@ -206,11 +206,11 @@ fn a_reader_may_find_its_node_reused() {
 }
 
 #[test]
-fn a_hazard_in_a_spare_slot_is_seen() {
+fn a_hazard_in_a_spare_word_is_seen() {
     model(SHALLOW, || {
         let table = holding(&[1, 9]);
         table.keep_arrays();
-        let _usual_slots = [find(&table, 9), find(&table, 9)];
+        let _usual_words = [find(&table, 9), find(&table, 9)];
         race(&table, |table| has(table, 1), |table| discard(table, 1));
     });
 }
@@ -323,12 +323,12 @@ fn changes_are_not_lost_while_a_segment_is_split() {
 }
 
 #[test]
-fn a_spare_slot_is_seen_though_an_earlier_scan_found_its_block_free() {
+fn a_spare_word_is_seen_though_an_earlier_scan_found_its_block_free() {
     model(SHALLOW, || {
         let (table, drops) = counted();
         assert!(insert(&table, 2) && insert(&table, 9));
         table.keep_arrays();
-        let _usual_slots = [find(&table, 9), find(&table, 9)];
+        let _usual_words = [find(&table, 9), find(&table, 9)];
         discard(&table, 2);
         let reader = find(&table, 1).unwrap();
         assert!(table.remove(reader.node()));

@@ -79,6 +79,7 @@
 mod cache;
 mod clock;
 mod cpu;
+mod debug;
 #[cfg(feature = "tower")]
 pub mod http;
 mod key;

@@ -19,7 +19,7 @@ use super::{SIZES, cores, idle};
 
 /// The fastest rate that governor can hold.
 const ALLOW_ALL: Quota = Quota::per_second(1_000_000_000);
-/// Spent while the contender settles.
+/// Spent while the contender warms up.
 const DENY_ALL: Quota = Quota::new(1, Duration::from_secs(365 * 86_400));
 const BUSY: Quota = Quota::per_second(100);
 const HOURLY: Quota = Quota::per_hour(100);

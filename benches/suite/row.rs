@@ -120,7 +120,7 @@ impl Row {
         powers.chain([1, 2, 8, cores()]).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
-    /// Builds a contender. Unless it is to be fresh, it is loaded and has settled.
+    /// Builds a contender. Unless it is to be fresh, it is loaded and has warmed up.
     pub fn start<'keys>(&self, contender: &Contender, streams: &'keys [Vec<u32>]) -> Runner<'keys> {
         let subject = (contender.build)();
         if let Pace::Fresh(_) = self.pace {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::harness::{FixedHashes, at_every_step, at_steps, settle_in};
+use super::harness::{FixedHashes, at_every_step, at_steps, make_home};
 use crate::{Cache, CacheBuilder, ManualClock, Policy};
 
 type Numbers = Cache<usize, usize, FixedHashes>;
@@ -61,7 +61,7 @@ fn others_churn_during(capacities: &[usize], stride: usize, call: impl Fn(&Numbe
                 || full(capacity, |builder| builder.policy(policy)),
                 &call,
                 |cache| {
-                    settle_in(shard);
+                    make_home(shard);
                     churn(cache, capacity);
                 },
                 |cache, (), ()| assert_whole(cache),
@@ -141,15 +141,15 @@ fn eviction_goes_on_while_a_frozen_call_has_all_of_probation() {
     const CAPACITY: usize = 300;
     let build = || {
         let cache = full(CAPACITY, |builder| builder.policy(Policy::ScanResistant));
-        settle_in(1);
+        make_home(1);
         (0..40).for_each(|key| _ = cache.insert(100 + key, key));
-        settle_in(0);
+        make_home(0);
         (NEW..NEW + 100).for_each(|key| _ = cache.insert(key, key));
         (0..100).chain(140..CAPACITY).for_each(|key| _ = cache.get(&key));
         cache
     };
     let empty = |cache: &Numbers| {
-        settle_in(1);
+        make_home(1);
         (0..CAPACITY / 2).for_each(|_| assert!(cache.pop_lru().is_some()));
     };
     at_every_step(

@@ -47,7 +47,7 @@ pub(super) fn steps_of<R>(call: impl FnOnce() -> R) -> u64 {
 }
 
 /// Makes this thread use one shard of every cache. The frozen thread uses shard 0.
-pub(super) fn settle_in(shard: u8) {
+pub(super) fn make_home(shard: u8) {
     while home() as u8 != shard {
         move_home();
     }
@@ -95,7 +95,7 @@ fn freeze<T: Send + Sync, A: Send, B: Send>(
     // New threads, so that no thread-local state passes from one run to the next.
     let (first, second) = thread::scope(|scope| {
         let first = scope.spawn(|| {
-            settle_in(0);
+            make_home(0);
             let value = value.get_or_init(build);
             with_alarm(steps, wait, || call(value))
         });

@@ -10,7 +10,7 @@ use std::thread;
 
 use fastrand::Rng;
 
-use super::harness::settle_in;
+use super::harness::make_home;
 
 const THREADS: u8 = 8;
 const LINE: usize = 64;
@@ -53,7 +53,7 @@ pub(super) fn writes_per_call(name: &str, calls: u32, call: impl Fn(&mut Rng) + 
         let nexts = senders.into_iter().cycle().skip(1);
         for ((index, turn), next) in (0..THREADS).zip(turns).zip(nexts) {
             scope.spawn(move || {
-                settle_in(index);
+                make_home(index);
                 CORE.set(Some((1 << index, Arc::clone(memory))));
                 let mut random = Rng::with_seed(index.into());
                 for done in turn.iter().take((calls / u32::from(THREADS)) as usize) {

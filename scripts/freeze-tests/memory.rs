@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::harness::{FixedHashes, at_every_step, settle_in};
+use super::harness::{FixedHashes, at_every_step, make_home};
 use crate::{Cache, ManualClock};
 
 /// Each value is a count on the token.
@@ -83,7 +83,7 @@ fn entries_in_other_shards_still_expire_in_passing() {
         build,
         |(counted, _)| fill(counted, 1..2),
         |(counted, clock)| {
-            settle_in(1);
+            make_home(1);
             fill(counted, 2..50);
             clock.advance(LIFE);
             assert!((0..2000).all(|_| counted.0.get(&LEN).is_none()));

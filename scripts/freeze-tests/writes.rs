@@ -81,7 +81,7 @@ fn a_cache_writes_on_a_miss() {
             cache.get(&key).unwrap_or_else(|| _ = cache.insert(key, ()));
         })
     };
-    // A hit sets and clears its own hazard slot, and stamps its entry once a tick.
+    // A hit sets and clears its own hazard word, and stamps its entry once a tick.
     for (name, policy) in [("hits", Policy::Lru), ("scan-resistant hits", Policy::ScanResistant)] {
         let writes = visits(name, policy, 32_768, 16_384, 1.0);
         assert!(writes.all < 2.5 && writes.shared < 0.25);

@@ -33,7 +33,7 @@ pub(super) fn explore(schedules: u64, test: impl Fn(&mut Rng) + Sync) {
         println!("seed {seed}");
         // On a new thread, no thread-local state passes from one seed to the next.
         let run = || {
-            settle_in(0);
+            make_home(0);
             test(&mut Rng::with_seed(seed));
         };
         thread::scope(|scope| scope.spawn(run).join()).unwrap_or_else(|panic| resume_unwind(panic));
@@ -95,7 +95,7 @@ pub(super) fn step() {
     STEPS_LEFT.set(STEPS_LEFT.get().map(|left| left - 1));
 }
 
-fn settle_in(shard: u8) {
+fn make_home(shard: u8) {
     while home() as u8 != shard {
         move_home();
     }
@@ -190,7 +190,7 @@ impl Runner {
     }
 
     fn run<R>(self, program: impl FnOnce() -> R) -> thread::Result<R> {
-        settle_in(self.number as u8);
+        make_home(self.number as u8);
         RUNNER.set(Some(self.clone()));
         drop(self.wait_for_turn(self.scheduler.state()));
         let result = catch_unwind(AssertUnwindSafe(program));

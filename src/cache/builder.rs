@@ -1,6 +1,5 @@
 //! Building a cache.
 
-use std::fmt;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,6 +8,7 @@ use super::settings::Settings;
 use super::store::CacheStore;
 use super::{Cache, Policy, RemovalCause, Shared};
 use crate::clock::{Clock, nanos};
+use crate::debug::debug_fields;
 use crate::table::DefaultHashBuilder;
 
 /// Builds a [`Cache`]. A cache pays only for what it asks for.
@@ -157,11 +157,7 @@ impl<K: Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, V> {
     }
 }
 
-impl<K, V, S> fmt::Debug for CacheBuilder<K, V, S> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("CacheBuilder")
-            .field("capacity", &self.capacity)
-            .field("policy", &self.settings.policy)
-            .finish_non_exhaustive()
-    }
-}
+debug_fields!([K, V, S] CacheBuilder<K, V, S>, |it| {
+    capacity: it.capacity,
+    policy: it.settings.policy,
+});

@@ -14,7 +14,6 @@ mod snapshot;
 mod stats;
 mod store;
 
-use std::fmt;
 use std::hash::{BuildHasher, Hash};
 use std::iter::FusedIterator;
 use std::marker::PhantomData;
@@ -31,6 +30,7 @@ pub use snapshot::CacheSnapshot;
 pub use stats::CacheStats;
 use store::{CacheStore, Lifetime};
 
+use crate::debug::debug_fields;
 use crate::reclaim::after_dropping;
 use crate::table::{DefaultHashBuilder, hash_of, top_half};
 
@@ -337,15 +337,11 @@ impl<K, V, S> Clone for Cache<K, V, S> {
     }
 }
 
-impl<K, V, S> fmt::Debug for Cache<K, V, S> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Cache")
-            .field("len", &self.len())
-            .field("capacity", &self.capacity())
-            .field("policy", &self.shared.store.settings.policy)
-            .finish_non_exhaustive()
-    }
-}
+debug_fields!([K, V, S] Cache<K, V, S>, |it| {
+    len: it.len(),
+    capacity: it.capacity(),
+    policy: it.shared.store.settings.policy,
+});
 
 /// The copies that [`Cache::iter`] made.
 ///

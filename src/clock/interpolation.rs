@@ -106,8 +106,8 @@ mod tests {
                 for reading in 0..300 {
                     count = if reading == 101 { jumps_to } else { count.wrapping_add(step) };
                     let (real, now) = (START + reading * gap, read(&clock, count, reading * gap));
-                    let is_settling = (101..=101 + INTERVAL / gap).contains(&reading);
-                    let error = if is_settling { INTERVAL } else { 10_000 };
+                    let is_catching_up = (101..=101 + INTERVAL / gap).contains(&reading);
+                    let error = if is_catching_up { INTERVAL } else { 10_000 };
                     assert!(now.abs_diff(real) <= error, "to {jumps_to}, gap {gap}, {reading}");
                     assert!(now >= last, "to {jumps_to}, gap {gap}, {reading}");
                     last = now;

@@ -1,12 +1,13 @@
 //! A body that is either the inner service's or a refusal's.
 
+use std::mem;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use std::{fmt, mem};
 
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
+use crate::debug::debug_fields;
 use crate::rules::Holds;
 
 pin_project! {
@@ -90,8 +91,4 @@ impl<B: Body<Data: From<Vec<u8>>>> Body for ResponseBody<B> {
     }
 }
 
-impl<B> fmt::Debug for ResponseBody<B> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ResponseBody").finish_non_exhaustive()
-    }
-}
+debug_fields!([B] ResponseBody<B>);

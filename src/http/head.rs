@@ -1,11 +1,11 @@
 //! A request without its body, for the application's closures and for rules.
 
-use std::fmt;
 use std::net::SocketAddr;
 
 use http::header::{ACCESS_CONTROL_REQUEST_METHOD, ORIGIN, UPGRADE};
 use http::{Extensions, HeaderMap, Method, Request, Uri, Version};
 
+use crate::debug::debug_fields;
 use crate::rules::Address;
 
 /// What the layer's closures see of a request: all but its body.
@@ -99,11 +99,4 @@ impl<'a> RequestHead<'a> {
 }
 
 // Headers and queries hold secrets, so they stay out of logs.
-impl fmt::Debug for RequestHead<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RequestHead")
-            .field("method", self.method)
-            .field("path", &self.uri.path())
-            .finish_non_exhaustive()
-    }
-}
+debug_fields!(RequestHead<'_>, |it| { method: it.method, path: it.uri.path() });

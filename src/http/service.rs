@@ -1,9 +1,9 @@
 //! The service that the layer makes, and its future.
 
+use std::mem;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::{fmt, mem};
 
 use http::{Request, Response};
 use pin_project_lite::pin_project;
@@ -13,6 +13,7 @@ use super::body::ResponseBody;
 use super::decide::{self, Admitted, Detour};
 use super::response::Refusal;
 use super::settings::LayerSettings;
+use crate::debug::debug_fields;
 use crate::rules::{Holds, LateVerdict};
 
 /// A service behind a [`RateLimitLayer`](super::RateLimitLayer). A denied request never reaches it.
@@ -178,8 +179,4 @@ where
     }
 }
 
-impl<S: Service<Request<B>>, B> fmt::Debug for ResponseFuture<S, B> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ResponseFuture").finish_non_exhaustive()
-    }
-}
+debug_fields!([S: Service<Request<B>>, B] ResponseFuture<S, B>);

@@ -1,6 +1,5 @@
 //! A layer's settings, and a request as rules see it under them.
 
-use std::fmt;
 use std::sync::Arc;
 
 use http::HeaderValue;
@@ -10,6 +9,7 @@ use super::fields::{Fields, PlainName};
 use super::head::RequestHead;
 use super::id::Callback;
 use crate::Quota;
+use crate::debug::debug_fields;
 use crate::rules::{Address, AnyRuleLimiter, ClientKey, Outcome, Peer, RequestView, Tier};
 
 pub(super) type BodyCallback = dyn Fn(&Outcome<'_>) -> Vec<u8> + Send + Sync;
@@ -71,11 +71,7 @@ impl LayerSettings {
     }
 }
 
-impl fmt::Debug for LayerSettings {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("LayerSettings").finish_non_exhaustive()
-    }
-}
+debug_fields!(LayerSettings);
 
 pub(super) struct HttpRequest<'a> {
     pub(super) head: &'a RequestHead<'a>,

@@ -1,6 +1,5 @@
 //! Building limiters of every kind.
 
-use std::fmt;
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,6 +9,7 @@ use super::state::Settings;
 use super::wait::RateWaiters;
 use super::{Algorithm, BuildError, KeyedLimiter, Limiter, Overflow, Quota, StripedLimiter};
 use crate::clock::{Clock, Timeline, nanos};
+use crate::debug::debug_fields;
 use crate::table::DefaultHashBuilder;
 
 /// Builds a [`Limiter`], a [`StripedLimiter`] or a [`KeyedLimiter`].
@@ -168,11 +168,7 @@ impl<S> LimiterBuilder<S> {
     }
 }
 
-impl<S> fmt::Debug for LimiterBuilder<S> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("LimiterBuilder")
-            .field("quota", &self.options.quota)
-            .field("algorithm", &self.terms().algorithm)
-            .finish_non_exhaustive()
-    }
-}
+debug_fields!([S] LimiterBuilder<S>, |it| {
+    quota: it.options.quota,
+    algorithm: it.terms().algorithm,
+});

@@ -7,13 +7,13 @@ use super::algorithm::{Attempt, Charge};
 use super::receipt::{Amount, Charges};
 use super::state::InlineState;
 use super::wait::Positions;
-use crate::reclaim::Slot;
+use crate::reclaim::HazardPointer;
 
 /// This keeps the word that a composition has found from being freed. It is public only so that the
 /// sealed `Engine` may name it.
 #[derive(Default)]
 #[expect(missing_debug_implementations, reason = "no user can name it")]
-pub struct Protection<'a>(pub(super) Option<Slot<'a>>);
+pub struct Protection<'a>(pub(super) Option<HazardPointer<'a>>);
 
 pub(super) type Found<'a> = Option<InlineState<'a>>;
 

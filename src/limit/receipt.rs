@@ -7,12 +7,12 @@
 
 use std::any::{Any, TypeId};
 use std::cell::RefCell;
-use std::fmt;
 use std::mem::{MaybeUninit, needs_drop};
 use std::panic::AssertUnwindSafe;
 
 use super::Decision;
 use super::algorithm::{Charge, Refund};
+use crate::debug::debug_fields;
 use crate::sync::per_thread;
 
 /// Proof that a cost was taken. It can be used once, with the limiter and key that it came from;
@@ -198,12 +198,8 @@ impl Charges {
     }
 }
 
-/// Keys stay out of logs.
-impl fmt::Debug for Charges {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Charges").finish_non_exhaustive()
-    }
-}
+// Keys stay out of logs.
+debug_fields!(Charges);
 
 /// This much of a charge goes back. It is public only so that the sealed `Engine` may name it.
 #[derive(Clone, Copy, Debug)]

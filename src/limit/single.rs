@@ -1,6 +1,5 @@
 //! One limit for everything that passes.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,6 +18,7 @@ use super::{Algorithm, BuildError, ChangeError, Decision, LimiterStats, Quota};
 #[cfg(feature = "serde")]
 use crate::RestoreError;
 use crate::clock::nanos;
+use crate::debug::debug_fields;
 
 const NEVER_DEAD: &str = "only a key's entry is ever reclaimed or moved";
 
@@ -229,11 +229,4 @@ impl<K: ?Sized> Engine<K> for Limiter {
     }
 }
 
-impl fmt::Debug for Limiter {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Limiter")
-            .field("quota", &self.quota())
-            .field("algorithm", &self.algorithm())
-            .finish_non_exhaustive()
-    }
-}
+debug_fields!(Limiter, |it| { quota: it.quota(), algorithm: it.algorithm() });

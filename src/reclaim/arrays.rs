@@ -21,7 +21,7 @@
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
 
-use super::hazard::{Hazards, Slot};
+use super::hazard::{HazardPointer, Hazards};
 use super::unwind::each_despite_panics;
 use crate::sync::{AlignedBox, AtomicPtr, AtomicUsize, LINE_BYTES, MODEL, Relaxed, SeqCst, Stack};
 
@@ -146,32 +146,32 @@ impl<T, const N: usize> Arrays<T, N> {
     pub(crate) fn load<'s, 'a>(
         &'s self,
         cell: usize,
-        slot: &'s mut Slot<'a>,
-    ) -> (Array<'s, T>, &'s Slot<'a>) {
-        self.load_at(cell, 0, slot)
+        pointer: &'s mut HazardPointer<'a>,
+    ) -> (Array<'s, T>, &'s HazardPointer<'a>) {
+        self.load_at(cell, 0, pointer)
     }
 
-    /// Protects and returns the array for this fraction of the cell's hashes. The slot comes back
+    /// Protects and returns the array for this fraction of the cell's hashes. The hazard pointer comes back
     /// for protecting nodes, which leaves the array safe.
     #[inline(always)]
     pub(crate) fn load_at<'s, 'a>(
         &'s self,
         cell: usize,
         fraction: u32,
-        slot: &'s mut Slot<'a>,
-    ) -> (Array<'s, T>, &'s Slot<'a>) {
-        assert!(slot.is_of(&self.hazards));
+        pointer: &'s mut HazardPointer<'a>,
+    ) -> (Array<'s, T>, &'s HazardPointer<'a>) {
+        assert!(pointer.is_of(&self.hazards));
         let mut array = self.peek(cell, fraction);
         while !array.is_kept() {
             // The element arrives while the hazard is published.
             crate::cpu::prefetch(array.first().wrapping_add(array.index_at(fraction)));
-            slot.protect_address(array.first().addr());
+            pointer.protect_address(array.first().addr());
             // If the address has been reused, only the second pointer is a valid one.
             if std::mem::replace(&mut array, self.peek(cell, fraction)).first() == array.first() {
                 break;
             }
         }
-        (array, slot)
+        (array, pointer)
     }
 
     /// Puts `new` in, if the cell still holds `current`. A later `free_retired` frees the old

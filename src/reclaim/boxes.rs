@@ -8,7 +8,7 @@
 
 use std::ptr::NonNull;
 
-use super::hazard::{Hazards, Slot};
+use super::hazard::{HazardPointer, Hazards};
 use crate::sync::{Acquire, AtomicU64, LINE_BYTES, OnceBox, SeqCst, Stack};
 
 /// A reclaimer frees the boxes of any number of words, and takes no memory until it meets one. A
@@ -24,7 +24,7 @@ struct BoxHazards<T> {
 /// This guard keeps a box from being freed.
 pub(crate) struct ProtectedBox<'a, T> {
     pub(crate) pointer: NonNull<T>,
-    _hazard: Slot<'a>,
+    _hazard: HazardPointer<'a>,
 }
 
 struct RetiredBox<T>(NonNull<T>);
@@ -66,7 +66,7 @@ impl<T: Send + Sync> BoxReclaimer<T> {
             // Its lines arrive while the hazard is published.
             crate::cpu::prefetch(unprotected.as_ptr());
             crate::cpu::prefetch(unprotected.as_ptr().wrapping_byte_add(LINE_BYTES - 1));
-            let (found, mut _hazard) = (bits, self.get().hazards.slot());
+            let (found, mut _hazard) = (bits, self.get().hazards.pointer());
             _hazard.protect_address(unprotected.addr().get());
             // Unmodelled (SeqCst): see `fence_after_update`.
             bits = word.load(SeqCst);

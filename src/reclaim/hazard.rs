@@ -1,7 +1,7 @@
-//! Hazard slots: where running calls say what they are reading.
+//! Hazard pointers, by which running calls say what they are reading.
 //!
-//! Slots belong to a structure, not to threads. A call claims one with the same CAS that publishes
-//! its hazard, and gives it back with a store. So an idle thread holds nothing and costs nothing.
+//! Hazards are in words that belong to a structure, not to threads. A call claims one with the CAS
+//! that publishes its hazard, and gives it back with a store. So an idle thread holds nothing.
 //!
 //! ```text
 //!  63        62        61 ........ 32   31 ......... 0
@@ -13,7 +13,7 @@
 //!   reachable. Only then may it read that.
 //! - **H2** A reclaimer makes something unreachable, fences, and then scans. Of the two fences one
 //!   is first, so either the reader's check fails or the scan sees the hazard.
-//! - **H3** A hazard never moves between slots, since a scan could miss it in both.
+//! - **H3** A hazard never moves between words, since a scan could miss it in both.
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
@@ -25,11 +25,11 @@ use crate::sync::{
     fence_after_update, note_collision, parallelism, preferred_line,
 };
 
-const SLOTS_PER_LINE: usize = if MODEL { 2 } else { 8 };
+const WORDS_PER_LINE: usize = if MODEL { 2 } else { 8 };
 
-type Line = CachePadded<[AtomicU64; SLOTS_PER_LINE]>;
+type Line = CachePadded<[AtomicU64; WORDS_PER_LINE]>;
 
-/// A hazard says what one slot protects.
+/// A hazard says what one word protects.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Hazard(u64);
 
@@ -75,18 +75,18 @@ impl Hazard {
 pub(crate) struct Hazards {
     /// The number of lines is a power of two. Each running thread ends up with one to itself.
     lines: Box<[Line]>,
-    spare: OnceBox<SpareSlots>,
+    spare: OnceBox<SpareWords>,
 }
 
-/// These slots serve when very many calls are stalled. Each block is twice the size of the last.
-struct SpareSlots {
-    slots: Box<[AtomicU64]>,
-    /// This counts the claims of these slots. Each is counted between the taking and its fence.
+/// These words serve when very many calls are stalled. Each block is twice the size of the last.
+struct SpareWords {
+    words: Box<[AtomicU64]>,
+    /// This counts the claims of these words. Each is counted between the taking and its fence.
     claims: AtomicU64,
-    /// This was `claims` before a scan found every slot free. Scans skip the block while the two
+    /// This was `claims` before a scan found every word free. Scans skip the block while the two
     /// are equal.
     claims_when_free: AtomicU64,
-    next: OnceBox<SpareSlots>,
+    next: OnceBox<SpareWords>,
 }
 
 impl Hazards {
@@ -95,82 +95,82 @@ impl Hazards {
         Self { lines: (0..lines).map(|_| Line::default()).collect(), spare: OnceBox::default() }
     }
 
-    /// Claims this thread's usual slot, if that is free, and fences (H1).
+    /// Claims this thread's usual word, if that is free, and fences (H1).
     #[inline(always)]
-    pub(crate) fn try_claim(&self, hazard: Hazard) -> Option<HeldSlot<'_>> {
+    pub(crate) fn try_claim(&self, hazard: Hazard) -> Option<HeldHazard<'_>> {
         // SAFETY: `new` makes at least one line and `lines` never changes, so the masked index is
         // in bounds.
-        let slot =
+        let word =
             &unsafe { self.lines.get_unchecked(preferred_line() & (self.lines.len() - 1)) }[0];
-        take(slot, hazard).then(|| HeldSlot(slot))
+        take(word, hazard).then(|| HeldHazard(word))
     }
 
-    /// Claims one of the other slots in this thread's line, if it can.
+    /// Claims one of the other words in this thread's line, if it can.
     #[inline]
-    fn claim_inner(&self, hazard: Hazard) -> HeldSlot<'_> {
+    fn claim_inner(&self, hazard: Hazard) -> HeldHazard<'_> {
         let line = &self.lines[preferred_line() & (self.lines.len() - 1)];
-        match line[1..].iter().find(|slot| slot.load(Relaxed) == Hazard::FREE && take(slot, hazard))
+        match line[1..].iter().find(|word| word.load(Relaxed) == Hazard::FREE && take(word, hazard))
         {
-            Some(slot) => HeldSlot(slot),
+            Some(word) => HeldHazard(word),
             None => self.claim_elsewhere(hazard),
         }
     }
 
     #[cold]
     #[inline(never)]
-    fn claim_elsewhere(&self, hazard: Hazard) -> HeldSlot<'_> {
-        let is_won = |slot: &&AtomicU64| slot.load(Relaxed) == Hazard::FREE && take(slot, hazard);
+    fn claim_elsewhere(&self, hazard: Hazard) -> HeldHazard<'_> {
+        let is_won = |word: &&AtomicU64| word.load(Relaxed) == Hazard::FREE && take(word, hazard);
         let (before, after) = self.lines.split_at(preferred_line() & (self.lines.len() - 1));
         note_collision();
-        if let Some(slot) = after.iter().chain(before).flat_map(|line| line.iter()).find(is_won) {
-            return HeldSlot(slot);
+        if let Some(word) = after.iter().chain(before).flat_map(|line| line.iter()).find(is_won) {
+            return HeldHazard(word);
         }
-        let (mut next, mut len) = (&self.spare, self.lines.len() * SLOTS_PER_LINE);
+        let (mut next, mut len) = (&self.spare, self.lines.len() * WORDS_PER_LINE);
         loop {
-            let block = next.get_or_init(|| SpareSlots {
-                slots: (0..len).map(|_| AtomicU64::default()).collect(),
+            let block = next.get_or_init(|| SpareWords {
+                words: (0..len).map(|_| AtomicU64::default()).collect(),
                 claims: AtomicU64::new(0),
                 claims_when_free: AtomicU64::new(0),
                 next: OnceBox::default(),
             });
-            if let Some(slot) = block.slots.iter().find(is_won) {
+            if let Some(word) = block.words.iter().find(is_won) {
                 // Unmodelled (SeqCst, acquire): see `fence_after_update`.
                 block.claims.fetch_add(1, SeqCst);
                 fence_after_update();
-                return HeldSlot(slot);
+                return HeldHazard(word);
             }
             (next, len) = (&block.next, 2 * len);
         }
     }
 
-    /// Returns a slot that is claimed when it first protects something.
+    /// Returns a pointer that claims a word when it first protects something.
     #[inline(always)]
-    pub(crate) fn slot(&self) -> Slot<'_> {
+    pub(crate) fn pointer(&self) -> HazardPointer<'_> {
         let (claim, hazard) = (Cell::new(None), Cell::new(Hazard::NOTHING));
-        Slot { hazards: self, claim, hazard, is_inner: false }
+        HazardPointer { hazards: self, claim, hazard, is_inner: false }
     }
 
-    /// Returns a slot for a call that may hold the usual one already. Finding that taken would look
+    /// Returns a pointer for a call that may hold the usual word already. Finding that taken would look
     /// like a collision with another thread, and send this one to another line.
     #[inline(always)]
-    pub(crate) fn inner_slot(&self) -> Slot<'_> {
-        Slot { is_inner: true, ..self.slot() }
+    pub(crate) fn inner_pointer(&self) -> HazardPointer<'_> {
+        HazardPointer { is_inner: true, ..self.pointer() }
     }
 
     /// Fences, and then visits every hazard (H2).
     pub(crate) fn scan(&self, mut visit: impl FnMut(Hazard)) {
         fence(SeqCst);
         // Pairs with the stores that end a hazard, which follow the reader's last access.
-        let mut is_used = |slot: &AtomicU64| {
-            let bits = slot.load(Acquire);
+        let mut is_used = |word: &AtomicU64| {
+            let bits = word.load(Acquire);
             (bits != Hazard::FREE).then(|| visit(Hazard(bits))).is_some()
         };
-        self.lines.iter().for_each(|line| line.iter().for_each(|slot| _ = is_used(slot)));
+        self.lines.iter().for_each(|line| line.iter().for_each(|word| _ = is_used(word)));
         for block in std::iter::successors(self.spare.get(), |block| block.next.get()) {
             let claims = block.claims.load(Acquire);
             // A scan that skips the block acquires from one that saw its hazards end.
             if claims != block.claims_when_free.load(Acquire)
-                && block.slots.iter().filter(|slot| is_used(slot)).count() == 0
+                && block.words.iter().filter(|word| is_used(word)).count() == 0
             {
                 block.claims_when_free.store(claims, Release);
             }
@@ -185,17 +185,17 @@ impl Hazards {
 }
 
 #[inline(always)]
-fn take(slot: &AtomicU64, hazard: Hazard) -> bool {
+fn take(word: &AtomicU64, hazard: Hazard) -> bool {
     // Unmodelled (SeqCst, acquire, release): see `fence_after_update`.
-    let is_won = slot.compare_exchange(Hazard::FREE, hazard.0, SeqCst, Relaxed).is_ok();
+    let is_won = word.compare_exchange(Hazard::FREE, hazard.0, SeqCst, Relaxed).is_ok();
     fence_after_update();
     is_won
 }
 
-/// This holds a claimed slot, and ends its hazard when it is dropped.
-pub(crate) struct HeldSlot<'a>(&'a AtomicU64);
+/// This holds a claimed word, and ends its hazard when it is dropped.
+pub(crate) struct HeldHazard<'a>(&'a AtomicU64);
 
-impl Drop for HeldSlot<'_> {
+impl Drop for HeldHazard<'_> {
     #[inline]
     fn drop(&mut self) {
         self.0.store(Hazard::FREE, Release);
@@ -204,14 +204,14 @@ impl Drop for HeldSlot<'_> {
 
 /// A call publishes its hazards through this. Every `protect` method fences, and the caller then
 /// checks (H1).
-pub(crate) struct Slot<'a> {
+pub(crate) struct HazardPointer<'a> {
     hazards: &'a Hazards,
-    claim: Cell<Option<HeldSlot<'a>>>,
+    claim: Cell<Option<HeldHazard<'a>>>,
     hazard: Cell<Hazard>,
     is_inner: bool,
 }
 
-impl<'a> Slot<'a> {
+impl<'a> HazardPointer<'a> {
     #[inline(always)]
     fn publish(&self, hazard: Hazard) {
         self.hazard.set(hazard);
@@ -231,7 +231,7 @@ impl<'a> Slot<'a> {
         std::mem::forget(self.claim.replace(Some(claim)));
     }
 
-    /// Protects the address, and ends whatever the slot protected before.
+    /// Protects the address, and ends whatever the pointer protected before.
     #[inline(always)]
     pub(crate) fn protect_address(&mut self, address: usize) {
         self.publish(Hazard::of_address(address));
@@ -249,18 +249,18 @@ impl<'a> Slot<'a> {
     }
 
     pub(crate) fn release(&mut self) {
-        *self = Self { is_inner: self.is_inner, ..self.hazards.slot() };
+        *self = Self { is_inner: self.is_inner, ..self.hazards.pointer() };
     }
 
-    /// Gives the claim, if the slot protects anything.
+    /// Gives the claim, if the pointer protects anything.
     #[inline]
-    pub(crate) fn into_claim(self) -> Option<HeldSlot<'a>> {
+    pub(crate) fn into_claim(self) -> Option<HeldHazard<'a>> {
         self.claim.take()
     }
 
     /// Ends every hazard but the one on the node.
     #[inline(always)]
-    pub(crate) fn into_node_claim(self) -> HeldSlot<'a> {
+    pub(crate) fn into_node_claim(self) -> HeldHazard<'a> {
         let claim = self.claim.take().expect("a node is protected");
         let hazard = Hazard::of_node(self.hazard.get().node());
         if hazard != self.hazard.get() {

@@ -14,7 +14,7 @@ use std::sync::LazyLock;
 
 pub(crate) use arrays::{Array, Arrays, BRANCH_BITS, KEPT_BYTES};
 pub(crate) use boxes::{BoxReclaimer, ProtectedBox};
-pub(crate) use hazard::{Hazard, Hazards, HeldSlot, Slot};
+pub(crate) use hazard::{Hazard, HazardPointer, Hazards, HeldHazard};
 pub(crate) use swap::Swap;
 pub(crate) use unwind::{
     after_dropping, dispose, each_despite_panics, ignoring_panic, may_dispose,

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-#[cfg(feature = "redis-tls")]
 use super::cluster::Certificates;
 use super::cluster::{PasswordSource, Router, SendError, ServerUrl};
 use super::error::{ConnectError, KeyError};
@@ -15,6 +14,8 @@ use super::script::{KeyAnswer, KeyArguments, Operation, ScriptCall};
 use super::stats::StoreStats;
 use crate::Clock;
 use crate::clock::Timeline;
+#[cfg(feature = "redis-tls")]
+use crate::debug::debug_fields;
 
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(3600);
 
@@ -142,11 +143,7 @@ impl Store {
     }
 }
 
-impl fmt::Debug for Store {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Store").field("prefix", &self.settings.prefix).finish_non_exhaustive()
-    }
-}
+debug_fields!(Store, |it| { prefix: it.settings.prefix });
 
 /// Sets up a [`Store`].
 ///

@@ -12,7 +12,7 @@ use super::node::{HashOnly, Header, Number};
 use super::owned::{OwnedGuard, is_only_referenced, leave_to_references};
 use super::pool::{OwnedPool, Pools};
 use super::usage::{Usage, UsageChange};
-use crate::reclaim::{Slot, each_despite_panics};
+use crate::reclaim::{HazardPointer, each_despite_panics};
 use crate::sync::AtomicUsize;
 
 pub(crate) struct Table<T, H: Header<T> = HashOnly> {
@@ -62,10 +62,14 @@ impl<T, H: Header<T>> Table<T, H> {
     }
 
     /// # Safety
-    /// The index has protected the node with this slot.
-    pub(super) unsafe fn guard<'t>(&'t self, number: Number, slot: Slot<'t>) -> Guard<'t, T, H> {
-        // SAFETY: the caller's slot is on this node, and the index has checked it (H1).
-        unsafe { Guard::new(&self.arena, number, slot.into_node_claim()) }
+    /// The index has protected the node with this hazard pointer.
+    pub(super) unsafe fn guard<'t>(
+        &'t self,
+        number: Number,
+        pointer: HazardPointer<'t>,
+    ) -> Guard<'t, T, H> {
+        // SAFETY: the caller's hazard pointer is on this node, and the index has checked it (H1).
+        unsafe { Guard::new(&self.arena, number, pointer.into_node_claim()) }
     }
 
     pub(crate) fn to_owned(&self, node: NodeRef<'_, T, H>) -> OwnedGuard<T, H> {

@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 
 use super::arena::Arena;
 use super::node::{HashOnly, Header, Node, Number};
-use crate::reclaim::HeldSlot;
+use crate::reclaim::HeldHazard;
 use crate::sync::{AtomicU64, Relaxed};
 
 /// This refers to a node whose item stays for `'g`. It may have left the table.
@@ -130,19 +130,23 @@ impl<T, H> RawNode<T, H> {
 /// A guard holds a node under a hazard. It holds back that node, and nothing else.
 pub(crate) struct Guard<'t, T, H = HashOnly> {
     node: RawNode<T, H>,
-    claim: HeldSlot<'t>,
+    claim: HeldHazard<'t>,
 }
 
 impl<'t, T, H> Guard<'t, T, H> {
     /// # Safety
     /// The claim is on this node, in its table's hazards, and has been checked (H1).
-    pub(super) unsafe fn new(arena: &'t Arena<T, H>, number: Number, claim: HeldSlot<'t>) -> Self {
+    pub(super) unsafe fn new(
+        arena: &'t Arena<T, H>,
+        number: Number,
+        claim: HeldHazard<'t>,
+    ) -> Self {
         // SAFETY: the caller has checked the hazard (H1), so by T2 the item stays with the claim.
         Self { node: unsafe { NodeRef::new(arena, number) }.into_raw(), claim }
     }
 
     /// Gives up the guard for its claim, and panics unless the node is this arena's.
-    pub(super) fn into_claim(self, arena: &Arena<T, H>) -> (Number, HeldSlot<'t>) {
+    pub(super) fn into_claim(self, arena: &Arena<T, H>) -> (Number, HeldHazard<'t>) {
         assert!(std::ptr::eq(self.node.arena.as_ptr(), arena));
         (self.node.number, self.claim)
     }

@@ -1,7 +1,8 @@
 //! Hashing, with the default hash function kept out of the public types.
 
-use std::fmt;
 use std::hash::{BuildHasher, Hash, Hasher};
+
+use crate::debug::debug_fields;
 
 /// The default hash function: fast, and seeded at random for each table.
 ///
@@ -62,17 +63,9 @@ impl Hasher for DefaultHasher {
 }
 
 // The seed stays out of logs.
-impl fmt::Debug for DefaultHashBuilder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("DefaultHashBuilder").finish_non_exhaustive()
-    }
-}
+debug_fields!(DefaultHashBuilder);
 
-impl fmt::Debug for DefaultHasher {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("DefaultHasher").finish_non_exhaustive()
-    }
-}
+debug_fields!(DefaultHasher);
 
 /// Returns the key's hash, mixed so that its top bits are good even if the hasher's are not.
 pub(crate) fn hash_of<Q: Hash + ?Sized>(hasher: &impl BuildHasher, key: &Q) -> u64 {

@@ -33,7 +33,7 @@ use super::bucket::{
     Bucket, LANES, Lane, Probe, SEGMENT_BITS, fraction_of, from_home, place, segment_of,
 };
 use super::node::Number;
-use crate::reclaim::{Array, Arrays, BRANCH_BITS, Hazards, KEPT_BYTES, Slot};
+use crate::reclaim::{Array, Arrays, BRANCH_BITS, HazardPointer, Hazards, KEPT_BYTES};
 use crate::sync::{
     AlignedBox, AtomicUsize, Backoff, MODEL, Relaxed, fence_after_update, one_call_in, scatter,
 };
@@ -74,14 +74,14 @@ pub(super) struct Index {
 /// The array has been replaced, so the call must start again.
 pub(super) struct Stale;
 
-/// This refers to one segment's array, which the slot protects.
+/// This refers to one segment's array, which the hazard pointer protects.
 #[derive(Clone, Copy)]
 pub(super) struct Segment<'s, 'a> {
     index: &'s Index,
     /// This is one of the segment's hashes.
     hash: u32,
     pub(super) array: Array<'s, Bucket>,
-    pub(super) slot: &'s Slot<'a>,
+    pub(super) pointer: &'s HazardPointer<'a>,
 }
 
 impl Index {
@@ -111,9 +111,13 @@ impl Index {
 
     /// Finds the segment that has this hash.
     #[inline]
-    pub(super) fn segment<'s, 'a>(&'s self, hash: u32, slot: &'s mut Slot<'a>) -> Segment<'s, 'a> {
-        let (array, slot) = self.segments.load_at(segment_of(hash), fraction_of(hash), slot);
-        Segment { index: self, hash, array, slot }
+    pub(super) fn segment<'s, 'a>(
+        &'s self,
+        hash: u32,
+        pointer: &'s mut HazardPointer<'a>,
+    ) -> Segment<'s, 'a> {
+        let (array, pointer) = self.segments.load_at(segment_of(hash), fraction_of(hash), pointer);
+        Segment { index: self, hash, array, pointer }
     }
 
     /// Gives what `visit` makes of each segment in turn.
@@ -123,8 +127,8 @@ impl Index {
     ) -> impl Iterator<Item = R> {
         let mut next = Some(0);
         std::iter::from_fn(move || {
-            let slot = &mut self.hazards().inner_slot();
-            let segment = self.segment(next?, slot);
+            let pointer = &mut self.hazards().inner_pointer();
+            let segment = self.segment(next?, pointer);
             next = segment.last_hash().checked_add(1);
             Some(visit(segment))
         })
@@ -138,16 +142,16 @@ impl Index {
     }
 
     /// Finds the first node with this tag that `matches`, which is called with the node protected.
-    /// The slot goes on protecting the one that is returned.
+    /// The hazard pointer goes on protecting the one that is returned.
     #[inline]
     pub(super) fn find(
         &self,
         hash: u32,
-        slot: &mut Slot<'_>,
+        pointer: &mut HazardPointer<'_>,
         mut matches: impl FnMut(Number) -> bool,
     ) -> Option<Number> {
         loop {
-            if let Ok(found) = self.segment(hash, slot).find(hash, None, &mut matches) {
+            if let Ok(found) = self.segment(hash, pointer).find(hash, None, &mut matches) {
                 return found;
             }
         }
@@ -159,12 +163,12 @@ impl Index {
         &self,
         (hash, new): (u32, Number),
         nodes: impl Nodes,
-        slot: &mut Slot<'_>,
+        pointer: &mut HazardPointer<'_>,
         mut matches: impl FnMut(Number) -> bool,
     ) -> Result<(), Number> {
         let (mut tries, mut backoff) = (0, Backoff::default());
         loop {
-            let segment = self.segment(hash, slot);
+            let segment = self.segment(hash, pointer);
             let has_room = fits(segment.share(nodes), segment.array.len());
             let may_reserve = has_room && tries < TRIES_BEFORE_COPYING;
             if may_reserve && let Some(reservation) = Reservation::new(segment.array, hash) {
@@ -185,7 +189,7 @@ impl Index {
                 _ => {}
             }
         }
-        self.free_retired(slot);
+        self.free_retired(pointer);
         Ok(())
     }
 
@@ -198,9 +202,9 @@ impl Index {
         new: Option<Number>,
         nodes: impl Nodes,
     ) -> bool {
-        let slot = &mut self.hazards().inner_slot();
+        let pointer = &mut self.hazards().inner_pointer();
         loop {
-            let segment = self.segment(hash, slot);
+            let segment = self.segment(hash, pointer);
             let holds_old = |(lane, _): &(Lane<'_>, usize)| lane.load().node() == Some(old);
             let Some((lane, distance)) = Probe::new(segment.array, hash).find(holds_old) else {
                 return false;
@@ -209,7 +213,7 @@ impl Index {
                 if new.is_none() {
                     uncount_overflow(segment.array, hash, distance);
                     if segment.may_be_sparse(nodes) && segment.shrink_now_and_then(nodes) {
-                        self.free_retired(slot);
+                        self.free_retired(pointer);
                     }
                 }
                 return true;
@@ -219,17 +223,17 @@ impl Index {
                 if lane.load().node() == Some(old)
                     && segment.copy(Some(old), new.map(|new| (hash, new)), nodes)
                 {
-                    self.free_retired(slot);
+                    self.free_retired(pointer);
                     return true;
                 }
             }
         }
     }
 
-    /// The slot lets go first, or it would hold back the array that its call has just replaced.
+    /// The hazard pointer lets go first, or it would hold back the array that its call has just replaced.
     #[cold]
-    fn free_retired(&self, slot: &mut Slot<'_>) {
-        slot.release();
+    fn free_retired(&self, pointer: &mut HazardPointer<'_>) {
+        pointer.release();
         self.segments.free_retired();
     }
 
@@ -254,9 +258,9 @@ impl Index {
 
     /// Does a passing call's share of keeping and shrinking arrays.
     pub(super) fn maintain(&self, nodes: impl Nodes) {
-        let slot = &mut self.hazards().inner_slot();
-        self.segment(scatter(), slot).shrink(nodes);
-        slot.release();
+        let pointer = &mut self.hazards().inner_pointer();
+        self.segment(scatter(), pointer).shrink(nodes);
+        pointer.release();
         self.keep_some(nodes.estimate());
     }
 
@@ -294,12 +298,16 @@ fn uncount_overflow(array: Array<'_, Bucket>, hash: u32, distance: usize) {
 }
 
 impl<'s> Segment<'s, '_> {
-    /// Returns the lane's node, protected by `slot`.
+    /// Returns the lane's node, protected by `pointer`.
     #[inline]
-    pub(super) fn protect(self, lane: Lane<'_>, slot: &Slot<'_>) -> Result<Option<Number>, Stale> {
+    pub(super) fn protect(
+        self,
+        lane: Lane<'_>,
+        pointer: &HazardPointer<'_>,
+    ) -> Result<Option<Number>, Stale> {
         let mut seen = lane.load();
         while let Some(number) = seen.node() {
-            slot.protect_node(number.bits());
+            pointer.protect_node(number.bits());
             if std::mem::replace(&mut seen, lane.load()) == seen {
                 return if seen.is_frozen() && !self.is_current() {
                     Err(Stale)
@@ -348,7 +356,9 @@ impl<'s> Segment<'s, '_> {
                 Some(_) => lane.cancel(),
                 None => {}
             }
-            if let Some(number) = self.protect(lane, self.slot)?.filter(|&number| matches(number)) {
+            if let Some(number) =
+                self.protect(lane, self.pointer)?.filter(|&number| matches(number))
+            {
                 return Ok(Some(number));
             }
         }
@@ -374,7 +384,7 @@ impl<'s> Segment<'s, '_> {
         added: Option<(u32, Number)>,
         nodes: impl Nodes,
     ) -> bool {
-        self.slot.protect_headers();
+        self.pointer.protect_headers();
         if !self.is_current() {
             return false;
         }

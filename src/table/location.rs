@@ -9,7 +9,7 @@ use super::concurrent::Table;
 use super::guard::{Guard, NodeRef};
 use super::node::{Header, Number};
 use super::writer::{NewNode, Published, Removed};
-use crate::reclaim::{Hazard, HeldSlot};
+use crate::reclaim::{Hazard, HeldHazard};
 
 /// A location is one look at a hash's home bucket. A lookup and the change that follows it share
 /// that look, and each takes the longer way through the index if it is not enough.
@@ -18,7 +18,7 @@ pub(crate) struct Location<'t, T, H: Header<T>> {
     hash: u32,
     home: Home<'t>,
     /// This protects the home's array, unless that is kept.
-    _hazard: Option<HeldSlot<'t>>,
+    _hazard: Option<HeldHazard<'t>>,
 }
 
 #[derive(Clone, Copy)]
@@ -53,13 +53,13 @@ impl<T, H: Header<T>> Table<T, H> {
     /// way sees to.
     #[cold]
     #[inline(never)]
-    fn protect_home(&self, hash: u32) -> (Option<&Bucket>, Option<HeldSlot<'_>>) {
-        let mut slot = self.index.hazards().inner_slot();
-        let segment = self.index.segment(hash, &mut slot);
+    fn protect_home(&self, hash: u32) -> (Option<&Bucket>, Option<HeldHazard<'_>>) {
+        let mut pointer = self.index.hazards().inner_pointer();
+        let segment = self.index.segment(hash, &mut pointer);
         let home = (!segment.may_be_sparse(self)).then(|| NonNull::from(segment.home()));
         // SAFETY: by R2 the array stays while it is kept or under the claim, which the caller holds
         // for as long as the reference.
-        (home.map(|home| unsafe { home.as_ref() }), slot.into_claim())
+        (home.map(|home| unsafe { home.as_ref() }), pointer.into_claim())
     }
 
     /// Runs a rare lookup in a function of its own. Its answer comes back in two registers, so the
@@ -81,14 +81,14 @@ impl<T, H: Header<T>> Table<T, H> {
 
     #[inline]
     fn search(&self, hash: u32, mut matches: impl FnMut(&T) -> bool) -> Option<Guard<'_, T, H>> {
-        let mut slot = self.index.hazards().slot();
-        let number = self.index.find(hash, &mut slot, |number| {
+        let mut pointer = self.index.hazards().pointer();
+        let number = self.index.find(hash, &mut pointer, |number| {
             // SAFETY: the index calls this with the node protected (H1), so by T2 its item stays.
             let node = unsafe { NodeRef::new(&self.arena, number) };
             node.hash() == hash && matches(node.item())
         })?;
-        // SAFETY: `find` leaves the slot on the node that it returns, and has checked it (H1).
-        Some(unsafe { self.guard(number, slot) })
+        // SAFETY: `find` leaves the hazard pointer on the node that it returns, and has checked it (H1).
+        Some(unsafe { self.guard(number, pointer) })
     }
 
     /// Adds the node, or gives the one that has the same key.
@@ -107,10 +107,10 @@ impl<T, H: Header<T>> Table<T, H> {
             let (other, item) = unsafe { (NodeRef::new(&self.arena, other), &*item) };
             other.hash() == hash && same_key(item, other.item())
         };
-        let mut slot = self.index.hazards().inner_slot();
-        let rival = self.index.insert((hash, number), self, &mut slot, matches).err()?;
-        // SAFETY: `insert` leaves the slot on the node that it returns, and has checked it (H1).
-        Some(unsafe { self.guard(rival, slot) })
+        let mut pointer = self.index.hazards().inner_pointer();
+        let rival = self.index.insert((hash, number), self, &mut pointer, matches).err()?;
+        // SAFETY: `insert` leaves the hazard pointer on the node that it returns, and has checked it (H1).
+        Some(unsafe { self.guard(rival, pointer) })
     }
 }
 

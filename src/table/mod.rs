@@ -50,7 +50,7 @@
 //! - *A reader loads a number, and the node is removed, dropped and reused before its hazard is
 //!   up.* It has not touched the node yet. Its second load of the lane finds something else, or
 //!   finds that number with a new item, which is then protected like any other and is compared.
-//! - *A reader's hazard goes up just as a scan passes its slot.* The node left the index before
+//! - *A reader's hazard goes up just as a scan passes its word.* The node left the index before
 //!   the scan's fence, and the reader's fence came later, so its second load fails (H2).
 //! - *A reader stalls for good.* Its node stays in one pool and is looked at by each scan. All the
 //!   others are reused.

@@ -1,6 +1,6 @@
 //! What writers keep between calls: a few free nodes, and the nodes that wait for a scan.
 //!
-//! Like hazard slots, pools belong to the table and are claimed for one call. There are as many as
+//! Like hazard words, pools belong to the table and are claimed for one call. There are as many as
 //! there have ever been writers running, or stalled, at one time, rounded up to a whole block. So a
 //! writer always gets one, and the table's user can keep its own state there: a cache's shard.
 //!

@@ -5,7 +5,7 @@ use super::arena::Arena;
 use super::column::{INDEX, INDEX_BITS};
 use super::concurrent::Table;
 use super::node::{Header, Number};
-use crate::reclaim::Slot;
+use crate::reclaim::HazardPointer;
 use crate::sync::AtomicU64;
 
 /// A range is up to 64 nodes with consecutive numbers, in one chunk.
@@ -20,7 +20,7 @@ pub(crate) struct Range {
 pub(crate) struct HeldRange<'t, T, H> {
     arena: &'t Arena<T, H>,
     first: Number,
-    _hazard: Slot<'t>,
+    _hazard: HazardPointer<'t>,
 }
 
 const fn range_len<T, H>() -> u32 {
@@ -42,7 +42,7 @@ impl<T, H: Header<T>> Table<T, H> {
         assert!(index < self.ranges_in(page));
         let bits = (page as u32) << INDEX_BITS | (index as u32 * range_len::<T, H>());
         let first = Number::from_bits(bits).expect("the page is one of the table's");
-        let hazard = self.index.hazards().inner_slot();
+        let hazard = self.index.hazards().inner_pointer();
         hazard.protect_node(bits);
         HeldRange { arena: &self.arena, first, _hazard: hazard }
     }

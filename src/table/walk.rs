@@ -6,7 +6,7 @@ use super::concurrent::Table;
 use super::guard::{Guard, NodeRef};
 use super::index::{Segment, Stale};
 use super::node::{Header, Number};
-use crate::reclaim::Slot;
+use crate::reclaim::HazardPointer;
 
 /// Returns the hashes that have one bucket as their home, from this hash to the last.
 fn rest_of_home(segment: Segment<'_, '_>, hash: u32) -> std::ops::RangeInclusive<u32> {
@@ -43,21 +43,21 @@ impl<T, H: Header<T>> Table<T, H> {
 
     /// Finds the node, if it is in the table under this hash.
     pub(crate) fn find_number(&self, hash: u32, number: Number) -> Option<Guard<'_, T, H>> {
-        let mut slot = self.index.hazards().inner_slot();
-        self.index.find(hash, &mut slot, |found| found == number)?;
-        // SAFETY: `find` leaves the slot on the node that it returns, and has checked it (H1).
-        Some(unsafe { self.guard(number, slot) })
+        let mut pointer = self.index.hazards().inner_pointer();
+        self.index.find(hash, &mut pointer, |found| found == number)?;
+        // SAFETY: `find` leaves the hazard pointer on the node that it returns, and has checked it (H1).
+        Some(unsafe { self.guard(number, pointer) })
     }
 
     /// Lists the hashes in use from `first` to the end of its home, and returns that end.
     fn hashes_at_home(&self, first: u32, hashes: &mut Vec<u32>) -> Result<u32, Stale> {
-        let slot = &mut self.index.hazards().inner_slot();
-        let segment = self.index.segment(first, slot);
+        let pointer = &mut self.index.hazards().inner_pointer();
+        let segment = self.index.segment(first, pointer);
         let range = rest_of_home(segment, first);
         hashes.clear();
         for bucket in from_home(segment.array, first) {
             for lane in bucket.lanes() {
-                if let Some(number) = segment.protect(lane, segment.slot)? {
+                if let Some(number) = segment.protect(lane, segment.pointer)? {
                     // SAFETY: `protect` has checked the hazard (H1), so by T2 the item stays for
                     // this read.
                     hashes.push(unsafe { NodeRef::new(&self.arena, number) }.hash());
@@ -74,11 +74,11 @@ impl<T, H: Header<T>> Table<T, H> {
     }
 
     fn guard_all<'t>(&'t self, hash: u32, guards: &mut Vec<Guard<'t, T, H>>) -> Result<(), Stale> {
-        let slot = &mut self.index.hazards().inner_slot();
-        let segment = self.index.segment(hash, slot);
+        let pointer = &mut self.index.hazards().inner_pointer();
+        let segment = self.index.segment(hash, pointer);
         guards.clear();
         for (lane, _) in Probe::new(segment.array, hash) {
-            let own = self.index.hazards().inner_slot();
+            let own = self.index.hazards().inner_pointer();
             // SAFETY: `protect` has put `own` on the node that it returns, and checked it (H1).
             let guard =
                 segment.protect(lane, &own)?.map(|number| unsafe { self.guard(number, own) });
@@ -95,9 +95,10 @@ impl<T, H: Header<T>> Table<T, H> {
         (size, good_enough): (usize, u64),
         mut rank: impl FnMut(Number, &H) -> Option<u64>,
     ) -> Option<Guard<'_, T, H>> {
-        let mut slot = self.index.hazards().inner_slot();
+        let mut pointer = self.index.hazards().inner_pointer();
         loop {
-            let Ok(lowest) = self.lowest_header(start, (size, good_enough), &mut slot, &mut rank)
+            let Ok(lowest) =
+                self.lowest_header(start, (size, good_enough), &mut pointer, &mut rank)
             else {
                 continue;
             };
@@ -113,7 +114,7 @@ impl<T, H: Header<T>> Table<T, H> {
         &self,
         start: u32,
         (size, good_enough): (usize, u64),
-        slot: &mut Slot<'_>,
+        pointer: &mut HazardPointer<'_>,
         rank: &mut impl FnMut(Number, &H) -> Option<u64>,
     ) -> Result<Option<(u32, Number)>, Stale> {
         // An empty stretch is no reason to go through a whole large table for more.
@@ -121,8 +122,8 @@ impl<T, H: Header<T>> Table<T, H> {
         let (mut lowest, mut least, mut ranked, mut looks) = (None, u64::MAX, 0, 0);
         let mut hash = start;
         loop {
-            let segment = self.index.segment(hash, slot);
-            segment.slot.protect_headers();
+            let segment = self.index.segment(hash, pointer);
+            segment.pointer.protect_headers();
             if !segment.is_current() {
                 return Err(Stale);
             }
@@ -157,7 +158,7 @@ impl<T, H: Header<T>> Table<T, H> {
             }
             // Segments are never joined, so this comes back to the first.
             hash = segment.last_hash().wrapping_add(1);
-            if self.index.segment(hash, slot).last_hash().wrapping_sub(hash)
+            if self.index.segment(hash, pointer).last_hash().wrapping_sub(hash)
                 >= start.wrapping_sub(hash)
             {
                 return Ok(lowest);

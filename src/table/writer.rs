@@ -433,7 +433,7 @@ impl<T> Table<T> {
         item: T,
         same_key: impl FnMut(&T, &T) -> bool,
     ) -> Result<Guard<'_, T>, (T, Guard<'_, T>)> {
-        let (new, own) = (self.writer().allocate(hash, item), self.index.hazards().inner_slot());
+        let (new, own) = (self.writer().allocate(hash, item), self.index.hazards().inner_pointer());
         let number = new.0.number;
         own.protect_node(number.bits());
         if !self.at(hash).try_insert(number)

@@ -91,8 +91,8 @@ impl Probation {
     /// Says whether the key was evicted so lately that it belongs in the main queue.
     #[inline]
     pub(crate) fn recall(&self, hash: u32, now: u64, entries: u64) -> bool {
-        let slot = &mut self.history.hazards().slot();
-        let cell = self.history.load(part_of(hash), slot).0.at(hash << PART_BITS);
+        let pointer = &mut self.history.hazards().pointer();
+        let cell = self.history.load(part_of(hash), pointer).0.at(hash << PART_BITS);
         let ghost = Ghost(cell.load(Relaxed));
         if !ghost.is_of(hash) {
             return false;
@@ -123,13 +123,13 @@ impl Probation {
         if last < used || last > used && queue == Queue::Main {
             horizon.store(used, Relaxed);
         }
-        let (part, slot) = (part_of(hash), &mut self.history.hazards().slot());
+        let (part, pointer) = (part_of(hash), &mut self.history.hazards().pointer());
         if self.history.len_of(part) < part_len(entries) / 2 {
             self.restart(part, entries);
             // The cache is full, so this size will last.
             self.history.keep(part, 0);
         }
-        let cell = self.history.load(part, slot).0.at(hash << PART_BITS);
+        let cell = self.history.load(part, pointer).0.at(hash << PART_BITS);
         cell.store(Ghost::new(hash, queue, used).0, Relaxed);
     }
 
@@ -144,10 +144,10 @@ impl Probation {
 
     #[cold]
     fn restart(&self, part: usize, entries: u64) {
-        let slot = &mut self.history.hazards().slot();
-        let (cells, _) = self.history.load(part, slot);
+        let pointer = &mut self.history.hazards().pointer();
+        let (cells, _) = self.history.load(part, pointer);
         self.history.replace(cells, AlignedBox::new(part_len(entries)));
-        slot.release();
+        pointer.release();
         self.history.free_retired();
     }
 }

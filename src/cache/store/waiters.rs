@@ -150,7 +150,7 @@ impl<V: Send + Sync> Flights<V> {
                     let weak = Box::into_raw(Box::new(Arc::downgrade(&flight)));
                     let new = NEW_LINKS | weak.expose_provenance() as u64 >> 2;
                     if !self.replace(&entry.links, (bits, boxed), new) {
-                        // SAFETY: the links never took it.
+                        // SAFETY: the CAS failed, so by W2 the links never owned the box.
                         drop(unsafe { Box::from_raw(weak) });
                         continue;
                     }

@@ -1,12 +1,12 @@
 //! Waiting for a permit.
 
-use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
 use super::permit::Permit;
+use crate::debug::debug_fields;
 use crate::limit::WaitError;
 use crate::limit::queue::Ticket;
 use crate::sync::thread_waker;
@@ -112,8 +112,4 @@ impl Drop for AcquirePermit {
     }
 }
 
-impl fmt::Debug for AcquirePermit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("AcquirePermit").field("cost", &self.cost).finish_non_exhaustive()
-    }
-}
+debug_fields!(AcquirePermit, |it| { cost: it.cost });

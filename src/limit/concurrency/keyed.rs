@@ -1,6 +1,5 @@
 //! A cap for each key.
 
-use std::fmt;
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,6 +10,7 @@ use super::keys::{ActiveKeys, AnyKeys};
 use super::permit::{Handle, Permit};
 use super::stripes::Stripes;
 use crate::AsKey;
+use crate::debug::debug_fields;
 use crate::limit::{Decision, RateLimit, WaitError};
 use crate::table::{DefaultHashBuilder, hash_of, top_half};
 
@@ -181,11 +181,4 @@ impl<K, S> Clone for KeyedConcurrencyLimiter<K, S> {
     }
 }
 
-impl<K, S> fmt::Debug for KeyedConcurrencyLimiter<K, S> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("KeyedConcurrencyLimiter")
-            .field("limit", &self.limit())
-            .field("len", &self.len())
-            .finish_non_exhaustive()
-    }
-}
+debug_fields!([K, S] KeyedConcurrencyLimiter<K, S>, |it| { limit: it.limit(), len: it.len() });

@@ -1,11 +1,10 @@
 //! Places in use.
 
-use std::fmt;
-
 use super::keys::KeyHandle;
 use super::semaphore::Semaphore;
 use super::single::SingleCount;
 use super::stripes::StripedArc;
+use crate::debug::debug_fields;
 
 /// Places in a concurrency limiter. Dropping it frees them, on any thread.
 ///
@@ -59,8 +58,4 @@ impl Drop for Permit {
     }
 }
 
-impl fmt::Debug for Permit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Permit").field("cost", &self.cost).finish_non_exhaustive()
-    }
-}
+debug_fields!(Permit, |it| { cost: it.cost });

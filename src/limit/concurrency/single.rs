@@ -1,6 +1,5 @@
 //! One cap for all the work.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,6 +10,7 @@ use super::future::AcquirePermit;
 use super::permit::{Handle, Permit};
 use super::semaphore::{PermitCount, Semaphore, SharedLimit};
 use super::stripes::Stripes;
+use crate::debug::debug_fields;
 use crate::limit::{Decision, RateLimit, WaitError};
 
 /// A cap on the work in flight. It is lock-free. Clones share their state.
@@ -135,11 +135,4 @@ impl ConcurrencyLimiter {
     }
 }
 
-impl fmt::Debug for ConcurrencyLimiter {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ConcurrencyLimiter")
-            .field("limit", &self.limit())
-            .field("in_flight", &self.in_flight())
-            .finish_non_exhaustive()
-    }
-}
+debug_fields!(ConcurrencyLimiter, |it| { limit: it.limit(), in_flight: it.in_flight() });

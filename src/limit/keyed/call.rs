@@ -16,7 +16,7 @@ use crate::limit::decision::DecisionParts;
 use crate::limit::receipt::Charges;
 use crate::limit::state::{Decider, Proof, Retry, View};
 use crate::limit::{Decision, Quota};
-use crate::reclaim::Slot;
+use crate::reclaim::HazardPointer;
 use crate::sync::Relaxed;
 
 /// A key that brings its quota is told to wait this many nanoseconds for an entry.
@@ -83,7 +83,7 @@ where
 
     /// Finds the key's state, which may be dead or frozen by now.
     #[inline(always)]
-    pub(super) fn find<'b>(&self, hazard: &'b mut Slot<'_>) -> Option<Decider<'b>>
+    pub(super) fn find<'b>(&self, hazard: &'b mut HazardPointer<'_>) -> Option<Decider<'b>>
     where
         'a: 'b,
     {

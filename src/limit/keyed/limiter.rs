@@ -1,6 +1,5 @@
 //! The keyed limiter, and its calls that decide.
 
-use std::fmt;
 use std::hash::{BuildHasher, Hash};
 
 use super::budgets::{Budgets, Overflow};
@@ -8,6 +7,7 @@ use super::call::KeyCall;
 use super::handle::Handle;
 use super::table::KeyTable;
 use crate::AsKey;
+use crate::debug::debug_fields;
 use crate::limit::algorithm::{Attempt, Charge, Config};
 use crate::limit::builder::Parts;
 use crate::limit::engine::{Engine, Found, Protection};
@@ -257,11 +257,4 @@ impl<K, S> Clone for KeyedLimiter<K, S> {
     }
 }
 
-impl<K, S> fmt::Debug for KeyedLimiter<K, S> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("KeyedLimiter")
-            .field("quota", &self.quota())
-            .field("algorithm", &self.algorithm())
-            .finish_non_exhaustive()
-    }
-}
+debug_fields!([K, S] KeyedLimiter<K, S>, |it| { quota: it.quota(), algorithm: it.algorithm() });

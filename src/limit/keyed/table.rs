@@ -55,7 +55,7 @@ use crate::AsKey;
 use crate::cpu::prefetch;
 use crate::limit::algorithm::Config;
 use crate::limit::state::{Decider, Settings, StateWord, Version};
-use crate::reclaim::{self, Array, Arrays, Slot, Swap, each_despite_panics};
+use crate::reclaim::{self, Array, Arrays, HazardPointer, Swap, each_despite_panics};
 use crate::sync::{
     AtomicBool, AtomicU32, Backoff, LINE_BYTES, MODEL, Relaxed, SeqCst, fence, one_call_in,
 };
@@ -95,8 +95,8 @@ pub(super) struct KeyTable<K, S> {
 impl<K, S> KeyTable<K, S> {
     /// Gives a hazard for [`find`](Self::find).
     #[inline(always)]
-    pub(super) fn hazard(&self) -> Slot<'_> {
-        self.segments.hazards().slot()
+    pub(super) fn hazard(&self) -> HazardPointer<'_> {
+        self.segments.hazards().pointer()
     }
 
     fn with_latest<R>(&self, read: impl FnOnce(&Arc<Version>) -> R) -> R {
@@ -158,7 +158,7 @@ impl<K: Hash + Eq + Clone, S: BuildHasher> KeyTable<K, S> {
         &'a self,
         hash: u64,
         key: &Q,
-        hazard: &'a mut Slot<'_>,
+        hazard: &'a mut HazardPointer<'_>,
     ) -> Option<Decider<'a>> {
         let segment = segment_of(hash);
         let mut wants_keeping = false;
@@ -408,8 +408,8 @@ impl<K: Hash + Eq + Clone, S: BuildHasher> KeyTable<K, S> {
 
     /// The hazard goes first, or it would hold back the array that its call has just replaced.
     #[inline(always)]
-    fn free_old_arrays<'a>(&'a self, hazard: &mut Slot<'a>) {
-        *hazard = self.segments.hazards().slot();
+    fn free_old_arrays<'a>(&'a self, hazard: &mut HazardPointer<'a>) {
+        *hazard = self.segments.hazards().pointer();
         self.segments.free_retired();
     }
 }

@@ -8,6 +8,7 @@ use std::{fmt, io};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use crate::debug::debug_fields;
 use crate::limit::{AcquireOwned, RateLimit, WaitError};
 
 /// At most this many bytes are paid for at once.
@@ -147,11 +148,7 @@ impl<T: AsyncWrite> AsyncWrite for PacedReader<T> {
 }
 
 // The bytes that are held back stay out of logs.
-impl<T: fmt::Debug> fmt::Debug for PacedReader<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("PacedReader").field("inner", &self.inner).finish_non_exhaustive()
-    }
-}
+debug_fields!([T: fmt::Debug] PacedReader<T>, |it| { inner: it.inner });
 
 pin_project_lite::pin_project! {
     /// A writer whose bytes each take one token. Reads pass through.

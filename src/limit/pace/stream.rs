@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures_core::Stream;
 
+use crate::debug::debug_fields;
 use crate::limit::{AcquireOwned, RateLimit, WaitError};
 
 pin_project_lite::pin_project! {
@@ -73,8 +74,4 @@ impl<S: Stream> Stream for PacedStream<S> {
     }
 }
 
-impl<S: Stream + fmt::Debug> fmt::Debug for PacedStream<S> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("PacedStream").field("stream", &self.stream).finish_non_exhaustive()
-    }
-}
+debug_fields!([S: Stream + fmt::Debug] PacedStream<S>, |it| { stream: it.stream });

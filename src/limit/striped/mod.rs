@@ -2,13 +2,11 @@
 
 mod stripe;
 
-use std::fmt;
 use std::sync::Arc;
 
 use crossbeam_utils::CachePadded;
 use stripe::Stripe;
 
-#[cfg(feature = "serde")]
 use super::algorithm::Debt;
 use super::algorithm::{Attempt, Availability, Charge, Figures, Reading, Refund, Tokens};
 use super::builder::Parts;
@@ -23,6 +21,8 @@ use super::{Algorithm, BuildError, Decision, LimiterStats, Quota};
 #[cfg(feature = "serde")]
 use crate::RestoreError;
 use crate::clock::{Timeline, nanos};
+#[cfg(feature = "serde")]
+use crate::debug::debug_fields;
 use crate::sync::{MODEL, home, parallelism};
 
 /// A stripe's share of the count and of the burst is at least this.
@@ -331,11 +331,4 @@ impl<K: ?Sized> Engine<K> for StripedLimiter {
     }
 }
 
-impl fmt::Debug for StripedLimiter {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("StripedLimiter")
-            .field("quota", &self.inner.config.quota)
-            .field("stripes", &self.stripes.len())
-            .finish()
-    }
-}
+debug_fields!(StripedLimiter, |it| { quota: it.inner.config.quota, stripes: it.stripes.len() });

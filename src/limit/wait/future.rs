@@ -1,15 +1,17 @@
 //! The futures that wait for tokens, on tokio's timer.
 
 use std::borrow::Borrow;
-use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use tokio::time::{Sleep, sleep};
 
-use super::{Wait, WaitError};
-use crate::limit::engine::Engine;
+use super::{Positions, Wait, WaitError};
+use crate::debug::debug_fields;
+use crate::limit::algorithm::{Attempt, Charge};
+use crate::limit::engine::{Engine, Found, Protection, forward_engine};
+use crate::limit::receipt::{Amount, Charges};
 use crate::limit::{Decision, RateLimit};
 
 type Outcome = Poll<Result<(), WaitError>>;
@@ -76,11 +78,7 @@ impl<K: ?Sized> Future for Acquire<'_, K> {
     }
 }
 
-impl<K: ?Sized> fmt::Debug for Acquire<'_, K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Acquire").field("cost", &self.waiter.wait.cost).finish_non_exhaustive()
-    }
-}
+debug_fields!([K: ?Sized] Acquire<'_, K>, |it| { cost: it.waiter.wait.cost });
 
 /// This is [`Acquire`] with its own limiter and key, so that it can be spawned or kept in a struct.
 /// It is `Send`, `Sync`, `Unpin` and `'static`.
@@ -99,7 +97,7 @@ impl<K: ?Sized> fmt::Debug for Acquire<'_, K> {
 /// ```
 #[must_use = "futures do nothing unless they are awaited"]
 pub struct AcquireOwned {
-    limit: Box<dyn AnyKeyLimit>,
+    limit: Box<dyn Engine<()>>,
     waiter: TimedWait,
 }
 
@@ -114,12 +112,12 @@ impl AcquireOwned {
     where
         K: ToOwned<Owned: Send + Sync> + ?Sized + 'static,
     {
-        let limit = Box::new(KeyLimit::<_, K> { limiter, key: key.to_owned() });
+        let limit = Box::new(WithKey::<_, K> { limiter, key: key.to_owned() });
         Self { limit, waiter: TimedWait::new(cost, timeout) }
     }
 
     pub(in crate::limit) fn peek(&self, cost: u64) -> Decision {
-        self.limit.peek(cost)
+        self.limit.request(&(), Attempt::peek(cost), None)
     }
 
     /// Gives the next wait the cost that `choose` picks, unless one is running. Returns the cost.
@@ -141,35 +139,20 @@ impl Future for AcquireOwned {
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let Self { limit, waiter } = self.get_mut();
-        limit.poll(waiter, context)
+        waiter.poll(&**limit, &(), context)
     }
 }
 
-impl fmt::Debug for AcquireOwned {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("AcquireOwned").field("cost", &self.waiter.wait.cost).finish_non_exhaustive()
-    }
-}
+debug_fields!(AcquireOwned, |it| { cost: it.waiter.wait.cost });
 
-/// This holds a limiter together with one key.
-struct KeyLimit<L, K: ToOwned + ?Sized> {
+/// This is a limiter with one of its keys, and so a limiter without keys.
+struct WithKey<L, K: ToOwned + ?Sized> {
     limiter: L,
     key: K::Owned,
 }
 
-/// This trait hides a [`KeyLimit`]'s types.
-trait AnyKeyLimit: Send + Sync {
-    fn peek(&self, cost: u64) -> Decision;
-
-    fn poll(&self, waiter: &mut TimedWait, context: &mut Context<'_>) -> Outcome;
+impl<L: Engine<K>, K: ToOwned<Owned: Send + Sync> + ?Sized> Engine<()> for WithKey<L, K> {
+    forward_engine!((), |self, _whole| self.limiter, self.key.borrow());
 }
 
-impl<L: RateLimit<K>, K: ToOwned<Owned: Send + Sync> + ?Sized> AnyKeyLimit for KeyLimit<L, K> {
-    fn peek(&self, cost: u64) -> Decision {
-        self.limiter.peek_n(self.key.borrow(), cost)
-    }
-
-    fn poll(&self, waiter: &mut TimedWait, context: &mut Context<'_>) -> Outcome {
-        waiter.poll::<K>(&self.limiter, self.key.borrow(), context)
-    }
-}
+debug_fields!([L, K: ToOwned + ?Sized] WithKey<L, K>);

@@ -1,12 +1,12 @@
 //! What a request asks of one limit.
 
-use std::fmt;
 use std::sync::Arc;
 
 use super::concurrency::ConcurrencyState;
 use super::keyspace::Keyspace;
 use super::state::RateState;
 use crate::Algorithm;
+use crate::debug::debug_fields;
 use crate::redis::key::KeyDigest;
 
 /// Tokens or places of one key of one limiter, for [`try_acquire_all`](super::try_acquire_all) and
@@ -73,8 +73,4 @@ impl<'a> Claim<'a> {
     }
 }
 
-impl fmt::Debug for Claim<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Claim").field("key", &self.redis_key()).field("cost", &self.cost).finish()
-    }
-}
+debug_fields!(Claim<'_>, |it| { key: it.redis_key(), cost: it.cost });

@@ -1,6 +1,5 @@
 //! A cap on each key's requests in flight that every process shares.
 
-use std::fmt;
 use std::hash::RandomState;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,6 +9,7 @@ use super::decide::decide;
 use super::fallback::fixed_decision;
 use super::keyspace::Keyspace;
 use super::permit::SharedPermit;
+use crate::debug::debug_fields;
 use crate::redis::error::KeyError;
 use crate::redis::key::{KeyDigest, SharedKey};
 use crate::redis::outage::Outage;
@@ -97,14 +97,7 @@ impl SharedConcurrencyLimiter {
     }
 }
 
-impl fmt::Debug for SharedConcurrencyLimiter {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SharedConcurrencyLimiter")
-            .field("name", &self.limit.keys.name)
-            .field("limit", &self.limit())
-            .finish_non_exhaustive()
-    }
-}
+debug_fields!(SharedConcurrencyLimiter, |it| { name: it.limit.keys.name, limit: it.limit() });
 
 /// A concurrency limiter's clones, claims and permits share this.
 pub(super) struct ConcurrencyState {

@@ -1,6 +1,5 @@
 //! A place among the requests in flight. In Redis it is a lease, which a task renews.
 
-use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,6 +10,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::concurrency::ConcurrencyState;
 use crate::Permit;
+use crate::debug::debug_fields;
 use crate::redis::key::KeyDigest;
 use crate::redis::script::{KeyAnswer, KeyArguments, Operation};
 
@@ -159,8 +159,4 @@ impl Drop for SharedPermit {
     }
 }
 
-impl fmt::Debug for SharedPermit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SharedPermit").field("cost", &self.cost()).finish_non_exhaustive()
-    }
-}
+debug_fields!(SharedPermit, |it| { cost: it.cost() });

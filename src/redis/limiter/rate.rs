@@ -1,6 +1,5 @@
 //! A limit per key that every process shares.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,6 +7,7 @@ use super::claim::{Claim, ClaimedLimit};
 use super::decide::decide;
 use super::receipt::SharedReceipt;
 use super::state::RateState;
+use crate::debug::debug_fields;
 use crate::limit::algorithm::Terms;
 use crate::redis::error::{KeyError, StoreError};
 use crate::redis::key::{KeyDigest, SharedKey};
@@ -248,12 +248,8 @@ impl SharedLimiter {
     }
 }
 
-impl fmt::Debug for SharedLimiter {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SharedLimiter")
-            .field("name", &self.limit.keys.name)
-            .field("quota", &self.quota())
-            .field("algorithm", &self.algorithm())
-            .finish_non_exhaustive()
-    }
-}
+debug_fields!(SharedLimiter, |it| {
+    name: it.limit.keys.name,
+    quota: it.quota(),
+    algorithm: it.algorithm(),
+});

@@ -1,10 +1,10 @@
 //! Proof of a charge in Redis, for giving it back.
 
-use std::fmt;
 use std::sync::Arc;
 
 use super::fallback::fixed_decision;
 use super::state::RateState;
+use crate::debug::debug_fields;
 use crate::redis::error::{KeyError, StoreError};
 use crate::redis::key::KeyDigest;
 use crate::redis::script::{KeyArguments, Operation};
@@ -115,11 +115,4 @@ impl SharedReceipt {
     }
 }
 
-impl fmt::Debug for SharedReceipt {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SharedReceipt")
-            .field("key", &self.limit.keys.redis_key(self.key))
-            .field("cost", &self.cost)
-            .finish_non_exhaustive()
-    }
-}
+debug_fields!(SharedReceipt, |it| { key: it.limit.keys.redis_key(it.key), cost: it.cost });

@@ -1,6 +1,5 @@
 //! Rules in memory or on Redis, behind one async interface.
 
-use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -8,6 +7,7 @@ use super::backend::Backend;
 use super::decide::Mode;
 use super::reload::Versions;
 use super::{RuleLimiter, RuleStats, Throttled, Verdict};
+use crate::debug::debug_fields;
 use crate::rules::matching::ClientKey;
 use crate::rules::{CheckError, Request, RuleSet, RulesError};
 
@@ -134,8 +134,4 @@ impl From<RuleLimiter> for AnyRuleLimiter {
     }
 }
 
-impl fmt::Debug for AnyRuleLimiter {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("AnyRuleLimiter").field("rules", &self.stats()).finish_non_exhaustive()
-    }
-}
+debug_fields!(AnyRuleLimiter, |it| { rules: it.stats() });

@@ -1,11 +1,11 @@
 //! Enforcing rules in memory.
 
-use std::fmt;
 use std::sync::Arc;
 
 use super::backend::Backend;
 use super::decide::{Mode, at_once};
 use super::{AnyRuleLimiter, RuleStats, RulesSnapshot, Throttled, Verdict};
+use crate::debug::debug_fields;
 use crate::rules::{CheckError, Request, RuleSet, RulesError};
 use crate::{Clock, RestoreError};
 
@@ -123,8 +123,4 @@ impl RuleLimiter {
     }
 }
 
-impl fmt::Debug for RuleLimiter {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RuleLimiter").field("rules", &self.stats()).finish_non_exhaustive()
-    }
-}
+debug_fields!(RuleLimiter, |it| { rules: it.stats() });

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::answers::Answer;
 use super::backend::{Backend, Rate};
 use super::reload::Version;
+use crate::debug::debug_fields;
 use crate::rules::Rule;
 use crate::{Decision, Quota};
 
@@ -94,12 +95,4 @@ impl<'a> Outcome<'a> {
     }
 }
 
-impl fmt::Debug for Outcome<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Outcome")
-            .field("rule", &self.rule())
-            .field("shadow", &self.is_shadow())
-            .field("decision", self.decision)
-            .finish_non_exhaustive()
-    }
-}
+debug_fields!(Outcome<'_>, |it| { rule: it.rule(), shadow: it.is_shadow(), decision: it.decision });

@@ -1,7 +1,6 @@
 //! A rule limiter's state, for keeping across a restart.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -9,6 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use super::active::ActiveRule;
 use super::backend::Rate;
 use super::reload::Versions;
+use crate::debug::debug_fields;
 use crate::rules::matching::{ClientKey, restored};
 use crate::{LimiterSnapshot, RestoreError};
 
@@ -76,8 +76,4 @@ impl RulesSnapshot {
 }
 
 // Keys stay out of logs.
-impl fmt::Debug for RulesSnapshot {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RulesSnapshot").field("rules", &self.rules.keys()).finish_non_exhaustive()
-    }
-}
+debug_fields!(RulesSnapshot, |it| { rules: it.rules.keys() });

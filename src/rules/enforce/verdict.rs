@@ -1,9 +1,9 @@
 //! What the rules made of one request.
 
 use std::cmp::Reverse;
+use std::iter;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fmt, iter};
 
 use arc_swap::Guard;
 
@@ -12,6 +12,7 @@ use super::fields::HeaderDraft;
 use super::held::{Held, OpenCharge};
 use super::outcome::Outcome;
 use super::reload::Version;
+use crate::debug::debug_fields;
 use crate::rules::Rule;
 use crate::rules::config::Cost;
 
@@ -156,11 +157,7 @@ impl Clone for Verdict {
     }
 }
 
-impl fmt::Debug for Verdict {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Verdict")
-            .field("allowed", &self.is_allowed())
-            .field("outcomes", &self.outcomes().collect::<Vec<_>>())
-            .finish()
-    }
-}
+debug_fields!(Verdict, |it| {
+    allowed: it.is_allowed(),
+    outcomes: it.outcomes().collect::<Vec<_>>(),
+});

@@ -1,6 +1,5 @@
 //! What rules need to know about a request.
 
-use std::fmt;
 use std::net::IpAddr;
 
 use smallvec::SmallVec;
@@ -9,6 +8,7 @@ use super::address::Address;
 use super::client_key::ClientKey;
 use super::path::split_target;
 use crate::Quota;
+use crate::debug::debug_fields;
 
 /// The peer is the other end of the connection.
 #[derive(Clone, Copy, Debug)]
@@ -265,12 +265,8 @@ impl RequestView for Request<'_> {
 }
 
 // Headers and queries hold secrets, so they stay out of logs.
-impl fmt::Debug for Request<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Request")
-            .field("method", &self.method)
-            .field("path", &split_target(self.target).1)
-            .field("peer", &self.peer)
-            .finish_non_exhaustive()
-    }
-}
+debug_fields!(Request<'_>, |it| {
+    method: it.method,
+    path: split_target(it.target).1,
+    peer: it.peer,
+});
