@@ -73,7 +73,7 @@ pub(crate) fn nanos(duration: Duration) -> u64 {
 
 /// `time` times a factor with `POINT` bits of fraction, rounded down. Two multiplications are
 /// quicker than one and a shift of its 128 bits.
-#[inline(always)]
+#[inline]
 pub(crate) fn scaled<const POINT: u32>(time: u64, factor: u64) -> u64 {
     let (whole, fraction) = (factor >> POINT, factor << (u64::BITS - POINT));
     let part = (u128::from(time) * u128::from(fraction)) >> u64::BITS;

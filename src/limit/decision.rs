@@ -43,7 +43,7 @@ impl Decision {
     const DENIED: u64 = Self::LATER | Self::NEVER | Self::BLOCKED;
     const FLAG_BITS: u32 = 8;
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn new(algorithm: Algorithm, availability: Availability, reading: Reading) -> Self {
         let denial = match availability {
             Availability::Allowed => 0,
@@ -53,12 +53,12 @@ impl Decision {
         Self { reading, locked_for: 0, bits: ((algorithm as u64) << Self::FLAG_BITS) | denial }
     }
 
-    #[inline(always)]
+    #[inline]
     fn with(self, flags: u64) -> Self {
         Self { bits: self.bits | flags, ..self }
     }
 
-    #[inline(always)]
+    #[inline]
     fn has(&self, flags: u64) -> bool {
         self.bits & flags != 0
     }
@@ -77,7 +77,7 @@ impl Decision {
     }
 
     /// Adds that the key is locked out for `left` more nanoseconds, which is above zero.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn locked_for(self, left: u64, cost: u64) -> Self {
         let denial = if cost > 0 && self.is_allowed() { Self::BLOCKED } else { 0 };
         Self { locked_for: left.max(self.locked_for), ..self }.with(denial | Self::LOCKED_OUT)
@@ -112,7 +112,7 @@ impl Decision {
         self.locked_for.max(self.reading.reset())
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn availability(&self) -> Availability {
         match self.bits & Self::DENIED {
             0 => Availability::Allowed,
@@ -197,14 +197,14 @@ impl Decision {
 pub(crate) struct DecisionParts(Reading, u64, u64);
 
 impl From<Decision> for DecisionParts {
-    #[inline(always)]
+    #[inline]
     fn from(Decision { reading, locked_for, bits }: Decision) -> Self {
         Self(reading, locked_for, bits)
     }
 }
 
 impl DecisionParts {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn join(self) -> Decision {
         Decision { reading: self.0, locked_for: self.1, bits: self.2 }
     }

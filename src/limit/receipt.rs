@@ -163,7 +163,7 @@ impl Charges {
     }
 
     /// Finds one of the payer's records, and marks it as used up.
-    #[inline(always)]
+    #[inline]
     fn take(&mut self, payer: (u64, u64)) -> Option<&mut Record> {
         let record = match &mut self.first {
             Some(first) if first.payer == payer => first,

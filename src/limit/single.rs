@@ -142,7 +142,7 @@ impl Limiter {
         Ok(())
     }
 
-    #[inline(always)]
+    #[inline]
     fn state(&self) -> Decider<'_> {
         let LimiterInner { word, first, settings, .. } = &*self.inner;
         Decider::new(settings, word, first)

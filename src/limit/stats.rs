@@ -54,7 +54,7 @@ impl DecisionCounts {
         Self(is_on.then(|| Tally::new(256)))
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn count(&self, attempt: Attempt, decision: &Decision) {
         if let Some(tally) = &self.0
             && attempt.is_final(decision.is_allowed())

@@ -104,14 +104,14 @@ impl<T, const N: usize> Arrays<T, N> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn hazards(&self) -> &Hazards {
         &self.hazards
     }
 
     /// Finds the array for this fraction of the cell's hashes. That is not protected, so only its
     /// address and marks may be used.
-    #[inline(always)]
+    #[inline]
     fn peek(&self, cell: usize, fraction: u32) -> Array<'_, T> {
         let mut array = Array::in_cell(&self.cells[cell], 0);
         while array.tagged.addr() & LOG_LEN == BRANCH {
@@ -123,7 +123,7 @@ impl<T, const N: usize> Arrays<T, N> {
         array
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn load_kept(&self, cell: usize) -> Option<Array<'_, T>> {
         Some(Array::in_cell(&self.cells[cell], 0)).filter(|array| array.is_kept())
     }
@@ -253,7 +253,7 @@ impl<T> Clone for Array<'_, T> {
 impl<T> Copy for Array<'_, T> {}
 
 impl<'a, T> Array<'a, T> {
-    #[inline(always)]
+    #[inline]
     fn in_cell(cell: &'a AtomicPtr<T>, shift: u32) -> Self {
         // Pairs with the CAS in `exchange`. Unmodelled (SeqCst): see `fence_after_update`.
         Self { tagged: cell.load(SeqCst), cell, shift }
@@ -264,35 +264,35 @@ impl<'a, T> Array<'a, T> {
         Self::in_cell(self.cell, self.shift).first() == self.first()
     }
 
-    #[inline(always)]
+    #[inline]
     fn first(self) -> *mut T {
         untagged(self.tagged)
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn log_len(self) -> u32 {
         (self.tagged.addr() & LOG_LEN) as u32
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn is_kept(self) -> bool {
         self.tagged.addr() & KEPT != 0
     }
 
     /// Returns the index of the element that lies `fraction` / 2^32 of the way through.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn index_at(self, fraction: u32) -> usize {
         ((u64::from(fraction << self.shift) << self.log_len()) >> u32::BITS) as usize
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn at(self, fraction: u32) -> &'a T {
         // SAFETY: the index is below the length. The array is kept or under a hazard, so by R2 it
         // outlives `'a`.
         unsafe { &*self.first().add(self.index_at(fraction)) }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn as_slice(self) -> &'a [T] {
         // SAFETY: the tag gives the array's length. It is kept or under a hazard, so by R2 it
         // outlives `'a`.
@@ -303,7 +303,7 @@ impl<'a, T> Array<'a, T> {
 impl<T> Deref for Array<'_, T> {
     type Target = [T];
 
-    #[inline(always)]
+    #[inline]
     fn deref(&self) -> &[T] {
         self.as_slice()
     }

@@ -40,19 +40,19 @@ impl Hazard {
     const HEADERS: u64 = 1 << 62;
     const NOTHING: Self = Self(1 << 63);
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn of_node(number: u32) -> Self {
         Self(number.into())
     }
 
-    #[inline(always)]
+    #[inline]
     fn with_node(self, number: u32) -> Self {
         Self(self.0 & !Self::NODE | u64::from(number))
     }
 
     /// Makes a hazard on an address. Only part of that fits, so another block with the same part is
     /// held back with it.
-    #[inline(always)]
+    #[inline]
     fn of_address(address: usize) -> Self {
         Self(Self::NOTHING.0 | (((address / LINE_BYTES) as u64) << u32::BITS) & Self::ADDRESS)
     }
@@ -96,7 +96,7 @@ impl Hazards {
     }
 
     /// Claims this thread's usual word, if that is free, and fences (H1).
-    #[inline(always)]
+    #[inline]
     pub(crate) fn try_claim(&self, hazard: Hazard) -> Option<HeldHazard<'_>> {
         // SAFETY: `new` makes at least one line and `lines` never changes, so the masked index is
         // in bounds.
@@ -144,7 +144,7 @@ impl Hazards {
     }
 
     /// Returns a pointer that claims a word when it first protects something.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn pointer(&self) -> HazardPointer<'_> {
         let (claim, hazard) = (Cell::new(None), Cell::new(Hazard::NOTHING));
         HazardPointer { hazards: self, claim, hazard, is_inner: false }
@@ -152,7 +152,7 @@ impl Hazards {
 
     /// Returns a pointer for a call that may hold the usual word already. Finding that taken would look
     /// like a collision with another thread, and send this one to another line.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn inner_pointer(&self) -> HazardPointer<'_> {
         HazardPointer { is_inner: true, ..self.pointer() }
     }
@@ -184,7 +184,7 @@ impl Hazards {
     }
 }
 
-#[inline(always)]
+#[inline]
 fn take(word: &AtomicU64, hazard: Hazard) -> bool {
     // Unmodelled (SeqCst, acquire, release): see `fence_after_update`.
     let is_won = word.compare_exchange(Hazard::FREE, hazard.0, SeqCst, Relaxed).is_ok();
@@ -259,7 +259,7 @@ impl<'a> HazardPointer<'a> {
     }
 
     /// Ends every hazard but the one on the node.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn into_node_claim(self) -> HeldHazard<'a> {
         let claim = self.claim.take().expect("a node is protected");
         let hazard = Hazard::of_node(self.hazard.get().node());
@@ -269,7 +269,7 @@ impl<'a> HazardPointer<'a> {
         claim
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn is_of(&self, hazards: &Hazards) -> bool {
         std::ptr::eq(self.hazards, hazards)
     }

@@ -29,7 +29,7 @@ per_thread!(static HANDLE: LocalHandle = COLLECTOR.register());
 
 /// Keeps everything that is reachable now from being freed while the guard lives. The first call
 /// creates the collector while others wait, so a constructor has to make it.
-#[inline(always)]
+#[inline]
 pub(crate) fn pin() -> Guard {
     HANDLE.try_with(LocalHandle::pin).unwrap_or_else(|_| pin_during_thread_exit())
 }

@@ -20,7 +20,7 @@ pub(crate) struct Exclusive<T> {
 unsafe impl<T: Send> Sync for Exclusive<T> {}
 
 impl<T> Exclusive<T> {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn try_own(&self) -> Option<Owned<'_, T>> {
         // Pairs with the store in `Owned::drop`.
         let won = self.is_owned.compare_exchange(false, true, Acquire, Relaxed).is_ok();
@@ -42,7 +42,7 @@ pub(crate) struct Owned<'a, T> {
 impl<T> Deref for Owned<'_, T> {
     type Target = T;
 
-    #[inline(always)]
+    #[inline]
     fn deref(&self) -> &T {
         // SAFETY: this guard set `is_owned`, so by X no other thread touches the value.
         self.cell.value.with(|value| unsafe { &*value })
@@ -50,7 +50,7 @@ impl<T> Deref for Owned<'_, T> {
 }
 
 impl<T> DerefMut for Owned<'_, T> {
-    #[inline(always)]
+    #[inline]
     fn deref_mut(&mut self) -> &mut T {
         // SAFETY: by X no other thread touches the value, and `&mut self` rules out other borrows.
         self.cell.value.with_mut(|value| unsafe { &mut *value })
@@ -58,7 +58,7 @@ impl<T> DerefMut for Owned<'_, T> {
 }
 
 impl<T> Drop for Owned<'_, T> {
-    #[inline(always)]
+    #[inline]
     fn drop(&mut self) {
         self.cell.is_owned.store(false, Release);
     }

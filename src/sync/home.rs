@@ -50,7 +50,7 @@ pub(super) fn lease() -> usize {
     LEASED.with(Cell::get)
 }
 
-#[inline(always)]
+#[inline]
 pub(crate) fn home() -> usize {
     match HOME.with(Cell::get) {
         NONE => find_home(),

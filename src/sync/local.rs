@@ -44,13 +44,13 @@ fn next_wait() -> u32 {
 }
 
 /// Returns true about once in this many calls, at no fixed period.
-#[inline(always)]
+#[inline]
 pub(crate) fn one_call_in(calls: u32) -> bool {
     !MODEL && CALLS.with(step) < u32::MAX / calls
 }
 
 /// Says which of a table's hazard lines and pools this thread tries first.
-#[inline(always)]
+#[inline]
 pub(crate) fn preferred_line() -> usize {
     match LINE.with(Cell::get) {
         0 if !MODEL => first_line(),

@@ -75,7 +75,7 @@ impl Aligned {
     }
 }
 
-#[inline(always)]
+#[inline]
 fn even_window_at(time: u64, period: NonZeroU64, seen: u64) -> (u64, u64) {
     match seen.saturating_add(1).saturating_mul(period.get()).saturating_sub(time) {
         0 => (time / period, period.get() - time % period),

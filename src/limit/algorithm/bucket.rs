@@ -87,7 +87,7 @@ impl RateBucket {
         lasting(CENTURY).or_else(|| lasting(TEN_YEARS))
     }
 
-    #[inline(always)]
+    #[inline]
     fn units_at(&self, now: u64) -> u64 {
         // A token usually takes whole nanoseconds. A call is mostly the wait for the clock and for
         // what depends on it, so a multiplication here would be a tenth of its time.
@@ -139,7 +139,7 @@ impl RateBucket {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn reading(&self, debt: u64, short: u64, now: u64) -> Reading {
         Reading::from(BucketReading {
             debt,
@@ -158,12 +158,12 @@ impl RateBucket {
     }
 
     /// Gives the units that the bucket lacks.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn lack(&self, full_at: u64, now: u64) -> u64 {
         full_at.saturating_sub(self.units_at(now))
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn units(&self, tokens: u64) -> u64 {
         tokens * self.per_token.get()
     }

@@ -62,7 +62,7 @@ impl Counter {
     }
 
     /// Gives the usage once so many windows have ended. Each new one takes a count of what is carried.
-    #[inline(always)]
+    #[inline]
     fn after(&self, usage: Usage, ended: u64) -> Usage {
         let carried = |ended: u64| usage.carried.saturating_sub(ended.saturating_mul(self.count));
         let used = |ended: u64| match ended {
@@ -76,7 +76,7 @@ impl Counter {
 
     /// Gives the usage in the window of `now`, and the time until that ends. That is more than a
     /// period if the clock is behind a window that the key has seen.
-    #[inline(always)]
+    #[inline]
     pub(super) fn current(&self, usage: Usage, timeline: &Timeline, now: u64) -> (Usage, u64) {
         let (mark, left) = self.windows.at(timeline, now, usage.mark);
         let usage = if mark == usage.mark { usage } else { self.after(usage, mark - usage.mark) };
@@ -84,7 +84,7 @@ impl Counter {
     }
 
     /// Says for how much of a period the previous window's count still counts.
-    #[inline(always)]
+    #[inline]
     fn weight(&self, left: u64) -> u64 {
         if self.fades() { left.min(self.period) } else { self.period }
     }

@@ -30,7 +30,7 @@ impl Meter {
         dispatch!(self, bucket => bucket.horizon, window => window.horizon)
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn unpack(&self, word: u64) -> Usage {
         dispatch!(self, _ => Usage::at(word), window => window.unpack(word))
     }

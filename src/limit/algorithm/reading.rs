@@ -15,7 +15,7 @@ pub(crate) enum Availability {
 
 impl Availability {
     /// Judges a `cost` against what is `remaining` of `count`.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn of(cost: u64, remaining: u64, count: u64) -> Self {
         if cost <= remaining {
             Self::Allowed
@@ -45,21 +45,21 @@ pub(crate) struct Figures {
 pub(crate) struct Reading([u64; 6]);
 
 impl From<Figures> for Reading {
-    #[inline(always)]
+    #[inline]
     fn from(Figures { remaining, wait, refill, reset }: Figures) -> Self {
         Self([remaining, wait, refill, reset, 0, 0])
     }
 }
 
 impl From<CounterReading> for Reading {
-    #[inline(always)]
+    #[inline]
     fn from(CounterReading { count, cost, previous, used, left, period }: CounterReading) -> Self {
         Self([(u64::from(count) << 32) | u64::from(cost), previous, used, left, period, 0])
     }
 }
 
 impl From<BucketReading> for Reading {
-    #[inline(always)]
+    #[inline]
     fn from(
         BucketReading { debt, short, size, per_token, rate, head_start }: BucketReading,
     ) -> Self {
@@ -126,7 +126,7 @@ impl BucketReading {
     }
 }
 
-#[inline(always)]
+#[inline]
 pub(super) fn wide(a: u64, b: u64) -> u128 {
     u128::from(a) * u128::from(b)
 }

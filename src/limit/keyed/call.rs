@@ -36,7 +36,7 @@ where
     S: BuildHasher,
     Q: AsKey<K> + ?Sized,
 {
-    #[inline(always)]
+    #[inline]
     pub(super) fn new(keys: &'a Keys<K, S>, key: &'a Q, plan: Option<&'a Config>) -> Self {
         Self { keys, key, hash: keys.table.hash(key), plan }
     }
@@ -55,7 +55,7 @@ where
         decision
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn record(&self, charge: Charge, tokens: u64, charges: &mut Charges) {
         charges.push(self.payer(), || self.key.to_key(), charge, tokens);
     }

@@ -37,36 +37,36 @@ const OWNS_VERSION: usize = 1;
 struct Tags(u64);
 
 impl Tags {
-    #[inline(always)]
+    #[inline]
     fn of_hash(hash: u64) -> u64 {
         u64::from((hash >> 24) as u8 | 0x80)
     }
 
     /// Gives the slots that may have this hash.
-    #[inline(always)]
+    #[inline]
     fn matching(self, hash: u64) -> SlotSet {
         let differences = self.0 ^ (Self::of_hash(hash) * LOW_BITS);
         SlotSet(differences.wrapping_sub(LOW_BITS) & !differences & HIGH_BITS)
     }
 
-    #[inline(always)]
+    #[inline]
     fn in_use(self) -> SlotSet {
         SlotSet(self.0 & HIGH_BITS)
     }
 
-    #[inline(always)]
+    #[inline]
     fn is_full(self) -> bool {
         (self.0 >> (8 * (SLOTS - 1))) as u8 != 0
     }
 
     /// Counts the slots that are in use or dead.
-    #[inline(always)]
+    #[inline]
     fn claimed(self) -> usize {
         (u64::BITS - (self.0 % SEALED).leading_zeros()).div_ceil(8) as usize
     }
 
     /// The group is not full.
-    #[inline(always)]
+    #[inline]
     fn with_next(self, hash: u64) -> u64 {
         self.0 | (Self::of_hash(hash) << (8 * self.claimed()))
     }
@@ -78,7 +78,7 @@ struct SlotSet(u64);
 impl Iterator for SlotSet {
     type Item = usize;
 
-    #[inline(always)]
+    #[inline]
     fn next(&mut self) -> Option<usize> {
         let index = (self.0 != 0).then(|| self.0.trailing_zeros() as usize / 8);
         self.0 &= self.0.wrapping_sub(1);
@@ -141,23 +141,23 @@ impl<K> Drop for Group<K> {
 }
 
 impl<K> Group<K> {
-    #[inline(always)]
+    #[inline]
     fn version_pointer(&self) -> *const Version {
         self.version.map_addr(|address| address & !OWNS_VERSION)
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn version(&self) -> &Version {
         // SAFETY: by J the group's own array keeps the version alive.
         unsafe { &*self.version_pointer() }
     }
 
-    #[inline(always)]
+    #[inline]
     fn tags(&self) -> Tags {
         Tags(self.tags.load(Relaxed))
     }
 
-    #[inline(always)]
+    #[inline]
     fn slots_in(&self, set: SlotSet) -> impl Iterator<Item = SlotRef<'_, K>> {
         set.map(|index| {
             // SAFETY: a set has no bits outside `HIGH_BITS`.
@@ -167,7 +167,7 @@ impl<K> Group<K> {
     }
 
     /// Gives every slot that has an entry, and perhaps some that are pending or have just died.
-    #[inline(always)]
+    #[inline]
     pub(super) fn slots(&self) -> impl Iterator<Item = SlotRef<'_, K>> {
         self.slots_in(self.tags().in_use())
     }
@@ -179,7 +179,7 @@ impl<K> Group<K> {
     }
 
     /// Offers each slot to `kill`, which says whether it did, and counts those.
-    #[inline(always)]
+    #[inline]
     pub(super) fn sweep(&self, mut kill: impl FnMut(&SlotRef<'_, K>) -> bool) -> u32 {
         let killed: u64 = self.slots().map(|it| u64::from(kill(&it)) << (8 * it.index)).sum();
         if killed != 0 {
@@ -220,18 +220,18 @@ pub(super) enum SearchEnd<'a, K> {
     Blocked,
 }
 
-#[inline(always)]
+#[inline]
 pub(super) fn segment_of(hash: u64) -> usize {
     hash.checked_shr(u64::BITS - SEGMENT_BITS).unwrap_or(0) as usize
 }
 
 /// Says how far through its segment the key's own group lies.
-#[inline(always)]
+#[inline]
 pub(super) fn fraction_of(hash: u64) -> u32 {
     (hash >> (u32::BITS - SEGMENT_BITS)) as u32
 }
 
-#[inline(always)]
+#[inline]
 fn home_of(hash: u64, groups: usize) -> usize {
     ((u64::from(fraction_of(hash)) * groups as u64) >> u32::BITS) as usize
 }
@@ -298,7 +298,7 @@ impl<'a, K> FreeSlot<'a, K> {
 /// # Safety
 /// No other thread can see the groups, and of all the arrays that take over from one slot, only one
 /// is ever put in the table.
-#[inline(always)]
+#[inline]
 pub(super) unsafe fn place<K>(groups: &[Group<K>], hash: u64, key: K, old: Option<&StateWord>) {
     let mut index = home_of(hash, groups.len());
     while groups[index].tags().is_full() {
@@ -315,12 +315,12 @@ pub(super) unsafe fn place<K>(groups: &[Group<K>], hash: u64, key: K, old: Optio
 }
 
 impl<'a, K> SlotRef<'a, K> {
-    #[inline(always)]
+    #[inline]
     pub(super) fn word(&self) -> &'a StateWord {
         &self.group.slots[self.index].word
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn state(&self, settings: &'a Settings) -> Decider<'a> {
         Decider::new(settings, self.word(), self.group.version())
     }
@@ -334,7 +334,7 @@ impl<'a, K> SlotRef<'a, K> {
 
     /// # Safety
     /// G allows reading the key.
-    #[inline(always)]
+    #[inline]
     unsafe fn key(&self) -> &'a K {
         // SAFETY: the caller has seen the word publish the key, which then never changes (G).
         self.group.slots[self.index].key.with(|key| unsafe { (*key).assume_init_ref() })

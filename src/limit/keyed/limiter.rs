@@ -132,7 +132,7 @@ where
         Receipt { decision, cost, charges: charges.split_off(self.call(key).payer()) }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn call<'a, Q: AsKey<K> + ?Sized>(&'a self, key: &'a Q) -> KeyCall<'a, K, S, Q> {
         KeyCall::new(&self.keys, key, self.plan.as_ref())
     }

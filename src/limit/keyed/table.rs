@@ -94,7 +94,7 @@ pub(super) struct KeyTable<K, S> {
 
 impl<K, S> KeyTable<K, S> {
     /// Gives a hazard for [`find`](Self::find).
-    #[inline(always)]
+    #[inline]
     pub(super) fn hazard(&self) -> HazardPointer<'_> {
         self.segments.hazards().pointer()
     }
@@ -147,7 +147,7 @@ impl<K: Hash + Eq + Clone, S: BuildHasher> KeyTable<K, S> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn hash<Q: Hash + ?Sized>(&self, key: &Q) -> u64 {
         hash_of(&self.hasher, key)
     }

@@ -73,7 +73,7 @@ impl<'a> Decider<'a> {
     }
 
     /// Runs `operation`, and first asks for the `seed` if the word needs one.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn with_seed<R>(
         self,
         seed: impl FnOnce() -> Option<Debt>,

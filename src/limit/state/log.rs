@@ -140,7 +140,7 @@ impl Log {
     }
 
     /// Denies one token, if the log is known to be full.
-    #[inline(always)]
+    #[inline]
     pub(super) fn deny_one(&self, rule: &SlidingLog, now: u64) -> Option<Figures> {
         // Pairs with the store in `step`.
         let full_until = self.full_until.load(Acquire);

@@ -293,7 +293,7 @@ impl StripedLimiter {
     }
 }
 
-#[inline(always)]
+#[inline]
 fn allowed(reading: Reading) -> Decision {
     Decision::new(Algorithm::TokenBucket, Availability::Allowed, reading)
 }

@@ -56,7 +56,7 @@ impl Stripe {
     }
 
     /// Takes one token from an open batch.
-    #[inline(always)]
+    #[inline]
     pub(super) fn take_batched(&self) -> Option<Reading> {
         let word = self.word.load(Relaxed);
         let taken = self.count_in(word);
