@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+#[cfg(feature = "redis-tls")]
 use super::cluster::Certificates;
 use super::cluster::{PasswordSource, Router, SendError, ServerUrl};
 use super::error::{ConnectError, KeyError};
@@ -14,7 +15,6 @@ use super::script::{KeyAnswer, KeyArguments, Operation, ScriptCall};
 use super::stats::StoreStats;
 use crate::Clock;
 use crate::clock::Timeline;
-#[cfg(feature = "redis-tls")]
 use crate::debug::debug_fields;
 
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(3600);

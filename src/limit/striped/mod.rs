@@ -7,6 +7,7 @@ use std::sync::Arc;
 use crossbeam_utils::CachePadded;
 use stripe::Stripe;
 
+#[cfg(feature = "serde")]
 use super::algorithm::Debt;
 use super::algorithm::{Attempt, Availability, Charge, Figures, Reading, Refund, Tokens};
 use super::builder::Parts;
@@ -21,7 +22,6 @@ use super::{Algorithm, BuildError, Decision, LimiterStats, Quota};
 #[cfg(feature = "serde")]
 use crate::RestoreError;
 use crate::clock::{Timeline, nanos};
-#[cfg(feature = "serde")]
 use crate::debug::debug_fields;
 use crate::sync::{MODEL, home, parallelism};
 
