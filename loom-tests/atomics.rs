@@ -113,7 +113,7 @@ macro_rules! atomic {
         // SAFETY: loom runs all of a model's threads on one real thread.
         #[allow(unsafe_code)]
         unsafe impl$(<$pointee>)? Send for $name$(<$pointee>)? {}
-        // SAFETY: as above.
+        // SAFETY: that one real thread is the only one to share it.
         #[allow(unsafe_code)]
         unsafe impl$(<$pointee>)? Sync for $name$(<$pointee>)? {}
 

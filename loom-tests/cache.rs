@@ -98,11 +98,14 @@ fn two_insertions_leave_the_cache_within_its_capacity() {
 
 #[test]
 fn an_insertion_races_a_lowered_capacity() {
-    model(USUAL, || {
-        let cache = holding(builder(2), &[1]);
-        race(&cache, |cache| put(cache, 2, 2), |cache| cache.set_capacity(1));
-        assert_whole(&cache);
-    });
+    // The insertion adds an entry, evicts one, or replaces one.
+    for (capacity, key) in [(2, 2), (1, 2), (1, 1)] {
+        model(USUAL, move || {
+            let cache = holding(builder(capacity), &[1]);
+            race(&cache, |cache| put(cache, key, 2), |cache| cache.set_capacity(capacity - 1));
+            assert_whole(&cache);
+        });
+    }
 }
 
 #[test]

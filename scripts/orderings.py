@@ -7,7 +7,8 @@ a comment above the access names the parts and says why they stay:
 
     // Unmodelled (acquire, failure): keeps the clock's reading behind this load.
 
-Those are not tried again unless --all is given.
+In a module's comment it stands for the whole file. A reason for `SeqCst` covers the other parts,
+as Rust has no `SeqCst` without them. Those are not tried again unless --all is given.
 """
 
 import re
@@ -22,7 +23,7 @@ ACCESS = re.compile(
     r"|(?<!fn )\bfence(?:_after_update)?)\("
 )
 ORDERING = re.compile(r"\b(?:Relaxed|Acquire|Release|AcqRel|SeqCst)\b")
-MARKER = re.compile(r"// Unmodelled \(([\w, ]+)\): \w")
+MARKER = re.compile(r"//.* Unmodelled \(([\w, ]+)\):")
 # The shim's own fence counts at each of its callers.
 SKIPPED = "src/sync/mod.rs"
 
@@ -73,8 +74,9 @@ def weaker(method: str, orderings: list[str]) -> dict[str, str]:
 
 
 def parts_with_reasons(before: str) -> list[str]:
-    """What the comments name, between the previous statement and the end of `before`."""
-    parts: list[str] = []
+    """What the module's comment names, and those since the last statement in `before`."""
+    in_module = [line for line in before.split("\n") if line.startswith("//!")]
+    parts = [part for names in MARKER.findall("\n".join(in_module)) for part in names.split(", ")]
     for line in reversed(before.split("\n")[:-1]):
         if not line.lstrip().startswith("//") and line.rstrip().endswith((";", "}")):
             break
@@ -93,8 +95,10 @@ def weakenings() -> Iterator[Weakening]:
                 continue
             site = f"{file}:{len(lines) + 1}:{len(line) + 1}"
             orderings = ORDERING.findall(own_arguments(source, access.end()))
-            for part, left in weaker(method, orderings).items():
-                yield Weakening(site, method, part, left, part in parts_with_reasons(before))
+            parts, reasons = weaker(method, orderings), parts_with_reasons(before)
+            for part, left in parts.items():
+                has_reason = part in reasons or ("SeqCst" in parts and "SeqCst" in reasons)
+                yield Weakening(site, method, part, left, has_reason)
 
 
 def main() -> int:

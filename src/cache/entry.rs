@@ -22,9 +22,7 @@
 use std::mem::MaybeUninit;
 
 use super::recency::{ShardState, ShardSummary};
-use crate::sync::{
-    AcqRel, Acquire, AtomicU16, AtomicU32, AtomicU64, Relaxed, Release, SeqCst, UnsafeCell,
-};
+use crate::sync::{Acquire, AtomicU16, AtomicU32, AtomicU64, Relaxed, Release, SeqCst, UnsafeCell};
 use crate::table;
 
 pub(crate) type Entries<K, V> = table::Table<Entry<K, V>, EntryHeader>;
@@ -120,7 +118,7 @@ impl EntryHeader {
     fn stop_loading(&self, place: Place) -> Result<Place, Place> {
         let stop = |old| Place(old).is_loading().then_some(place.0);
         // Unmodelled (SeqCst): see `fence_after_update`.
-        self.place.fetch_update(SeqCst, Acquire, stop).map(Place).map_err(Place)
+        self.place.fetch_update(SeqCst, Relaxed, stop).map(Place).map_err(Place)
     }
 
     /// Sees to it that a loading entry is never filled. Returns false if it has a value.
@@ -131,7 +129,7 @@ impl EntryHeader {
     /// Makes the loader look for waiters when it ends. Returns false if it has ended.
     pub(crate) fn mark_awaited(&self) -> bool {
         let found =
-            self.place.compare_exchange(Place::LOADING.0, Place::AWAITED.0, AcqRel, Acquire);
+            self.place.compare_exchange(Place::LOADING.0, Place::AWAITED.0, Relaxed, Relaxed);
         found.is_ok() || found == Err(Place::AWAITED.0)
     }
 }

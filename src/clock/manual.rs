@@ -30,13 +30,13 @@ impl ManualClock {
 
     /// Moves the clock forward. It stops for good in the year 2554.
     pub fn advance(&self, by: Duration) {
-        // Unmodelled (SeqCst, acquire, failure): threads agree on this time, as on a real clock's.
+        // Unmodelled (SeqCst): threads agree on this time, as on a real clock's.
         let _ = self.nanos.fetch_update(SeqCst, SeqCst, |now| Some(now.saturating_add(nanos(by))));
     }
 
     /// Moves the clock to a time since the Unix epoch, unless it is there or later already.
     pub fn advance_to(&self, time: Duration) {
-        // Unmodelled (SeqCst, acquire): as in `advance`.
+        // Unmodelled (SeqCst): as in `advance`.
         self.nanos.fetch_max(nanos(time), SeqCst);
     }
 }

@@ -191,7 +191,7 @@ impl<T, const N: usize> Arrays<T, N> {
 
     fn exchange(&self, current: Array<'_, T>, new: Allocation<T>) -> bool {
         let swap = |found| (untagged(found) == current.first()).then_some(new.0);
-        // Unmodelled (SeqCst, acquire): a change is in place before its call returns.
+        // Unmodelled (SeqCst): a change is in place before its call returns.
         let Ok(old) = current.cell.fetch_update(SeqCst, Relaxed, swap) else { return false };
         std::mem::forget(new);
         if !self.is_initial(old) {

@@ -134,7 +134,7 @@ impl Hazards {
                 next: OnceBox::default(),
             });
             if let Some(word) = block.words.iter().find(is_won) {
-                // Unmodelled (SeqCst, acquire): see `fence_after_update`.
+                // Unmodelled (SeqCst): see `fence_after_update`.
                 block.claims.fetch_add(1, SeqCst);
                 fence_after_update();
                 return HeldHazard(word);
@@ -167,8 +167,11 @@ impl Hazards {
         };
         self.lines.iter().for_each(|line| line.iter().for_each(|word| _ = is_used(word)));
         for block in std::iter::successors(self.spare.get(), |block| block.next.get()) {
+            // Unmodelled (acquire): a claim that is counted here is seen in its word, as the scan
+            // below relies on. That takes three threads.
             let claims = block.claims.load(Acquire);
-            // A scan that skips the block acquires from one that saw its hazards end.
+            // Unmodelled (acquire, release): a scan that skips the block follows one that saw its
+            // hazards end. That takes three threads too.
             if claims != block.claims_when_free.load(Acquire)
                 && block.words.iter().filter(|word| is_used(word)).count() == 0
             {
@@ -186,7 +189,7 @@ impl Hazards {
 
 #[inline]
 fn take(word: &AtomicU64, hazard: Hazard) -> bool {
-    // Unmodelled (SeqCst, acquire, release): see `fence_after_update`.
+    // Unmodelled (SeqCst): see `fence_after_update`.
     let is_won = word.compare_exchange(Hazard::FREE, hazard.0, SeqCst, Relaxed).is_ok();
     fence_after_update();
     is_won
@@ -217,7 +220,7 @@ impl<'a> HazardPointer<'a> {
         self.hazard.set(hazard);
         let claim = match self.claim.take() {
             Some(claim) => {
-                // Unmodelled (SeqCst, acquire): see `fence_after_update`.
+                // Unmodelled (SeqCst): see `fence_after_update`.
                 claim.0.swap(hazard.0, SeqCst);
                 fence_after_update();
                 claim
@@ -264,6 +267,8 @@ impl<'a> HazardPointer<'a> {
         let claim = self.claim.take().expect("a node is protected");
         let hazard = Hazard::of_node(self.hazard.get().node());
         if hazard != self.hazard.get() {
+            // Unmodelled (release): the array is read before it is freed, which loom checks only
+            // for cells.
             claim.0.store(hazard.0, Release);
         }
         claim

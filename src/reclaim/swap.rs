@@ -37,7 +37,7 @@ impl<T: Send + Sync + 'static> Swap<T> {
     pub(crate) fn replace(&self, current: Option<&T>, new: T, guard: &Guard) -> bool {
         let current = current.map_or(null_mut(), |value| ptr::from_ref(value).cast_mut());
         let new = Box::into_raw(Box::new(new));
-        // Unmodelled (SeqCst, acquire): as for `AtomicWord::replace`.
+        // Unmodelled (SeqCst): as for `AtomicWord::replace`.
         match self.pointer.compare_exchange(current, new, SeqCst, Relaxed) {
             Ok(old) if old.is_null() => true,
             Ok(old) => {

@@ -176,8 +176,10 @@ impl<T, H> Arena<T, H> {
 
     /// Sets the bit of the position's chunk (C3).
     fn announce_room(&self, at: Position) {
-        // Each pairs with the exchange on the same word in `take_chain`.
+        // Unmodelled (acquire, release): these keep C3's updates of three words in order, and loom
+        // never reorders two updates. Each pairs with one in `take_chain`.
         self.page(at).room[at.chunk / 64].fetch_or(1 << (at.chunk % 64), AcqRel);
+        // Unmodelled (acquire, release): see `announce_room`.
         self.lowest_room.fetch_min(at.in_chunk(at.chunk & !63).first_in_chunk(), AcqRel);
     }
 }
@@ -193,17 +195,20 @@ impl<T, H: Header<T>> Arena<T, H> {
 
     fn take_chain(&self) -> Chain {
         loop {
+            // Unmodelled (acquire): see `announce_room`.
             let start = self.lowest_room.load(Acquire);
             let at = Self::position(start);
             assert!(at.page > 0, "the table is full");
             let page = self.pages[at.page].get_or_init(|| Page::new(at.chunks_in_page()));
             let word = &page.room[at.chunk / 64];
             let take_lowest = |bits: u64| Some(bits & bits.checked_sub(1)?);
+            // Unmodelled (acquire, release): see `announce_room`.
             let Ok(bits) = word.fetch_update(AcqRel, Relaxed, take_lowest) else {
                 let is_in_page = (start & INDEX) + Self::NODES_PER_WORD < at.nodes_in_page();
                 let next =
                     if is_in_page { start + Self::NODES_PER_WORD } else { (start | INDEX) + 1 };
                 // A bit may have been set by a call that saw no need to lower the mark.
+                // Unmodelled (acquire, release): see `announce_room`.
                 if self.lowest_room.compare_exchange(start, next, AcqRel, Relaxed).is_ok()
                     && word.load(Relaxed) != 0
                 {
@@ -213,6 +218,7 @@ impl<T, H: Header<T>> Arena<T, H> {
             };
             let at = at.in_chunk(at.chunk + bits.trailing_zeros() as usize);
             // Pairs with the writes in `give_back` and `release`.
+            // Unmodelled (release): see `announce_room`.
             match page.chains[at.chunk].swap(Chain::EMPTY, AcqRel) {
                 Chain::EMPTY => {}
                 Chain::VACANT => return self.allocate(at),
@@ -239,6 +245,7 @@ impl<T, H: Header<T>> Arena<T, H> {
     #[cold]
     pub(super) unsafe fn give_back(&self, number: Number, hazards: Option<&Hazards>) {
         let (at, mut chain) = (Self::position(number.bits()), Chain::default());
+        // Unmodelled (acquire): see `announce_room`.
         let _ = self.page(at).chains[at.chunk].fetch_update(AcqRel, Relaxed, |bits| {
             let rest = Chain::unpack(bits);
             // SAFETY: the node is the caller's until the CAS, so by C2 its chunk stays.
@@ -276,6 +283,7 @@ impl<T, H: Header<T>> Arena<T, H> {
         let free = &self.page(at).chains[at.chunk];
         let take_whole =
             |bits| (Chain::unpack(bits).len == Self::NODES_PER_CHUNK).then_some(Chain::EMPTY);
+        // Unmodelled (acquire): the nodes' last uses come before they are freed.
         let Ok(whole) = free.fetch_update(Acquire, Relaxed, take_whole) else { return };
         let words = self.words.each_ref().map(|column| column.take(at));
         let is_in_chunk = |bits| Self::position(bits).first_in_chunk() == at.first_in_chunk();
@@ -289,7 +297,8 @@ impl<T, H: Header<T>> Arena<T, H> {
                 self.nodes.end_take(at, self.nodes.take(at), true);
             }
         }
-        // Acquires from a `take_chain` that found it empty, so that its bit is set after that cleared it.
+        // Unmodelled (acquire, release): the bit is set after a `take_chain` that found the chain
+        // empty has cleared it.
         free.swap(if is_held { whole } else { Chain::VACANT }, AcqRel);
         self.announce_room(at);
     }

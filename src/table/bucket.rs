@@ -7,8 +7,10 @@
 //! a lane:   | frozen | cancelled | a node's number, or zero |
 //! ```
 //!
-//! A tag is zero while its lane is free. Unmodelled (SeqCst, and acquire where a fence follows): every
-//! access to a lane or a summary is in one total order, so a call's change is in place before it returns.
+//! A tag is zero while its lane is free.
+//!
+//! Unmodelled (SeqCst): every access to a lane or a summary is in one total order, so a call's change
+//! is in place before it returns.
 
 use std::num::NonZero;
 

@@ -38,7 +38,7 @@ impl UsageChange {
     }
 }
 
-/// Unmodelled (SeqCst, acquire, release): see `fence_after_update`.
+/// Unmodelled (SeqCst): see `fence_after_update`.
 impl Usage {
     #[inline]
     pub(crate) fn len(&self) -> usize {

@@ -98,6 +98,7 @@ impl Schedule {
             if children(tree, index).is_empty()
                 && Time(&tree[index]).update(|old| (old <= now).then_some(NEVER)).is_ok()
             {
+                // Unmodelled (fence): this is EX2's, but the hazard that `expire` takes fences too.
                 fence_after_update();
                 self.lower(tree, index, expire(Range { page, index: tree.len() - 1 - index }));
             }

@@ -1,4 +1,6 @@
 //! A time that threads share.
+//!
+//! Unmodelled (SeqCst): see `fence_after_update`.
 
 use crate::sync::{AtomicU64, SeqCst};
 
@@ -7,8 +9,6 @@ pub(crate) const NEVER: u64 = u64::MAX;
 pub(crate) const NO_TIME: u64 = 0;
 
 /// A time counts nanoseconds from the clock's start. It is inverted, so a zeroed word is never.
-///
-/// Unmodelled (SeqCst, acquire, release): see `fence_after_update`.
 #[derive(Clone, Copy)]
 pub(super) struct Time<'a>(pub(super) &'a AtomicU64);
 

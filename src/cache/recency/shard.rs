@@ -209,6 +209,7 @@ impl<'s, K, V> ShardGuard<'s, K, V> {
     pub(crate) fn withdraw(&mut self, header: &EntryHeader) -> bool {
         if let Some(queue) = self.queue_of(header) {
             self.unlink(header, queue);
+            // Unmodelled (release): pairs with a waiter that comes too late, in `Flights::join`.
             header.links.store(0, Release);
         }
         header.place().shard() == self.index()

@@ -86,7 +86,7 @@ impl<K, V> CacheStore<K, V> {
             (last != capacity).then(|| self.step_towards(capacity, last))
         });
         each_despite_panics(steps, |next| {
-            // Unmodelled (SeqCst, acquire, release): see `fence_after_update`.
+            // Unmodelled (SeqCst): see `fence_after_update`.
             self.capacity.swap(next, SeqCst);
             self.is_exact.store(self.settings.policy.is_exact(next), Relaxed);
             if self.is_exact() {

@@ -100,7 +100,7 @@ impl<K, V> CacheStore<K, V> {
     }
 
     pub(super) fn capacity(&self) -> usize {
-        // Unmodelled (SeqCst, acquire): see `fence_after_update`.
+        // Unmodelled (SeqCst): see `fence_after_update`.
         self.capacity.load(SeqCst)
     }
 

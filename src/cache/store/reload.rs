@@ -53,6 +53,7 @@ impl<K, V: Clone> CacheStore<K, V> {
 
     #[cold]
     fn due(&self, value: V, entry: OwnedEntry<K, V>, now: u64) -> Box<Due<K, V>> {
+        // Unmodelled (SeqCst): a loader that follows a `retain` sees its source as that did.
         Box::new(Due { value, entry, now, retains: self.retains.load(SeqCst) })
     }
 
@@ -96,6 +97,7 @@ impl<'s, K: Eq, V> Reload<'s, K, V> {
             edit.remove(old.node(), RemovalCause::Removed);
             return edit.defer_to(notices);
         };
+        // Unmodelled (SeqCst): see `fence_after_update`.
         let is_wanted = || store.retains.load(SeqCst) == self.retains;
         if is_wanted() {
             Expiry::mark_being_replaced(old.node());

@@ -25,8 +25,7 @@ use std::task::{Context, Poll, Waker};
 use crate::cache::entry::{EntryHeader, NEW_LINKS};
 use crate::reclaim::{BoxReclaimer, ProtectedBox, each_despite_panics, ignoring_panic};
 use crate::sync::{
-    AcqRel, Acquire, AtomicBox, AtomicU64, AtomicUsize, MODEL, OnceBox, Relaxed, Release, SeqCst,
-    fence,
+    Acquire, AtomicBox, AtomicU64, AtomicUsize, MODEL, OnceBox, Relaxed, Release, SeqCst, fence,
 };
 
 /// Closed links are not zero, which would say that the entry has left its list.
@@ -87,7 +86,7 @@ impl<V: Send + Sync> Flight<V> {
             // Blocks mostly fill in order, so the count says where to start.
             let first = claims / GROUP_LEN;
             for group in (first..first + len).filter(|_| first < len).map(|group| group % len) {
-                // Pairs with the release in `Waiter::drop`.
+                // Unmodelled (acquire): pairs with the release in `Waiter::drop`.
                 if let Ok(bits) = block.groups[group].taken.fetch_update(Acquire, Relaxed, take) {
                     return (depth, group * GROUP_LEN + bits.trailing_ones() as usize);
                 }
@@ -130,7 +129,7 @@ impl<V: Send + Sync> Flights<V> {
         (bits, boxed): (u64, Option<ProtectedBox<'_, Weak<Flight<V>>>>),
         new: u64,
     ) -> bool {
-        let is_done = links.compare_exchange(bits, new, AcqRel, Relaxed).is_ok();
+        let is_done = links.compare_exchange(bits, new, Release, Relaxed).is_ok();
         if let Some(boxed) = boxed.filter(|_| is_done) {
             // SAFETY: by W2 the CAS has just taken the box out, and only this reclaimer reads it.
             unsafe { self.0.retire(boxed) };
@@ -159,6 +158,7 @@ impl<V: Send + Sync> Flights<V> {
             };
             let waiter = Waiter { position: flight.take_mailbox(), flight };
             fence(SeqCst);
+            // Unmodelled (acquire): a waiter that is too late then sees the entry's new place.
             return (entry.links.load(Acquire) == bits).then_some(waiter);
         }
         None
@@ -182,6 +182,7 @@ pub(super) struct Waiters<V: Send + Sync>(Option<Arc<Flight<V>>>);
 impl<V: Send + Sync> Waiters<V> {
     pub(super) fn tell(&mut self, result: impl Fn() -> LoadResult<V>) {
         let Some(flight) = &self.0 else { return };
+        // Unmodelled (fence): this is W3's, but the scan that retired the box fences too.
         fence(SeqCst);
         let taken = flight.blocks().flat_map(|block| &block.groups).flat_map(|group| {
             let taken = group.taken.load(Relaxed);
@@ -232,6 +233,8 @@ impl<V: Send + Sync> Drop for Waiter<V> {
     fn drop(&mut self) {
         let (block, group, bit) = self.block();
         let _message = group.mailboxes[bit].replace(None);
+        // Unmodelled (release): the mailbox is emptied before its next waiter fills it. loom never
+        // reorders two updates.
         group.taken.fetch_and(!(1 << bit), Release);
         block.claims.fetch_sub(1, Relaxed);
     }

@@ -28,8 +28,9 @@ impl<K: Eq, V> CacheStore<K, V> {
     /// Removes the entries that `keep` rejects, and keeps loads and reloads from being stored, as it
     /// cannot see their values.
     pub(crate) fn retain(&self, mut keep: impl FnMut(&K, &V) -> bool) {
-        // Unmodelled (SeqCst, acquire, release): see `fence_after_update`.
+        // Unmodelled (SeqCst): see `fence_after_update`.
         self.retains.fetch_add(1, SeqCst);
+        // Unmodelled (fence): the walk's hazards fence too.
         fence_after_update();
         self.for_each_entry(|entry| {
             let cause = match value_of(entry) {

@@ -136,6 +136,7 @@ impl Semaphore<'_> {
     /// Takes a queued waiter's places, if it has been called (M3).
     pub(super) fn take_turn(self, ticket: &Arc<Ticket>) -> bool {
         loop {
+            // Unmodelled (fence): this is M4's, but the queues' table fences too.
             fence(SeqCst);
             self.call_waiters();
             if !self.queue().aside.contains(ticket) {
@@ -151,6 +152,7 @@ impl Semaphore<'_> {
     pub(super) fn leave(self, ticket: &Ticket) {
         self.edit(|queue| Some(queue.without(ticket)));
         self.usage.waiters.fetch_sub(1, Relaxed);
+        // Unmodelled (fence): this is M4's, but the queues' table fences too.
         fence(SeqCst);
         self.call_waiters();
         ticket.unregister();
@@ -172,6 +174,8 @@ impl Semaphore<'_> {
             }
             backoff.pause();
         };
+        // Unmodelled (fence): a limit that was lowered before the CAS is seen. loom has no real
+        // time to tell that by.
         fence_after_update();
         let is_within_limit = total <= self.cap.limit();
         if !is_within_limit {

@@ -12,7 +12,8 @@ use crate::clock::Timeline;
 use crate::limit::algorithm::{Config, Debt};
 use crate::limit::state::{Decider, Settings};
 use crate::sync::{
-    Acquire, AtomicBool, AtomicU64, MODEL, OnceBox, Relaxed, SeqCst, fence, fence_after_update,
+    Acquire, AtomicBool, AtomicU64, MODEL, OnceBox, Relaxed, Release, SeqCst, fence,
+    fence_after_update,
 };
 
 /// What a [`KeyedLimiter`](crate::KeyedLimiter) does with a new key when it has `max_keys` entries,
@@ -146,7 +147,8 @@ impl Budgets {
         // The update is the one that published the entry, which the caller has made or seen.
         fence_after_update();
         let budget = self.of_key(key)?;
-        budget.seeds().fetch_add(1, Relaxed);
+        // Unmodelled (release): pairs with `seed_count`, but in a model the fence above is real.
+        budget.seeds().fetch_add(1, Release);
         fence(SeqCst);
         budget.debt()
     }
@@ -160,6 +162,7 @@ impl Budget<'_> {
     /// A later search finds every entry that is counted here, unless it has been reclaimed.
     pub(super) fn seed_count(&self) -> u64 {
         fence(SeqCst);
+        // Unmodelled (acquire): the search's hazard fences too, unless the array is kept.
         self.seeds().load(Acquire)
     }
 

@@ -158,7 +158,8 @@ where
             Ok::<_, BuildError>((config.terms() != old.config.terms()).then(|| old.next(config)))
         })?;
         let Version { config, stamp, number } = *latest;
-        // Pairs with the update below, so a change that is skipped has been seen to be done.
+        // Unmodelled (acquire): a change that is skipped has been seen to be done. In a model the
+        // next call's hazard fences too.
         if complete.load(Acquire) < number {
             algorithm.fetch_max((number << 8) | config.algorithm as u64, Relaxed);
             capacity.store(config.capacity(), Relaxed);
@@ -167,6 +168,7 @@ where
                 budgets.table.publish(|old| Ok::<_, Infallible>((old.number < number).then(next)));
             budgets.table.catch_up(number);
             table.catch_up(number);
+            // Unmodelled (release): pairs with the load above, but freeing an array fences too.
             complete.fetch_max(number, Release);
         }
         self.wake_all();

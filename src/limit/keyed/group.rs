@@ -282,7 +282,7 @@ impl<'a, K> FreeSlot<'a, K> {
     #[inline]
     pub(super) fn fill(self, hash: u64, key: K) -> Result<SlotRef<'a, K>, Option<K>> {
         let Self { group, tags } = self;
-        // Unmodelled (SeqCst, acquire, release): see `fence_after_update` in `Budgets::seed_for`.
+        // Unmodelled (SeqCst): see `fence_after_update` in `Budgets::seed_for`.
         if group.tags.compare_exchange(tags.0, tags.with_next(hash), SeqCst, Relaxed).is_err() {
             return Err(Some(key));
         }

@@ -187,6 +187,7 @@ impl Log {
         let total = (seen.total_before(len) + cost) & MAX_STATE;
         let expiry = self.append(len, total, expiry_at(rule, now))?;
         if first != expired {
+            // Unmodelled (release): whoever skips these records sees the time of the new one.
             self.expired.store(first as u32, Release);
         }
         if is_forced {
@@ -201,7 +202,7 @@ impl Log {
     #[inline]
     fn append(&self, index: usize, total: u64, expiry: u64) -> Result<u64, Retry> {
         let record = self.records.get(index).ok_or(Retry::OnCopy)?;
-        // Unmodelled (SeqCst, acquire): as for `StateWord::swap_if`.
+        // Unmodelled (SeqCst): as for `StateWord::swap_if`.
         record.total.compare_exchange(EMPTY, total, SeqCst, Relaxed).map_err(|_| Retry::Lost)?;
         let expiry = record.complete(expiry);
         // A late store may lower it, which only costs the next reader a few steps.
@@ -240,7 +241,8 @@ impl Log {
 
     #[inline]
     fn total(&self, index: usize) -> u64 {
-        // Pairs with the CAS in `append`.
+        // Unmodelled (acquire): pairs with the CAS in `append`, and keeps a reading of the clock
+        // behind it. A model's clock is never stale.
         self.records.get(index).map_or(EMPTY, |record| record.total.load(Acquire))
     }
 
@@ -263,7 +265,7 @@ impl Log {
     /// Stops all appending and refunding.
     pub(super) fn freeze(&self, rule: &SlidingLog, time: &Timeline) {
         while let Some(record) = self.records.get(self.prefix(rule, time).len()) {
-            // Unmodelled (SeqCst, acquire): as for `StateWord::swap_if`.
+            // Unmodelled (SeqCst): as for `StateWord::swap_if`.
             if let Ok(_) | Err(SEALED) =
                 record.total.compare_exchange(EMPTY, SEALED, SeqCst, Relaxed)
             {

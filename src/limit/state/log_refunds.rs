@@ -33,7 +33,8 @@ impl LogRefunds {
             _ => Retry::Lost,
         })?;
         let covering = std::iter::successors(Some(index), |&at| at.checked_sub(span(at)));
-        // Pairs with the load in `sum_from`: whoever counts the refund finds its record.
+        // Unmodelled (release): whoever counts the refund in `sum_from` finds its record. The
+        // hazard on the log fences too.
         covering.for_each(|at| _ = self.0[at].of_span.fetch_add(tokens, Release));
         Ok(())
     }

@@ -92,7 +92,7 @@ impl StateWord {
 
     #[inline]
     fn swap_if(&self, found: u64, new: u64) -> bool {
-        // Unmodelled (SeqCst, acquire): a call's change is in place before the call returns, which
+        // Unmodelled (SeqCst): a call's change is in place before the call returns, which
         // linearizability needs on weak hardware. loom has no real time to check that by.
         self.0.compare_exchange(found, new, SeqCst, Relaxed).is_ok()
     }
@@ -139,7 +139,7 @@ impl StateWord {
     /// This holds whether the word is frozen or not.
     #[inline]
     pub(crate) fn is_unseeded(&self) -> bool {
-        // Unmodelled (SeqCst, acquire): see `fence_after_update`, which `Budgets::seed_for` calls next.
+        // Unmodelled (SeqCst): see `fence_after_update`, which `Budgets::seed_for` calls next.
         self.0.load(SeqCst) & !FROZEN == UNSEEDED
     }
 
@@ -177,7 +177,7 @@ impl StateWord {
     /// Closes the word to change, and so kills a pending one.
     #[inline]
     pub(crate) fn freeze(&self) {
-        // Unmodelled (SeqCst, acquire): as for `swap_if`.
+        // Unmodelled (SeqCst): as for `swap_if`.
         self.0.fetch_or(FROZEN, SeqCst);
     }
 

@@ -59,8 +59,8 @@ impl Positions {
         let (all, number) = (Vec::new(), Ticket::next_number());
         let mut positions = Self { all, visited: 0, number, timeout, is_counted: true };
         line_up(&mut positions);
-        // Unmodelled (SeqCst): pairs with the fence in `RateWaiters::after_change` (Q5). The table's
-        // own fences hide its absence.
+        // Unmodelled (fence): pairs with the fence in `RateWaiters::after_change` (Q5), but the
+        // queues' table fences too.
         fence(SeqCst);
         (positions.all.len() == positions.visited).then_some(positions).ok_or(WaitError::QueueFull)
     }
