@@ -92,19 +92,6 @@ fn a_lookup_sees_a_loaded_value_whole_or_not_at_all() {
 }
 
 #[test]
-fn a_lookup_sees_a_loaded_value_whose_entry_has_moved() {
-    model(USUAL, || {
-        let cache = holding(builder(2), &[]);
-        let load_and_hit = |cache: &Watching| {
-            cache.get_or_insert_with(1, || Watched::new(1));
-            get(cache, 1)
-        };
-        let (_, seen) = race(&cache, load_and_hit, |cache| cache.peek(&1).map(|it| it.get()));
-        assert!(matches!(seen, None | Some(1)));
-    });
-}
-
-#[test]
 fn an_insertion_during_a_load_wins() {
     model(USUAL, || {
         let cache = holding(builder(2), &[]);

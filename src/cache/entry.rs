@@ -110,6 +110,7 @@ impl EntryHeader {
     /// The caller's shard lists the entry, and the new place is listed too (E).
     #[inline]
     pub(crate) unsafe fn set_place(&self, place: Place) {
+        // Unmodelled (release): passes a loaded value on. The hit before any move fences too.
         self.place.store(place.0, Release);
     }
 

@@ -12,7 +12,7 @@ use std::marker::PhantomData;
 use std::ptr::{NonNull, null_mut, slice_from_raw_parts_mut};
 
 use super::node::Number;
-use crate::sync::{AcqRel, Acquire, AlignedBox, AtomicPtr, Relaxed, Release, zeroed};
+use crate::sync::{Acquire, AlignedBox, AtomicPtr, Relaxed, Release, zeroed};
 
 pub(super) const INDEX_BITS: u32 = 25;
 pub(super) const INDEX: u32 = (1 << INDEX_BITS) - 1;
@@ -123,7 +123,7 @@ impl<A> Column<A> {
 
     fn add_page(&self, at: Position) -> &AtomicPtr<A> {
         let new = Box::into_raw(zeroed::<AtomicPtr<A>>(at.chunks_in_page()));
-        if self.pages[at.page].compare_exchange(null_mut(), new.cast(), AcqRel, Acquire).is_err() {
+        if self.pages[at.page].compare_exchange(null_mut(), new.cast(), Release, Relaxed).is_err() {
             // SAFETY: the CAS failed, so `new` is still our box, which nobody saw.
             drop(unsafe { Box::from_raw(new) });
         }
@@ -133,6 +133,7 @@ impl<A> Column<A> {
     /// Takes the values of the position's chunk out. Only whoever holds all its nodes may call this.
     pub(super) fn take(&self, at: Position) -> Option<NonNull<A>> {
         let cell = self.cell(at)?;
+        // Unmodelled (acquire): the values are made before they are freed, whoever made them.
         NonNull::new(cell.load(Acquire)).inspect(|_| cell.store(null_mut(), Relaxed))
     }
 
@@ -146,6 +147,7 @@ impl<A> Column<A> {
             // SAFETY: `put` made it from a box of this length, and the caller owns it.
             drop(unsafe { AlignedBox::from_raw(first.as_ptr(), at.chunk_len as usize) });
         } else {
+            // Unmodelled (release): passes the values on from their maker to a third thread.
             cell.store(first.as_ptr(), Release);
         }
     }

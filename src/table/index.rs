@@ -453,6 +453,8 @@ impl<'s> Reservation<'s> {
             let is_frozen = bucket.lanes().next().is_some_and(|lane| lane.load().is_frozen());
             while !is_frozen && let Some(reserved) = bucket.reserve(bucket.summary(), hash) {
                 if let Ok(lane) = reserved {
+                    // Unmodelled (fence): this is I3's. It counts only if a third call frees a lane
+                    // at the home meanwhile.
                     fence_after_update();
                     return Some(Self { array, hash, lane, distance });
                 }

@@ -20,7 +20,7 @@ use std::sync::Arc;
 use super::arena::Arena;
 use super::guard::{NodeRef, RawNode};
 use super::node::{HashOnly, Header, Number};
-use crate::sync::{AcqRel, Acquire, AtomicU32, Relaxed};
+use crate::sync::{AcqRel, Acquire, AtomicU32, Relaxed, Release};
 
 const RETIRED: u32 = 1 << 31;
 const TOMBSTONE: u32 = 1 << 30;
@@ -67,6 +67,8 @@ impl<T, H: Header<T>> OwnedGuard<T, H> {
         let item = unsafe {
             let arena = Arc::from_raw(self.node.arena.as_ptr());
             let item = arena.node(self.node.number).take_owned();
+            // Unmodelled (acquire, release): the first to clear its bit is done with the node
+            // before the second frees it (O3). No model goes on to reuse it.
             if self.count.as_ref().fetch_and(!RETIRED, AcqRel) & TOMBSTONE == 0 {
                 arena.give_back(self.node.number, None);
             }
@@ -114,8 +116,9 @@ pub(super) unsafe fn leave_to_references<T, H>(
     }
     let (theirs, marks) =
         (Arc::clone(arena), if is_tombstone { RETIRED | TOMBSTONE } else { RETIRED });
+    // Unmodelled (release): passes the item on to the last reference. The scan has fenced too.
     let is_left =
-        count.fetch_update(AcqRel, Acquire, |bits| (bits > 0).then_some(bits | marks)).is_ok();
+        count.fetch_update(Release, Acquire, |bits| (bits > 0).then_some(bits | marks)).is_ok();
     if is_left {
         std::mem::forget(theirs);
     }
@@ -135,6 +138,7 @@ pub(super) fn is_only_referenced(count: &AtomicU32) -> bool {
 pub(super) unsafe fn release_tombstone<T, H>(arena: &Arena<T, H>, number: Number) -> bool {
     // SAFETY: a tombstone is not free (O3), so by C2 its chunk stays.
     unsafe { arena.count(number, false) }.is_none_or(|count| {
+        // Unmodelled (acquire, release): pairs with the update in `OwnedGuard::reclaim`.
         count.load(Relaxed) == 0 || count.fetch_and(!TOMBSTONE, AcqRel) & RETIRED == 0
     })
 }

@@ -163,7 +163,8 @@ impl<L, S> SharedPool<L, S> {
     pub(super) fn take_offers(&self) -> impl Iterator<Item = (Number, bool)> {
         let offers = self.offers.get().into_iter().flatten();
         offers.filter(|offer| offer.load(Relaxed) != 0).filter_map(|offer| {
-            // Pairs with the store in `retire`, which follows the node's removal.
+            // Unmodelled (acquire): pairs with the store in `retire`, but the taker's scan fences
+            // too.
             unpack(offer.swap(0, Acquire))
         })
     }
@@ -182,6 +183,8 @@ impl<L, S> OwnedPool<'_, L, S> {
         if has_destructor && usize::from(offer) < OFFERS {
             let offers =
                 self.shared.offers.get_or_init(|| std::array::from_fn(|_| AtomicU32::new(0)));
+            // Unmodelled (release): whoever takes the offer sees the node's removal. Its own scan
+            // fences too.
             offers[usize::from(offer)].store(bits, Release);
             self.offered |= 1 << offer;
         } else {

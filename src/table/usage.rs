@@ -1,6 +1,8 @@
 //! How much a table holds. A call that removes as much as it adds writes nothing here.
 //!
 //! A count is negative for a moment if a removal overtakes its insertion.
+//!
+//! Unmodelled (SeqCst): see `fence_after_update`.
 
 use crate::sync::{AtomicI64, Relaxed, SeqCst};
 

@@ -405,6 +405,8 @@ impl<'s, K: Eq, V> Edit<'s, K, V> {
         unsafe { self.shard.admit((number, entry.header()), place.queue(), tick) };
         store.ticks.count(&mut self.shard.state().lot, || store.len() as u64);
         self.change.add(UsageChange::of(1, measures.weight));
+        // Unmodelled (fence): a call that leaves the counts as they were still sees a lowered
+        // capacity, whose setter may have missed both of its entries.
         fence_after_update();
         if !self.change.is_empty() || store.is_over(&self.change) {
             self.make_room(Some((number, measures.weight)));
