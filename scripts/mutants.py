@@ -95,7 +95,7 @@ def mutant_of(number: int, listed: dict[str, Any]) -> Mutant:
 
 def list_mutants(files: list[str]) -> list[Mutant]:
     """A constant cannot be switched at run time, so its mutants are left out."""
-    command = ["cargo", "mutants", "-p=millpond", "--list", "--json", "--exclude=*/tests.rs"]
+    command = ["cargo", "mutants", "-p=millpond", "--list", "--json", "--exclude=tests.rs"]
     listing = subprocess.check_output([*command, *(f"--file={it}" for it in files)], cwd=ROOT)
     return [mutant_of(n, it) for n, it in enumerate(json.loads(listing), 1) if it["function"]]
 

@@ -328,3 +328,15 @@ fn a_budget_that_cannot_be_told_apart_is_owed_by_all_and_never_renewed() {
         assert!(after.peek_n(&1, 10).is_allowed(), "{algorithm}");
     }
 }
+
+#[test]
+fn a_key_that_owes_nothing_is_not_saved() {
+    for (_, builder, clock) in builders(TEN) {
+        let limiter = builder.build_keyed::<String>(9).unwrap();
+        assert!(limiter.try_acquire("paid").is_allowed());
+        clock.advance(secs(180));
+        assert!(limiter.try_acquire("owing").is_allowed());
+        let saved = serde_json::to_string(&limiter.snapshot()).unwrap();
+        assert!(saved.contains("owing") && !saved.contains("paid"), "{saved}");
+    }
+}

@@ -117,7 +117,7 @@ impl Counter {
     fn reading(&self, usage: Usage, left: u64, cost: u64) -> Reading {
         let (Usage { previous, used, .. }, cost) = (usage, cost.min(self.count));
         if !self.fades() {
-            return self.unfaded(Usage { mark: 0, ..usage }, left, cost).into();
+            return self.unfaded(usage, left, cost).into();
         }
         // The count of a sliding counter has at most 30 bits.
         let (count, cost) = (self.count as u32, cost as u32);
