@@ -1,5 +1,6 @@
 //! Outages begin and end whatever becomes of the runtimes and callers that saw them.
 
+use std::sync::mpsc::channel;
 use std::time::{Duration, Instant};
 
 use millpond::Quota;
@@ -83,6 +84,37 @@ fn the_next_call_recovers_after_the_runtime_that_saw_the_outage_is_gone() {
     server.restart();
     std::thread::sleep(SECOND);
     assert_eq!(runtime().block_on(passes(&limiter, "alice", 1)), 1);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_call_that_is_made_as_its_runtime_shuts_down_ends_and_starts_no_outage() {
+    let server = Server::start();
+    let runtime = Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    let runtime = runtime.unwrap();
+    let store = runtime.block_on(server.store());
+    let limiter = store.limiter("api", Quota::per_day(3)).build().unwrap();
+    let [(started, has_started), (running, shutdown), (ended, has_ended)] =
+        [(); 3].map(|()| channel());
+    runtime.spawn(async move {
+        let _until_shutdown = running;
+        std::future::pending::<()>().await;
+    });
+    runtime.spawn(async move {
+        // The runtime is dropped during this one poll.
+        started.send(()).unwrap();
+        shutdown.recv().unwrap_err();
+        let _ = limiter.try_acquire("alice").await;
+    });
+    has_started.recv().unwrap();
+    std::thread::spawn(move || {
+        drop(runtime);
+        ended.send(())
+    });
+    has_ended
+        .recv_timeout(Duration::from_secs(10))
+        .expect("the call keeps its runtime from ending");
+    assert_eq!(store.stats().outages, 0);
 }
 
 #[test]

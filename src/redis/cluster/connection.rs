@@ -95,7 +95,7 @@ impl Connection {
         commands.iter().for_each(|command| command.write_packed_command(&mut bytes));
         let _ = self.queue.send(Request { bytes, commands: commands.len(), limit, reply }).await;
         let Driver { failure, endpoint, .. } = &*self.driver;
-        let closed = || endpoint.error("it closes every connection");
+        let closed = || endpoint.error("the runtime is shutting down");
         answer.await.map_err(|_| failure.get().cloned().unwrap_or_else(closed))
     }
 }

@@ -100,12 +100,15 @@ impl Server {
     ) -> Reply<T> {
         let connection = self.connection();
         let reply = connection.send(commands, limit).await;
+        let reply = reply.and_then(|it| judge(it.and_then(|value| Ok(from_redis_value(value)?))));
+        // A connection that closed with its runtime says nothing of the server.
+        if let Some(cause) = reply.as_ref().err().filter(|_| connection.is_open()) {
+            connection.driver.fail(cause.clone());
+        }
         reply
-            .and_then(|reply| judge(reply.and_then(|value| Ok(from_redis_value(value)?))))
-            .inspect_err(|cause| connection.driver.fail(cause.clone()))
     }
 
-    /// This runtime's connection.
+    /// Gives this runtime's connection.
     pub(super) fn connection(&self) -> Arc<Connection> {
         let runtime = Handle::current().id();
         let is_own = |each: &&Arc<Connection>| each.runtime == runtime && each.is_open();
@@ -116,7 +119,10 @@ impl Server {
             }
             let own = Arc::new(Connection::new(self.endpoint.clone(), Arc::clone(&self.breaker)));
             let next = all.iter().filter(|each| each.is_open()).chain([&own]).cloned().collect();
-            self.connections.compare_and_swap(&all, Arc::new(next));
+            // It is closed already if the runtime is shutting down, so it is not looked for again.
+            if Arc::ptr_eq(&self.connections.compare_and_swap(&all, Arc::new(next)), &all) {
+                return own;
+            }
         }
     }
 }
