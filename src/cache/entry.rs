@@ -118,8 +118,9 @@ impl EntryHeader {
     #[inline]
     fn stop_loading(&self, place: Place) -> Result<Place, Place> {
         let stop = |old| Place(old).is_loading().then_some(place.0);
-        // Unmodelled (SeqCst): see `fence_after_update`.
-        self.place.fetch_update(SeqCst, Relaxed, stop).map(Place).map_err(Place)
+        // Unmodelled (SeqCst): see `fence_after_update`. A caller that is too late to cancel goes on
+        // to read the entry's times.
+        self.place.fetch_update(SeqCst, Acquire, stop).map(Place).map_err(Place)
     }
 
     /// Sees to it that a loading entry is never filled. Returns false if it has a value.

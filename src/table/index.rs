@@ -230,7 +230,8 @@ impl Index {
         }
     }
 
-    /// The hazard pointer lets go first, or it would hold back the array that its call has just replaced.
+    /// The pointer lets go first, so as not to hold back the array that its call has just replaced.
+    /// One that the call's location holds is left to the next copy or maintenance.
     #[cold]
     fn free_retired(&self, pointer: &mut HazardPointer<'_>) {
         pointer.release();

@@ -57,9 +57,10 @@ impl<T, H: Header<T>> Table<T, H> {
         let mut pointer = self.index.hazards().inner_pointer();
         let segment = self.index.segment(hash, &mut pointer);
         let home = (!segment.may_be_sparse(self)).then(|| NonNull::from(segment.home()));
+        let claim = home.and(pointer.into_claim());
         // SAFETY: by R2 the array stays while it is kept or under the claim, which the caller holds
         // for as long as the reference.
-        (home.map(|home| unsafe { home.as_ref() }), pointer.into_claim())
+        (home.map(|home| unsafe { home.as_ref() }), claim)
     }
 
     /// Runs a rare lookup in a function of its own. Its answer comes back in two registers, so the
