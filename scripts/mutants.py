@@ -94,10 +94,11 @@ def mutant_of(number: int, listed: dict[str, Any]) -> Mutant:
 
 
 def list_mutants(files: list[str]) -> list[Mutant]:
-    """A constant cannot be switched at run time, so its mutants are left out."""
+    """Constants and functions that return `impl Trait` cannot be switched, and are left out."""
     command = ["cargo", "mutants", "-p=millpond", "--list", "--json", "--exclude=tests.rs"]
     listing = subprocess.check_output([*command, *(f"--file={it}" for it in files)], cwd=ROOT)
-    return [mutant_of(n, it) for n, it in enumerate(json.loads(listing), 1) if it["function"]]
+    numbered = [(n, it) for n, it in enumerate(json.loads(listing), 1) if it["function"]]
+    return [mutant_of(n, it) for n, it in numbered if "impl " not in it["function"]["return_type"]]
 
 
 def write_copy(mutants: list[Mutant]) -> dict[tuple[str, int], Mutant]:

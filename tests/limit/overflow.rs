@@ -84,16 +84,15 @@ fn the_sizing_rule_serves_newcomers_in_a_flood() {
     assert!(denied(750) > 10_000);
 }
 
-/// This is a tenth of 100,000 entries and 400 new keys a second.
 #[test]
 fn by_default_a_flood_leaves_nearly_all_newcomers_served() {
     let (builder, clock) = builder(millpond::Algorithm::TokenBucket, Quota::per_hour(5));
-    let limiter = builder.build_keyed::<u32>(10_000).unwrap();
+    let limiter = builder.build_keyed::<u32>(100_000).unwrap();
     let is_served = |key: &u32| {
-        clock.advance(secs(1) / 40);
+        clock.advance(secs(1) / 400);
         limiter.try_acquire(key).is_allowed()
     };
-    let hour = 40 * 3600;
+    let hour = 400 * 3600;
     let served = [0..hour, hour..hour + hour / 4].map(|keys| keys.filter(is_served).count() as u32);
     assert!(served[1] >= hour / 4 * 95 / 100, "{served:?}");
 }

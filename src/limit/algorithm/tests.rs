@@ -70,14 +70,34 @@ fn a_whole_quota_fits_a_word_until_the_horizon_and_no_usage_is_cut_short() {
                         "{meter:?}"
                     );
                     for late in (0..63).map(|bit| Tokens::whole(1 << bit)) {
-                        let usage = meter.add(meter.unpack(word), time, now, late, None);
-                        assert!(meter.pack(usage).is_none_or(|it| meter.unpack(it) == usage));
+                        assert_whole_or_boxed(
+                            &meter,
+                            meter.add(meter.unpack(word), time, now, late, None),
+                        );
                     }
                     assert_eq!(meter.pack(meter.unpack(word)), Some(word));
                 }
             }
         }
     }
+}
+
+#[test]
+fn no_field_of_a_window_or_a_counter_spills_into_another() {
+    for algorithm in [Algorithm::FixedWindow, Algorithm::SlidingCounter] {
+        let meter = meter(Quota::per_second(1000), algorithm).unwrap();
+        for large in (0..64).map(|bit| 1 << bit) {
+            let previous = if algorithm == Algorithm::FixedWindow { 0 } else { large };
+            assert_whole_or_boxed(&meter, Usage::at(large));
+            assert_whole_or_boxed(&meter, Usage { used: large, previous, ..Usage::default() });
+        }
+    }
+}
+
+#[track_caller]
+fn assert_whole_or_boxed(meter: &Meter, usage: Usage) {
+    let is_whole = |word| word <= MAX_STATE && meter.unpack(word) == usage;
+    assert!(meter.pack(usage).is_none_or(is_whole), "{usage:?} under {meter:?}");
 }
 
 #[test]
