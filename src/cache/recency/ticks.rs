@@ -155,6 +155,16 @@ mod tests {
     }
 
     #[test]
+    fn ticks_from_lookups_alone_come_ever_more_seldom() {
+        let ticks = Ticks::default();
+        for lookups in 1..=500 {
+            ticks.report_lookups(1, 10);
+            let due = [10, 30, 70, 150, 310, 470].iter().filter(|&&at| at <= lookups);
+            assert_eq!(ticks.now(), due.count() as u64);
+        }
+    }
+
+    #[test]
     fn a_stamp_gives_its_tick_back_and_is_never_ahead_of_now() {
         for tick in [31, 16_383, 16_384, 1 << 40] {
             let stamp = Stamp::new(tick, 3);
