@@ -1,4 +1,4 @@
-//! The error that caches and limiters give for a bad snapshot.
+//! What caches, limiters and rules say of a bad snapshot.
 
 use std::fmt;
 
@@ -31,3 +31,14 @@ impl fmt::Display for RestoreError {
 }
 
 impl std::error::Error for RestoreError {}
+
+/// Call this as a version is read, before a difference in the rest can confuse the error.
+pub(crate) fn check_version(kind: &str, version: u32, latest: u32) -> Result<u32, RestoreError> {
+    if (1..=latest).contains(&version) {
+        return Ok(version);
+    }
+    Err(RestoreError::new(format!(
+        "this is not a snapshot of a millpond {kind}, or is a newer one: it has version {version}, \
+         and this release reads up to {latest}"
+    )))
+}

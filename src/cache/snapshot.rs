@@ -11,6 +11,7 @@ use super::expiry::{Deadlines, NEVER};
 use super::store::Lifetime;
 use crate::RestoreError;
 use crate::clock::nanos;
+use crate::restore::check_version;
 
 const FORMAT: &str = "millpond cache";
 const VERSION: u32 = 1;
@@ -33,7 +34,6 @@ const VERSION: u32 = 1;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(expecting = "a snapshot of a millpond cache")]
 pub struct CacheSnapshot<K, V> {
-    // These two are checked as they are read, before a difference in the rest can confuse the error.
     format: FormatName,
     #[serde(deserialize_with = "known_version")]
     version: u32,
@@ -69,14 +69,8 @@ impl<'de> Deserialize<'de> for FormatName {
     }
 }
 
-fn known_version<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
-    match u32::deserialize(deserializer)? {
-        VERSION => Ok(VERSION),
-        version => Err(D::Error::custom(format_args!(
-            "this is not a snapshot of a millpond cache, or is a newer one: it has version \
-             {version}, and this release reads version {VERSION}"
-        ))),
-    }
+fn known_version<'de, D: Deserializer<'de>>(from: D) -> Result<u32, D::Error> {
+    check_version("cache", u32::deserialize(from)?, VERSION).map_err(D::Error::custom)
 }
 
 impl<K, V, S> Cache<K, V, S>

@@ -2,8 +2,7 @@
 //!
 //! The format names no word or offset of the limiter that wrote it. Each state is its terms, a Unix
 //! time, and what was owed at that time. Times are in nanoseconds, and the others count from
-//! that one. Every number fits 63
-//! bits, as TOML needs.
+//! that one. Every number fits 63 bits, as TOML needs.
 //!
 //! Version 2 adds one field, `more`, after those of version 1. Formats without field names cannot
 //! tell that it is missing, so the version is read first.
@@ -21,6 +20,7 @@ use super::algorithm::{Config, Debt, Spent, Terms, Tokens};
 use super::state::Account;
 use super::{Algorithm, Overflow, Quota};
 use crate::clock::{Timeline, nanos};
+use crate::restore::check_version;
 use crate::{ManualClock, RestoreError};
 
 const VERSION: u32 = 2;
@@ -156,20 +156,10 @@ impl<'de, K: Deserialize<'de>> Visitor<'de> for AnyVersion<K> {
             from.next_element()?.ok_or_else(|| Error::custom("the snapshot ends too soon"))
         }
         let fields = &mut fields;
-        let version = next(fields)?;
-        check_version(version).map_err(Error::custom)?;
+        let version = check_version("limiter", next(fields)?, VERSION).map_err(Error::custom)?;
         let (paused_until, keys, overflow) = (next(fields)?, next(fields)?, next(fields)?);
         let more = if version == 1 { More::default() } else { next(fields)? };
         Ok(Fields { version, paused_until, keys, overflow, more })
-    }
-}
-
-fn check_version(version: u32) -> Result<(), RestoreError> {
-    match version {
-        1..=VERSION => Ok(()),
-        _ => Err(RestoreError::new(format!(
-            "the snapshot has version {version}, and this release reads versions 1 to {VERSION}"
-        ))),
     }
 }
 
@@ -187,7 +177,7 @@ impl<K> LimiterSnapshot<K> {
     /// If this passes, restoring cannot fail.
     pub(crate) fn check(&self) -> Result<(), RestoreError> {
         let Fields { version, keys, overflow, more, .. } = &self.0;
-        check_version(*version)?;
+        check_version("limiter", *version, VERSION)?;
         let damaged = |part: &str, cause: &str| {
             RestoreError::new(format!("{part} of the snapshot is damaged: {cause}"))
         };

@@ -189,7 +189,7 @@ fn a_damaged_foreign_or_newer_snapshot_is_refused_with_the_cause() {
     let refusals = [
         (changed(|it| _ = it["entries"].as_array_mut().unwrap().pop()), "3 of its 4 entries"),
         (changed(|it| it["len"] = json!(u64::MAX)), "damaged"),
-        (changed(|it| it["version"] = json!(2)), "has version 2, and this release reads version 1"),
+        (changed(|it| it["version"] = json!(2)), "has version 2, and this release reads up to 1"),
         (SAMPLE.replace(": 1,\n", ": 2,\n").replace("key", "name"), "has version 2"),
         (changed(|it| it["format"] = json!("other")), "not a snapshot of a millpond cache"),
         (changed(|it| it["entries"][3]["value"] = json!("text")), "expected u64"),

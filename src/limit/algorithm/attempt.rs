@@ -138,8 +138,8 @@ pub struct Charge {
     /// This names the window or the log's record that was charged.
     pub(crate) mark: u64,
     pub(crate) terms: Fingerprint,
-    /// A reset or a change raises the state's stamp above this, and so voids the charge.
-    pub(crate) stamp: u64,
+    /// A reset or a change raises the state's era above this, and so voids the charge.
+    pub(crate) era: u64,
 }
 
 /// A refund gives back tokens of an earlier charge.

@@ -157,13 +157,13 @@ where
             let config = Config::for_change(choose(old.config.algorithm), time)?;
             Ok::<_, BuildError>((config.terms() != old.config.terms()).then(|| old.next(config)))
         })?;
-        let Version { config, stamp, number } = *latest;
+        let Version { config, era, number } = *latest;
         // Unmodelled (acquire): a change that is skipped has been seen to be done. In a model the
         // next call's hazard fences too.
         if complete.load(Acquire) < number {
             algorithm.fetch_max((number << 8) | config.algorithm as u64, Relaxed);
             capacity.store(config.capacity(), Relaxed);
-            let next = || Version { config: config.for_budgets(time.origin()), stamp, number };
+            let next = || Version { config: config.for_budgets(time.origin()), era, number };
             let Ok(_) =
                 budgets.table.publish(|old| Ok::<_, Infallible>((old.number < number).then(next)));
             budgets.table.catch_up(number);

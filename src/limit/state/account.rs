@@ -16,9 +16,9 @@ pub(super) struct Extras {
     /// A change had no room for these tokens, which age out at `aside_until`.
     aside: u64,
     aside_until: u64,
-    /// This stamp voids earlier receipts, and is needed until `stamp_until` (D4).
-    pub(super) stamp: u64,
-    stamp_until: u64,
+    /// This era voids earlier receipts, and is needed until `era_until` (D4).
+    pub(super) era: u64,
+    era_until: u64,
     /// Until then some of the debt may be a stranger's, so a denial starts no lockout.
     pub(super) inherited_until: u64,
 }
@@ -27,8 +27,7 @@ impl Extras {
     /// Says whether nothing but a wide usage still mattered at that time.
     #[inline]
     pub(super) fn have_lapsed(&self, now: u64) -> bool {
-        self.own.is_none()
-            && self.aside_until.max(self.stamp_until).max(self.inherited_until) <= now
+        self.own.is_none() && self.aside_until.max(self.era_until).max(self.inherited_until) <= now
     }
 
     #[inline]
@@ -193,14 +192,14 @@ impl<'a> Account<'a> {
 
     /// Forgives everything, and says what that was.
     pub(super) fn clear(&mut self, voids_receipts: bool) -> Debt {
-        let (debt, Extras { own, mut stamp, mut stamp_until, .. }) = (self.debt(0), self.extras);
+        let (debt, Extras { own, mut era, mut era_until, .. }) = (self.debt(0), self.extras);
         // No window takes a refund after two periods, however far it is overdrawn.
         let needed_for = debt.drains_in.max(debt.aside_for).min(2 * debt.terms.period());
         if voids_receipts && needed_for > 0 {
-            stamp = unique_number();
-            stamp_until = stamp_until.max(self.now.saturating_add(needed_for));
+            era = unique_number();
+            era_until = era_until.max(self.now.saturating_add(needed_for));
         }
-        self.extras = Extras { own, stamp, stamp_until, ..Extras::default() };
+        self.extras = Extras { own, era, era_until, ..Extras::default() };
         (self.usage, self.entries, self.locked_until) = Default::default();
         debt
     }

@@ -305,7 +305,7 @@ impl<'a> Decider<'a> {
         }
         let usual = account.extras.own.unwrap_or(self.version.config);
         let plan = self.plan.filter(|plan| under == Under::Call && !plan.is_equivalent(&usual));
-        // A change of the limiter's own terms needs no stamp but its version's.
+        // A change of the limiter's own terms needs no era but its version's.
         let voids = (account.is_plan || plan.is_some()) && self.settings.has_receipts();
         account.switch(plan.unwrap_or(&usual), voids);
         account.is_plan = plan.is_some();

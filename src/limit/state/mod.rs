@@ -26,8 +26,8 @@
 //!   covers it.
 //! - **D3** A word is unseeded only at first, and dead for good. It is killed only while it equals
 //!   a new one, so no debt is ever forgotten.
-//! - **D4** A receipt is good while its stamp is at least the state's. A reset or a change of terms
-//!   raises the state's stamp, and keeps it boxed until the debt of that time would have aged out.
+//! - **D4** A receipt is good while its era is at least the state's. A reset or a change of terms
+//!   raises the state's era, and keeps it boxed until the debt of that time would have aged out.
 //! - **D5** A word's [`Version`] never changes, so the same inline bits mean the same all its life.
 //!   A key comes under a new version by moving to a new array.
 //!

@@ -26,20 +26,20 @@ pub(super) fn unique_number() -> u64 {
 #[repr(C, align(64))]
 pub(crate) struct Version {
     pub(crate) config: Config,
-    /// The states that are under these terms have this stamp (D4).
-    pub(crate) stamp: u64,
+    /// The states that are under these terms have this era (D4).
+    pub(crate) era: u64,
     /// This many changes came before.
     pub(crate) number: u64,
 }
 
 impl Version {
     pub(crate) fn first(config: Config) -> Self {
-        Self { config, stamp: 0, number: 0 }
+        Self { config, era: 0, number: 0 }
     }
 
     pub(crate) fn next(&self, config: Config) -> Self {
-        let stamp = if config.is_equivalent(&self.config) { self.stamp } else { unique_number() };
-        Self { config, stamp, number: self.number + 1 }
+        let era = if config.is_equivalent(&self.config) { self.era } else { unique_number() };
+        Self { config, era, number: self.number + 1 }
     }
 }
 

@@ -116,10 +116,10 @@ impl<'a> View<'a> {
         result
     }
 
-    /// Gives the state's stamp (D4).
+    /// Gives the state's era (D4).
     #[inline]
-    fn stamp(self) -> u64 {
-        self.extras.map_or(0, |extras| extras.stamp).max(self.follows.map_or(0, |it| it.stamp))
+    fn era(self) -> u64 {
+        self.extras.map_or(0, |extras| extras.era).max(self.follows.map_or(0, |it| it.era))
     }
 
     /// Decides, and starts a lockout if the request goes over. It gives a charge if it took tokens.
@@ -169,8 +169,8 @@ impl<'a> View<'a> {
                 }
             },
         };
-        let (terms, stamp) = (self.config.fingerprint, self.stamp());
-        let charge = charged.map(|(at, mark)| Charge { at, mark, terms, stamp });
+        let (terms, era) = (self.config.fingerprint, self.era());
+        let charge = charged.map(|(at, mark)| Charge { at, mark, terms, era });
         Ok((Decision::new(self.config.algorithm, availability, reading), charge))
     }
 
@@ -185,10 +185,10 @@ impl<'a> View<'a> {
         )
     }
 
-    /// A charge from before the state's stamp, or under other terms, gives nothing back.
+    /// A charge from before the state's era, or under other terms, gives nothing back.
     #[inline(always)]
     pub(crate) fn refund(self, refund: Refund) -> Result<(), Retry> {
-        if refund.charge.stamp < self.stamp() || refund.charge.terms != self.config.fingerprint {
+        if refund.charge.era < self.era() || refund.charge.terms != self.config.fingerprint {
             return Ok(());
         }
         self.change(

@@ -2,17 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use serde::de::Error;
+use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::active::ActiveRule;
 use super::backend::Rate;
 use super::reload::Versions;
 use crate::debug::debug_fields;
+use crate::restore::check_version;
 use crate::rules::matching::{ClientKey, restored};
 use crate::{LimiterSnapshot, RestoreError};
 
-const FORMAT: u32 = 1;
+const VERSION: u32 = 1;
 
 /// Every rule's debts and lockouts, in Unix time, for any serde format. It holds addresses and
 /// users, but only digests of the keys from headers, queries and cookies.
@@ -34,18 +35,13 @@ const FORMAT: u32 = 1;
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a snapshot of a rule limiter")]
 pub struct RulesSnapshot {
-    #[serde(deserialize_with = "known_format")]
+    #[serde(deserialize_with = "known_version")]
     version: u32,
     rules: BTreeMap<String, LimiterSnapshot<ClientKey>>,
 }
 
-/// The version comes first, so that a newer format is reported as that, and not as a field that is
-/// unknown.
-fn known_format<'de, D: Deserializer<'de>>(from: D) -> Result<u32, D::Error> {
-    match u32::deserialize(from)? {
-        FORMAT => Ok(FORMAT),
-        other => Err(Error::custom(format!("the snapshot has version {other}: expected {FORMAT}"))),
-    }
+fn known_version<'de, D: Deserializer<'de>>(from: D) -> Result<u32, D::Error> {
+    check_version("rule limiter", u32::deserialize(from)?, VERSION).map_err(D::Error::custom)
 }
 
 impl RulesSnapshot {
@@ -53,7 +49,7 @@ impl RulesSnapshot {
         let known = versions.known().into_iter();
         let saved = |active: &ActiveRule| Some(active.rate()?.in_memory()?.snapshot());
         let rules = known.filter_map(|active| Some((active.rule.name.clone(), saved(&active)?)));
-        Self { version: FORMAT, rules: rules.collect() }
+        Self { version: VERSION, rules: rules.collect() }
     }
 
     pub(super) fn add_to(mut self, versions: &Versions) -> Result<(), RestoreError> {
