@@ -21,6 +21,12 @@ impl<K, V, S> Cache<K, V, S> {
         run()
     }
 
+    pub(crate) fn shard_lens(&self) -> Vec<usize> {
+        let store = &self.shared.store;
+        let shards = store.entries.pools().filter_map(|it| store.try_own(it.index()));
+        shards.map(|mut shard| shard.numbers().count()).collect()
+    }
+
     /// Makes lookups take their shortest path, as they do once a cache has been in use a while.
     pub(crate) fn keep_arrays(&self) {
         let store = &self.shared.store;

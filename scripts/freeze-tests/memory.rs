@@ -92,3 +92,18 @@ fn entries_in_other_shards_still_expire_in_passing() {
         |_, (), ()| (),
     );
 }
+
+/// Otherwise each thread that stalls in turn would hold back a whole cache of nodes.
+#[test]
+fn what_replaces_stalled_shards_is_spread_over_others() {
+    for policy in [crate::Policy::Lru, crate::Policy::ExactLru] {
+        let cache = Cache::builder(10_000).policy(policy).build();
+        let fill = |keys: std::ops::Range<u32>| keys.for_each(|key| _ = cache.insert(key, ()));
+        fill(0..10_000);
+        let stalled = cache.shard_lens().len();
+        cache.while_all_shards_are_owned(|| fill(10_000..20_000));
+        let added = &cache.shard_lens()[stalled..];
+        assert!(added.iter().filter(|&&len| len > 0).count() > 1, "{policy:?}: {added:?}");
+        assert!(added.iter().all(|&len| len < 5000), "{policy:?}: {added:?}");
+    }
+}

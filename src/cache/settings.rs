@@ -24,16 +24,10 @@ pub(crate) struct Settings<K, V> {
 
 impl<K, V> Settings<K, V> {
     pub(crate) fn new() -> Self {
-        Self {
-            policy: Policy::default(),
-            weigher: None,
-            times: Deadlines::NONE,
-            refresh_jitter: 0,
-            clock: None,
-            time_per_entry: None,
-            listener: None,
-            has_stats: false,
-        }
+        let (policy, weigher, refresh_jitter, clock, time_per_entry, listener, has_stats) =
+            Default::default();
+        let times = Deadlines::NONE;
+        Self { policy, weigher, times, refresh_jitter, clock, time_per_entry, listener, has_stats }
     }
 
     /// Says whether entries get any times.

@@ -293,6 +293,10 @@ impl<L: Default + Send, S: Default + Send + Sync> Pools<L, S> {
         }
     }
 
+    pub(super) fn has_next(&self) -> bool {
+        self.next.get().is_some()
+    }
+
     pub(super) fn iter(&self) -> impl Iterator<Item = &SharedPool<L, S>> {
         let blocks = std::iter::successors(Some(self), |pools| pools.next.get());
         blocks.flat_map(|pools| &pools.block)

@@ -161,6 +161,11 @@ impl<T, H: Header<T>> Table<T, H> {
         self.pools.get(index)
     }
 
+    /// Says whether writers have ever held all of the first pools at once.
+    pub(crate) fn has_added_pools(&self) -> bool {
+        self.pools.has_next()
+    }
+
     /// Successive calls cover all the pools evenly.
     pub(crate) fn some_pool(&self) -> &SharedPool<H::Local, H::Shared> {
         self.pools.get(((u64::from(scatter()) * self.pools().count() as u64) >> u32::BITS) as u16)

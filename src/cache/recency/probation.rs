@@ -62,12 +62,8 @@ impl Ghost {
 
 impl Default for Probation {
     fn default() -> Self {
-        Self {
-            len: AtomicI64::new(0),
-            share: AtomicU64::new(FIRST_SHARE),
-            horizons: [0; 2].map(AtomicU64::new),
-            history: Arrays::new(AlignedBox::new(1)),
-        }
+        let ((len, horizons), share) = (Default::default(), AtomicU64::new(FIRST_SHARE));
+        Self { len, share, horizons, history: Arrays::new(AlignedBox::new(1)) }
     }
 }
 

@@ -58,12 +58,8 @@ pub(crate) struct ShardSummary {
 
 impl Default for ShardSummary {
     fn default() -> Self {
-        Self {
-            inbox: AtomicU64::new(0),
-            has_backlog: AtomicBool::new(false),
-            oldest: [NO_TICK; 2].map(AtomicU64::new),
-            active: AtomicU64::new(0),
-        }
+        let (inbox, has_backlog, active) = Default::default();
+        Self { inbox, has_backlog, oldest: [NO_TICK; 2].map(AtomicU64::new), active }
     }
 }
 

@@ -8,7 +8,7 @@ use crate::cache::expiry::{Deadlines, NEVER, earliest_in};
 use crate::cache::policy::RemovalCause;
 use crate::cache::recency::{NO_TICK, Oldest, Stamp};
 use crate::cpu::cold_path;
-use crate::sync::{MODEL, Relaxed, fence_after_update, scatter};
+use crate::sync::{MODEL, Relaxed, fence_after_update, one_call_in, scatter};
 use crate::table::{Number, Range, UsageChange};
 
 /// An eviction refiles no more entries than this, and then takes a large sample instead.
@@ -26,6 +26,8 @@ const ACTIVE_TOLERANCE: u64 = 2 * TOLERANCE;
 /// Eviction through the table takes the oldest of this many entries.
 const SAMPLE: usize = if MODEL { 2 } else { 6 };
 const LARGE_SAMPLE: usize = 16 * SAMPLE;
+/// A thread replaces a whole cache of stalled entries in about this many runs, each in one shard.
+const RUNS: usize = 64;
 
 /// A victim is the oldest node of a queue in the edit's shard, with its location in the table.
 pub(super) type Victim<'s, K, V> = (Oldest<'s>, EntryLocation<'s, K, V>);
@@ -302,10 +304,22 @@ impl<'s, K, V> Edit<'s, K, V> {
             }
             (Some(_), _) if self.remove(entry, cause) => {
                 self.remember(entry.hash(), header.place().queue(), Stamp::load(&header.stamp));
+                self.spread_if_owned(header.place().shard());
             }
             _ => {}
         }
         true
+    }
+
+    /// Now and then moves this thread's home, if it evicts from an owned shard while many stall. Each
+    /// of those holds back all its nodes, so no shard should take over the whole cache.
+    fn spread_if_owned(&self, index: u16) {
+        let (entries, run) = (&self.store.entries, self.store.len().div_ceil(RUNS).max(RUNS));
+        let is_stalled = index != self.shard.index() && entries.pool(index).is_owned();
+        if is_stalled && entries.has_added_pools() && one_call_in(run as u32) {
+            let free = (0..8).map(|_| entries.some_pool()).find(|shard| !shard.is_owned());
+            free.inspect(|shard| self.store.home_cell().store(shard.index(), Relaxed));
+        }
     }
 
     #[inline]

@@ -45,7 +45,10 @@ impl<K, V> CacheStore<K, V> {
         home: u16,
         shard: Option<ShardGuard<'s, K, V>>,
     ) -> ShardGuard<'s, K, V> {
-        let mut shard = shard.unwrap_or_else(|| ShardGuard(self.entries.writer_after(home)));
+        // An exact policy has one home, but its threads have their own for while that is owned.
+        let usual = self.home_cell().load(Relaxed);
+        let shard = shard.or_else(|| self.try_own(usual));
+        let mut shard = shard.unwrap_or_else(|| ShardGuard(self.entries.writer_after(usual)));
         // Losing this often means that the owner has stalled, or that this thread shares its shard.
         if shard.index() != home && !self.is_exact() && one_call_in(8) {
             move_home();
