@@ -105,7 +105,7 @@ def write_copy(mutants: list[Mutant]) -> dict[tuple[str, int], Mutant]:
     """Returns the mutant that each line of the copy belongs to."""
     shutil.rmtree(COPY / "crate", ignore_errors=True)
     shutil.copytree(ROOT, COPY / "crate", ignore=shutil.ignore_patterns("target", ".git"))
-    owners = {}
+    owners: dict[tuple[str, int], Mutant] = {}
     ordered = sorted(mutants, key=lambda it: (it.file, it.body))
     for file, in_file in groupby(ordered, lambda it: it.file):
         source, text, copied = (ROOT / file).read_text(), "", 0

@@ -139,7 +139,7 @@ mod tests {
     use crate::Quota;
 
     fn unix(time: DateTime<FixedOffset>) -> i128 {
-        i128::from(time.timeera()) * 1_000_000_000 + i128::from(time.timeera_subsec_nanos())
+        i128::from(time.timestamp()) * 1_000_000_000 + i128::from(time.timestamp_subsec_nanos())
     }
 
     /// A start in 2028, which is a leap year. Half are within three days of a month's end.

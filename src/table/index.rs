@@ -422,10 +422,11 @@ impl<'s> Segment<'s, '_> {
         !self.array.is_kept() && len > LEAST_BUCKETS && fits(even * 8, len)
     }
 
-    /// Counting takes a pass over the array, and with a poor hash it may never find it sparse.
+    /// Counting takes a pass over the array, and with a poor hash it may never find it sparse. A call
+    /// that removes many expired entries should also seldom copy more than one long array.
     #[cold]
     fn shrink_now_and_then(self, nodes: impl Nodes) -> bool {
-        one_call_in((self.array.len() as u32 / 16).max(1)) && self.shrink(nodes)
+        one_call_in((self.array.len() as u32 / 4).max(1)) && self.shrink(nodes)
     }
 
     fn shrink(self, nodes: impl Nodes) -> bool {

@@ -253,11 +253,10 @@ impl<'a> Decider<'a> {
         let Self { settings, version, .. } = *self;
         retry(|| {
             let loaded = self.load();
-            let plan = match (under, loaded.boxed()) {
-                (Under::Call, _) => self.plan,
-                (_, Some(boxed)) if boxed.status.is_plan() => Some(&self.config_of(boxed)),
-                _ => None,
-            };
+            let on_plan =
+                loaded.boxed().filter(|it| under == Under::LastCall && it.status.is_plan());
+            let last_plan = on_plan.map(|boxed| self.config_of(boxed));
+            let plan = if under == Under::Call { self.plan } else { last_plan.as_ref() };
             let result = match (loaded.boxed(), loaded.packed(), &version.config.arithmetic) {
                 (Some(boxed), ..) => View::on_box((settings, version), boxed, plan, is_peek, step),
                 (_, Some(packed), Arithmetic::Word(meter))
