@@ -6,9 +6,10 @@
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::hash::{BuildHasher, Hash};
+use std::pin::pin;
 use std::sync::Arc;
 
-use super::run::{LoadTimer, block_on, infallible, run, share};
+use super::run::{LoadTimer, Loader, block_on, infallible, share};
 use crate::cache::Cache;
 use crate::cache::expiry::NO_TIME;
 use crate::cache::store::{
@@ -143,7 +144,9 @@ where
                     Ok(())
                 };
                 let timer = LoadTimer::start(store);
-                let answer = run(store.address(), &is_own, loader).await.map_err(Arc::new);
+                let answer = Loader { future: pin!(Some(loader)), store: store.address(), is_own }
+                    .await
+                    .map_err(Arc::new);
                 let now = timer.stop(answer.is_err());
                 loads.numbers = numbers;
                 loads.finish(answer.map(|()| loaded), now, &mut found, &mut failure, &mut notices);

@@ -1,7 +1,6 @@
 //! Running a loader, or waiting for another's.
 
 use std::convert::Infallible;
-use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
@@ -41,11 +40,18 @@ pub(super) fn load_blocking<K: Eq, V: Clone + Send + Sync, E: Send + Sync + 'sta
     end(&mut load, timer, loaded)
 }
 
-pub(super) async fn load_async<K: Eq, V: Clone + Send + Sync, E: Send + Sync + 'static>(
+/// Gives the key's value, or else what `convert` makes of the loader's output. The lookup is in here
+/// too, as each future that is wrapped round a load adds a fifth to its time.
+pub(super) async fn load_async<K: Eq, V: Clone + Send + Sync, E: Send + Sync + 'static, T>(
     store: &CacheStore<K, V>,
-    Wanted { key, hash, due, accepts_absent }: Wanted<K, V>,
-    loader: impl Future<Output = Result<Option<V>, E>>,
+    look_up: impl FnOnce() -> Result<V, Wanted<K, V>>,
+    loader: impl Future<Output = T>,
+    convert: impl FnOnce(T) -> Result<Option<V>, E>,
 ) -> Answer<V, E> {
+    let Wanted { key, hash, due, accepts_absent } = match look_up() {
+        Ok(value) => return after_dropping(loader, Ok(Some(value))),
+        Err(wanted) => wanted,
+    };
     let mut load = Load::new(store);
     if let role @ (Role::Hit(_) | Role::Wait(..)) = load.take_role((key, hash), due, None)
         && let Some(answer) = follow(&mut load, role, hash, accepts_absent).await
@@ -53,8 +59,9 @@ pub(super) async fn load_async<K: Eq, V: Clone + Send + Sync, E: Send + Sync + '
         return after_dropping(loader, answer);
     }
     let (number, timer) = (load.number(), LoadTimer::start(store));
-    let loaded = run(store.address(), &move |other| number == Some(other), loader).await;
-    end(&mut load, timer, loaded)
+    let is_own = move |other| number == Some(other);
+    let loaded = Loader { future: pin!(Some(loader)), store: store.address(), is_own }.await;
+    end(&mut load, timer, convert(loaded))
 }
 
 #[inline]
@@ -103,29 +110,37 @@ pub(super) fn share<V, E: Send + Sync + 'static>(result: LoadResult<V>) -> Optio
     }
 }
 
-/// Polls the loader of its own entries in the store at this address, and drops it. Even its
+/// This polls the loader of its own entries in the store at this address, and drops it. Even its
 /// destructor must not wait for those.
-pub(super) async fn run<T>(
-    store: usize,
-    is_own: &impl Fn(Number) -> bool,
-    loader: impl Future<Output = T>,
-) -> T {
-    struct Loader<'a, F, O: Fn(Number) -> bool>(Pin<&'a mut Option<F>>, usize, &'a O);
+pub(super) struct Loader<'a, F, O: Fn(Number) -> bool> {
+    pub(super) future: Pin<&'a mut Option<F>>,
+    pub(super) store: usize,
+    pub(super) is_own: O,
+}
 
-    impl<F, O: Fn(Number) -> bool> Drop for Loader<'_, F, O> {
-        fn drop(&mut self) {
-            while_loading(self.1, self.2, || self.0.set(None));
+impl<F: Future, O: Fn(Number) -> bool + Unpin> Future for Loader<'_, F, O> {
+    type Output = F::Output;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
+        let Self { future, store, is_own } = self.get_mut();
+        while_loading(*store, is_own, || {
+            let polled = future.as_mut().as_pin_mut().expect("it has not ended").poll(context);
+            if polled.is_ready() {
+                future.set(None);
+            }
+            polled
+        })
+    }
+}
+
+impl<F, O: Fn(Number) -> bool> Drop for Loader<'_, F, O> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.future.is_some() {
+            while_loading(self.store, &self.is_own, || self.future.set(None));
         }
     }
-
-    let pinned = pin!(Some(loader));
-    let mut loader = Loader(pinned, store, is_own);
-    let output = poll_fn(|context| {
-        let future = loader.0.as_mut().as_pin_mut().expect("it has not been dropped");
-        while_loading(store, is_own, || future.poll(context))
-    })
-    .await;
-    after_dropping(loader, output)
 }
 
 /// Counts a run of a loader however it ends, if the cache keeps statistics.

@@ -1,5 +1,6 @@
 //! Loading one key.
 
+use std::convert::identity;
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 
@@ -51,12 +52,12 @@ where
     where
         E: Send + Sync + 'static,
     {
-        let (store, hash) = (&self.shared.store, self.hash(&key));
-        let wanted = match store.get_or_due(&key, hash) {
-            Ok(value) => return after_dropping((key, load), Ok(value)),
-            Err(due) => Wanted { key, hash, due, accepts_absent: false },
-        };
-        load_blocking(store, wanted, || load().map(Some)).map(present)
+        match self.look_up_owned(key) {
+            Ok(value) => after_dropping(load, Ok(value)),
+            Err(wanted) => {
+                load_blocking(&self.shared.store, wanted, || load().map(Some)).map(present)
+            }
+        }
     }
 
     /// [`get_or_insert_with`](Self::get_or_insert_with) for any async runtime.
@@ -72,7 +73,8 @@ where
     /// # }
     /// ```
     pub async fn get_or_insert_with_async(&self, key: K, load: impl Future<Output = V>) -> V {
-        infallible(self.try_get_or_insert_with_async(key, async { Ok(load.await) }).await)
+        let (store, look_up) = (&self.shared.store, || self.look_up_owned(key));
+        present(infallible(load_async(store, look_up, load, |value| Ok(Some(value))).await))
     }
 
     /// [`try_get_or_insert_with`](Self::try_get_or_insert_with) for any async runtime.
@@ -87,12 +89,8 @@ where
     where
         E: Send + Sync + 'static,
     {
-        let (store, hash) = (&self.shared.store, self.hash(&key));
-        let wanted = match store.get_or_due(&key, hash) {
-            Ok(value) => return after_dropping((key, load), Ok(value)),
-            Err(due) => Wanted { key, hash, due, accepts_absent: false },
-        };
-        load_async(store, wanted, async { load.await.map(Some) }).await.map(present)
+        let (store, look_up) = (&self.shared.store, || self.look_up_owned(key));
+        load_async(store, look_up, load, |loaded| loaded.map(Some)).await.map(present)
     }
 
     /// [`get_or_insert_with`](Self::get_or_insert_with) for a borrowed key, which is copied only on
@@ -125,12 +123,10 @@ where
         key: &Q,
         load: impl FnOnce() -> Result<Option<V>, E>,
     ) -> Result<Option<V>, Arc<E>> {
-        let (store, hash) = (&self.shared.store, self.hash(key));
-        let wanted = match store.get_or_due(key, hash) {
-            Ok(value) => return after_dropping(load, Ok(Some(value))),
-            Err(due) => Wanted { key: key.to_key(), hash, due, accepts_absent: true },
-        };
-        load_blocking(store, wanted, load)
+        match self.look_up_borrowed(key) {
+            Ok(value) => after_dropping(load, Ok(Some(value))),
+            Err(wanted) => load_blocking(&self.shared.store, wanted, load),
+        }
     }
 
     /// [`get_or_load`](Self::get_or_load) for any async runtime.
@@ -139,7 +135,7 @@ where
         key: &Q,
         load: impl Future<Output = Option<V>>,
     ) -> Option<V> {
-        infallible(self.try_get_or_load_async(key, async { Ok(load.await) }).await)
+        infallible(load_async(&self.shared.store, || self.look_up_borrowed(key), load, Ok).await)
     }
 
     /// [`try_get_or_load`](Self::try_get_or_load) for any async runtime.
@@ -151,12 +147,7 @@ where
         key: &Q,
         load: impl Future<Output = Result<Option<V>, E>>,
     ) -> Result<Option<V>, Arc<E>> {
-        let (store, hash) = (&self.shared.store, self.hash(key));
-        let wanted = match store.get_or_due(key, hash) {
-            Ok(value) => return after_dropping(load, Ok(Some(value))),
-            Err(due) => Wanted { key: key.to_key(), hash, due, accepts_absent: true },
-        };
-        load_async(store, wanted, load).await
+        load_async(&self.shared.store, || self.look_up_borrowed(key), load, identity).await
     }
 
     /// [`try_get_or_load_async`](Self::try_get_or_load_async), but a
@@ -189,28 +180,39 @@ where
         F: Future<Output = Result<Option<V>, E>> + Send + 'static,
         S: Send + Sync + 'static,
     {
-        let (store, hash) = (&self.shared.store, self.hash(key));
-        let due = match store.get_or_due(key, hash) {
+        let (store, mut wanted) = match self.look_up_borrowed(key) {
             Ok(value) => return after_dropping(load, Ok(Some(value))),
-            Err(due) => due,
+            Err(wanted) => (&self.shared.store, wanted),
         };
-        let wanted = |due| Wanted { key: key.to_key(), hash, due, accepts_absent: true };
-        match (due, tokio::runtime::Handle::try_current()) {
-            (Some(due), Ok(runtime)) => {
-                let (old, due) = store.reserve_reload(due);
-                if due.is_none() {
-                    return after_dropping(load, Ok(Some(old)));
-                }
-                let (cache, wanted, load) = (self.clone(), wanted(due), load());
-                runtime
-                    .spawn(async move { _ = load_async(&cache.shared.store, wanted, load).await });
-                Ok(Some(old))
-            }
-            (due, _) => {
-                let wanted = wanted(due);
-                load_async(store, wanted, async { load().await }).await
-            }
+        let runtime = tokio::runtime::Handle::try_current().ok();
+        let Some((runtime, due)) = runtime.and_then(|it| Some((it, wanted.due.take()?))) else {
+            return load_async(store, || Err(wanted), async { load().await }, identity).await;
+        };
+        let (old, due) = store.reserve_reload(due);
+        if due.is_none() {
+            return after_dropping((wanted, load), Ok(Some(old)));
         }
+        let (cache, wanted, load) = (self.clone(), Wanted { due, ..wanted }, load());
+        runtime.spawn(async move {
+            _ = load_async(&cache.shared.store, || Err(wanted), load, identity).await;
+        });
+        Ok(Some(old))
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn look_up_owned(&self, key: K) -> Result<V, Wanted<K, V>> {
+        let hash = self.hash(&key);
+        match self.shared.store.get_or_due(&key, hash) {
+            Ok(value) => after_dropping(key, Ok(value)),
+            Err(due) => Err(Wanted { key, hash, due, accepts_absent: false }),
+        }
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn look_up_borrowed<Q: AsKey<K> + ?Sized>(&self, key: &Q) -> Result<V, Wanted<K, V>> {
+        let hash = self.hash(key);
+        let wanted = |due| Wanted { key: key.to_key(), hash, due, accepts_absent: true };
+        self.shared.store.get_or_due(key, hash).map_err(wanted)
     }
 }
 
