@@ -61,15 +61,13 @@ fn an_atomic_box_hands_each_value_to_one_thread() {
 #[test]
 fn a_swapped_value_outlives_its_readers() {
     model(USUAL.with_epochs(), || {
-        let (drops, cell) = (Arc::new(AtomicUsize::new(0)), Swap::default());
-        cell.replace(None, Watched::counted(1, &drops), &reclaim::pin());
+        let drops = Arc::new(AtomicUsize::new(0));
+        let cell = Swap::new(Watched::counted(1, &drops));
         let replace = |cell: &Swap<Watched>| {
-            let guard = reclaim::pin();
-            assert!(cell.replace(cell.load(&guard), Watched::new(2), &guard));
-            drop(guard);
+            assert!(cell.replace_if(|_| true, Watched::new(2)));
             (0..3).for_each(|_| reclaim::pin().flush());
         };
-        race(&cell, |cell| cell.load(&reclaim::pin()).map(Watched::get), replace);
+        race(&cell, |cell| cell.read(Watched::get), replace);
         (0..3).for_each(|_| reclaim::pin().flush());
         assert_eq!(drops.load(Relaxed), 1);
     });

@@ -1,12 +1,12 @@
 //! Several limits that a request must pass together.
 
 use std::fmt;
-use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::algorithm::{Attempt, Availability, Charge, Figures};
+use super::algorithm::{Attempt, Availability, Figures};
 use super::composition::all_or_nothing;
-use super::engine::{Engine, Found, Protection, forward_engine};
+use super::engine::Engine;
+use super::forward::ByKey;
 use super::receipt::{Amount, Charges};
 use super::wait::Positions;
 use super::{Algorithm, Decision, RateLimit, Receipt};
@@ -86,7 +86,7 @@ impl<R: ?Sized> Composite<R> {
     where
         R: 'static,
     {
-        let limiter = Arc::new(ByKey { limiter, key, part: PhantomData });
+        let limiter = Arc::new(ByKey::new(limiter, key, |key, request| key(request)));
         self.limits.push(Member { name: name.into(), limiter, own_cost: None });
         self
     }
@@ -256,27 +256,6 @@ impl<R: ?Sized> Engine<R> for Composite<R> {
         for member in &self.limits {
             member.limiter.line_up(key, member.cost(key, cost), positions);
         }
-    }
-}
-
-/// This wraps a limiter whose key, a `K`, is a part of the request.
-struct ByKey<L, F, K: ?Sized> {
-    limiter: L,
-    key: F,
-    part: PhantomData<fn(&K)>,
-}
-
-impl<R: ?Sized, K: ?Sized, L, F> Engine<R> for ByKey<L, F, K>
-where
-    L: Engine<K>,
-    F: Fn(&R) -> &K + Send + Sync,
-{
-    forward_engine!(R, |self, whole| self.limiter, (self.key)(whole));
-}
-
-impl<L: fmt::Debug, F, K: ?Sized> fmt::Debug for ByKey<L, F, K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.limiter.fmt(f)
     }
 }
 

@@ -1,10 +1,10 @@
 //! A limiter's answer.
 
-use std::fmt;
 use std::time::Duration;
 
 use super::Algorithm;
 use super::algorithm::{Availability, Figures, Reading};
+use crate::debug::debug_fields;
 
 /// A limiter's answer to one request. The figures are worked out only when asked for.
 ///
@@ -210,17 +210,13 @@ impl DecisionParts {
     }
 }
 
-impl fmt::Debug for Decision {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Decision")
-            .field("allowed", &self.is_allowed())
-            .field("remaining", &self.remaining())
-            .field("retry_after", &self.retry_after())
-            .field("reset_after", &self.reset_after())
-            .field("algorithm", &self.algorithm())
-            .field("overflow", &self.is_overflow())
-            .field("locked_out", &self.is_locked_out())
-            .field("fallback", &self.is_fallback())
-            .finish()
-    }
-}
+debug_fields!(Decision, |it| {
+    allowed: it.is_allowed(),
+    remaining: it.remaining(),
+    retry_after: it.retry_after(),
+    reset_after: it.reset_after(),
+    algorithm: it.algorithm(),
+    overflow: it.is_overflow(),
+    locked_out: it.is_locked_out(),
+    fallback: it.is_fallback(),
+});

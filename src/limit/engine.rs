@@ -66,37 +66,3 @@ impl<K: ?Sized, T: Engine<K>> AsEngine<K> for T {
         self
     }
 }
-
-/// Implements [`Engine`] for a type that passes each call on, with `$key` made of `$whole`.
-macro_rules! forward_engine {
-    ($Whole:ty, |$this:ident, $whole:ident| $limiter:expr, $key:expr) => {
-        fn request(&$this, $whole: &$Whole, attempt: Attempt, charges: Option<&mut Charges>) -> Decision {
-            $limiter.request($key, attempt, charges)
-        }
-
-        fn find<'a: 'b, 'b>(&'a $this, $whole: &'b $Whole, hazard: &'b mut Protection<'a>, found: &mut Found<'b>) {
-            $limiter.find($key, hazard, found);
-        }
-
-        fn record(&$this, $whole: &$Whole, charge: Charge, tokens: u64, charges: &mut Charges) {
-            $limiter.record($key, charge, tokens, charges);
-        }
-
-        fn give_back(&$this, $whole: &$Whole, amount: Amount, charges: &mut Charges) {
-            $limiter.give_back($key, amount, charges);
-        }
-
-        fn overdraw(&$this, $whole: &$Whole, cost: u64) -> bool {
-            $limiter.overdraw($key, cost)
-        }
-
-        fn settle_charges(&$this, $whole: &$Whole, taken: u64, actual: u64, charges: &mut Charges) -> u64 {
-            $limiter.settle_charges($key, taken, actual, charges)
-        }
-
-        fn line_up(&$this, $whole: &$Whole, cost: u64, positions: &mut Positions) {
-            $limiter.line_up($key, cost, positions);
-        }
-    };
-}
-pub(super) use forward_engine;

@@ -17,6 +17,8 @@ mod concurrency;
 mod decision;
 mod engine;
 mod error;
+mod forward;
+mod handle;
 mod inherent;
 mod keyed;
 #[cfg(feature = "tokio")]

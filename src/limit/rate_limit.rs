@@ -1,14 +1,13 @@
 //! The interface that every limiter shares.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 #[cfg(feature = "tokio")]
 use super::Acquire;
-use super::algorithm::{Attempt, Charge};
-use super::engine::{Engine, Found, Protection, forward_engine};
+use super::algorithm::Attempt;
+use super::engine::Engine;
 use super::receipt::{Amount, Charges};
-use super::wait::{Positions, Wait};
+use super::wait::Wait;
 use super::{Decision, Receipt, WaitError};
 
 /// Any limiter whose requests are described by a `K`. Limiters without keys ignore it.
@@ -131,15 +130,3 @@ pub trait RateLimit<K: ?Sized = ()>: Engine<K> {
         Acquire::new(self.as_engine(), key, cost, timeout)
     }
 }
-
-// Not for every `T`: on an `Arc<Limiter>` the trait's methods would hide the limiter's own.
-macro_rules! forward_rate_limit {
-    ($($pointer:ident),*) => {$(
-        impl<K: ?Sized> RateLimit<K> for $pointer<dyn RateLimit<K> + '_> {}
-
-        impl<K: ?Sized> Engine<K> for $pointer<dyn RateLimit<K> + '_> {
-            forward_engine!(K, |self, key| (**self), key);
-        }
-    )*};
-}
-forward_rate_limit!(Arc, Box);

@@ -7,7 +7,6 @@ use crossbeam_utils::CachePadded;
 
 use super::algorithm::{Attempt, Charge, Config, Terms};
 use super::builder::Parts;
-use super::decision::DecisionParts;
 use super::engine::{Engine, Found, Protection};
 use super::receipt::{Amount, Charges};
 #[cfg(feature = "serde")]
@@ -153,7 +152,8 @@ impl Limiter {
     fn attempt(&self, attempt: Attempt, charges: Option<&mut Charges>) -> Decision {
         let LimiterInner { settings, waiters, .. } = &*self.inner;
         if !waiters.is_empty()
-            && let Some(denial) = self.hold_back(attempt)
+            && let Some(denial) =
+                waiters.hold_back(0, &(), attempt, &|it| self.peek_alone(it), &settings.counts)
         {
             return denial.join();
         }
@@ -165,14 +165,6 @@ impl Limiter {
         }
         settings.counts.count(attempt, &decision);
         decision
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn hold_back(&self, attempt: Attempt) -> Option<DecisionParts> {
-        let denial = self.inner.waiters.hold_back(0, &(), attempt, &|it| self.peek_alone(it))?;
-        self.inner.settings.counts.count(attempt, &denial);
-        Some(denial.into())
     }
 
     /// Says what a request would be told if nobody waited, and under which quota.

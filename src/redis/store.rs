@@ -291,13 +291,8 @@ impl StoreBuilder {
     }
 }
 
-impl fmt::Debug for StoreBuilder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let StoreSettings { prefix, timeout, outage, .. } = &self.settings;
-        f.debug_struct("StoreBuilder")
-            .field("prefix", prefix)
-            .field("timeout", timeout)
-            .field("outage", outage)
-            .finish_non_exhaustive()
-    }
-}
+debug_fields!(StoreBuilder, |it| {
+    prefix: it.settings.prefix,
+    timeout: it.settings.timeout,
+    outage: it.settings.outage,
+});

@@ -40,7 +40,7 @@ fn bits_for(value: u64) -> u32 {
 }
 
 /// Finds the largest value that `fits`, bit by bit.
-fn largest(fits: impl Fn(u64) -> bool) -> u64 {
+pub(super) fn largest(fits: impl Fn(u64) -> bool) -> u64 {
     let bits = (0..u64::BITS).rev().map(|bit| 1 << bit);
     bits.fold(0, |most, bit| if fits(most | bit) { most | bit } else { most })
 }

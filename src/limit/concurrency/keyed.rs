@@ -4,13 +4,12 @@ use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::combine::{PermitError, permit_and_tokens};
 use super::future::AcquirePermit;
-use super::keys::{ActiveKeys, AnyKeys};
-use super::permit::{Handle, Permit};
-use super::stripes::Stripes;
+use super::keys::ActiveKeys;
+use super::permit::{Count, Permit, PermitError, permit_and_tokens};
 use crate::AsKey;
 use crate::debug::debug_fields;
+use crate::limit::handle::Handle;
 use crate::limit::{Decision, RateLimit, WaitError};
 use crate::table::{DefaultHashBuilder, hash_of, top_half};
 
@@ -30,9 +29,7 @@ use crate::table::{DefaultHashBuilder, hash_of, top_half};
 /// assert!(exports.is_empty());
 /// ```
 pub struct KeyedConcurrencyLimiter<K, S = DefaultHashBuilder> {
-    keys: Arc<ActiveKeys<K>>,
-    /// These refer to `keys`.
-    stripes: Stripes<dyn AnyKeys>,
+    keys: Handle<ActiveKeys<K>>,
     hasher: Arc<S>,
 }
 
@@ -47,8 +44,7 @@ impl<K: Hash + Eq + Send + Sync + 'static> KeyedConcurrencyLimiter<K> {
 impl<K: Hash + Eq + Send + Sync + 'static, S: BuildHasher> KeyedConcurrencyLimiter<K, S> {
     /// [`new`](KeyedConcurrencyLimiter::new) with another hash function.
     pub fn with_hasher(limit: u64, max_keys: usize, hasher: S) -> Self {
-        let keys = Arc::new(ActiveKeys::new(limit, max_keys));
-        Self { stripes: Stripes::new(Arc::clone(&keys) as _), keys, hasher: Arc::new(hasher) }
+        Self { keys: Handle::new(ActiveKeys::new(limit, max_keys)), hasher: Arc::new(hasher) }
     }
 
     /// Takes one of the key's places, if there is one that no waiter needs.
@@ -129,8 +125,8 @@ impl<K: Hash + Eq + Send + Sync + 'static, S: BuildHasher> KeyedConcurrencyLimit
 
     #[inline]
     fn take<Q: AsKey<K> + ?Sized>(&self, key: &Q, cost: u64) -> Option<Permit> {
-        let handle = self.keys.take(self.hash(key), key, cost, &self.stripes)?;
-        Some(Permit { handle: Some(Handle::Keyed(handle)), cost })
+        let handle = self.keys.take(self.hash(key), key, cost)?;
+        Some(Permit { count: Some(Count::Keyed(handle)), cost })
     }
 
     fn hash<Q: Hash + ?Sized>(&self, key: &Q) -> u32 {
@@ -176,8 +172,7 @@ impl<K, S> KeyedConcurrencyLimiter<K, S> {
 
 impl<K, S> Clone for KeyedConcurrencyLimiter<K, S> {
     fn clone(&self) -> Self {
-        let Self { keys, stripes, hasher } = self;
-        Self { keys: Arc::clone(keys), stripes: stripes.clone(), hasher: Arc::clone(hasher) }
+        Self { keys: self.keys.clone(), hasher: Arc::clone(&self.hasher) }
     }
 }
 

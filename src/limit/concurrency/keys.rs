@@ -14,10 +14,11 @@
 #![allow(unsafe_code)]
 
 use std::ptr::NonNull;
+use std::sync::Arc;
 
 use super::semaphore::{PermitCount, Semaphore, SharedLimit};
-use super::stripes::{StripedArc, Stripes};
 use crate::AsKey;
+use crate::limit::handle::{Handle, Stripe};
 use crate::limit::keyed::count::EntryCount;
 use crate::limit::queue::Peak;
 use crate::sync::{
@@ -38,10 +39,10 @@ struct Entry<K> {
 }
 
 /// This is the part of an entry that handles use, whatever the key's type.
-pub(super) struct KeyState {
+struct KeyState {
     usage: PermitCount,
     handles: AtomicUsize,
-    /// These two find the entry in the table. They are here so that a handle fits two registers.
+    /// These two find the entry in the table.
     hash: u32,
     number: AtomicU32,
 }
@@ -68,71 +69,6 @@ impl<K> ActiveKeys<K> {
     pub(super) fn new(limit: u64, max_keys: usize) -> Self {
         let (cap, count) = (SharedLimit::new(limit), EntryCount::new(max_keys));
         Self { table: Table::new(), peak: Peak::default(), cap, count }
-    }
-
-    /// Takes `cost` of the key's places, which may be 0. A refusal writes nothing, unless it loses a
-    /// race. The `stripes` must refer to these keys.
-    #[inline]
-    pub(super) fn take<Q: AsKey<K> + ?Sized>(
-        &self,
-        hash: u32,
-        key: &Q,
-        cost: u64,
-        stripes: &Stripes<dyn AnyKeys>,
-    ) -> Option<KeyHandle>
-    where
-        K: Eq,
-    {
-        let Self { table, cap, count, .. } = self;
-        if maintenance_is_due() {
-            table.maintain();
-        }
-        let mut was_full = false;
-        loop {
-            if let Some(entry) = table.find(hash, |entry| entry.is_for(key)) {
-                let semaphore = self.semaphore(&entry);
-                if semaphore.available() < cost {
-                    return None;
-                } else if !entry.add_handle() {
-                    continue;
-                }
-                let handle = KeyHandle { state: (&entry.state).into(), keys: stripes.get() };
-                drop(entry);
-                if cost == 0 || handle.semaphore().try_take(cost) {
-                    return Some(handle);
-                }
-                handle.release(0);
-                return None;
-            }
-            if was_full || cost > cap.limit() {
-                return None;
-            }
-            // The last place may just have gone to this very key, so a full table is searched again.
-            let Some(place) = count.take_any() else {
-                was_full = true;
-                continue;
-            };
-            let (usage, handles) = (PermitCount::new(cost), AtomicUsize::new(1));
-            let state = KeyState { usage, handles, hash, number: AtomicU32::new(0) };
-            let entry = Entry { key: key.to_key(), state };
-            let new = table.writer().allocate(hash, entry);
-            new.node().state.number.store(new.node().number().bits(), Relaxed);
-            let is_rival = |new: &Entry<K>, old: &Entry<K>| new.key == old.key && old.is_open();
-            let Ok(node) = table.at(hash).publish(new, is_rival) else { continue };
-            std::mem::forget(place);
-            // The insertion has taken the places, so the limit is read again (M1).
-            fence_after_update();
-            let is_within_limit = cost <= cap.limit();
-            self.report_len();
-            // SAFETY: by M6 nobody removes the entry while its first handle is counted.
-            let state = &unsafe { node.node() }.item().state;
-            let handle = KeyHandle { state: state.into(), keys: stripes.get() };
-            if is_within_limit {
-                return Some(handle);
-            }
-            handle.release(cost);
-            return None;
-        }
     }
 
     /// Reads the key's count, if it has one.
@@ -172,8 +108,71 @@ impl<K> ActiveKeys<K> {
     }
 }
 
+impl<K: Eq + Send + Sync + 'static> Handle<ActiveKeys<K>> {
+    /// Takes `cost` of the key's places, which may be 0. A refusal writes nothing, unless it loses a
+    /// race.
+    #[inline]
+    pub(super) fn take<Q: AsKey<K> + ?Sized>(
+        &self,
+        hash: u32,
+        key: &Q,
+        cost: u64,
+    ) -> Option<KeyHandle> {
+        let ActiveKeys { table, cap, count, .. } = &**self;
+        if maintenance_is_due() {
+            table.maintain();
+        }
+        let mut was_full = false;
+        loop {
+            if let Some(entry) = table.find(hash, |entry| entry.is_for(key)) {
+                let semaphore = self.semaphore(&entry);
+                if semaphore.available() < cost {
+                    return None;
+                } else if !entry.add_handle() {
+                    continue;
+                }
+                let handle = KeyHandle { state: (&entry.state).into(), keys: self.stripe() };
+                drop(entry);
+                if cost == 0 || handle.semaphore().try_take(cost) {
+                    return Some(handle);
+                }
+                handle.release(0);
+                return None;
+            }
+            if was_full || cost > cap.limit() {
+                return None;
+            }
+            // The last place may just have gone to this very key, so a full table is searched again.
+            let Some(place) = count.take_any() else {
+                was_full = true;
+                continue;
+            };
+            let (usage, handles) = (PermitCount::new(cost), AtomicUsize::new(1));
+            let state = KeyState { usage, handles, hash, number: AtomicU32::new(0) };
+            let entry = Entry { key: key.to_key(), state };
+            let new = table.writer().allocate(hash, entry);
+            new.node().state.number.store(new.node().number().bits(), Relaxed);
+            let is_rival = |new: &Entry<K>, old: &Entry<K>| new.key == old.key && old.is_open();
+            let Ok(node) = table.at(hash).publish(new, is_rival) else { continue };
+            std::mem::forget(place);
+            // The insertion has taken the places, so the limit is read again (M1).
+            fence_after_update();
+            let is_within_limit = cost <= cap.limit();
+            self.report_len();
+            // SAFETY: by M6 nobody removes the entry while its first handle is counted.
+            let state = &unsafe { node.node() }.item().state;
+            let handle = KeyHandle { state: state.into(), keys: self.stripe() };
+            if is_within_limit {
+                return Some(handle);
+            }
+            handle.release(cost);
+            return None;
+        }
+    }
+}
+
 /// Handles see [`ActiveKeys`] through this, so that a permit's type need not name the key's.
-pub(super) trait AnyKeys: Send + Sync {
+trait AnyKeys: Send + Sync {
     fn cap(&self) -> &SharedLimit;
 
     /// Frees a handle's places, and removes its entry if that has no other handle.
@@ -183,7 +182,7 @@ pub(super) trait AnyKeys: Send + Sync {
     unsafe fn release(&self, state: NonNull<KeyState>, cost: u64);
 }
 
-impl<K: Send + Sync> AnyKeys for ActiveKeys<K> {
+impl<K: Send + Sync> AnyKeys for Stripe<ActiveKeys<K>> {
     fn cap(&self) -> &SharedLimit {
         &self.cap
     }
@@ -220,7 +219,7 @@ impl<K: Send + Sync> AnyKeys for ActiveKeys<K> {
 #[must_use]
 pub(super) struct KeyHandle {
     state: NonNull<KeyState>,
-    keys: StripedArc<dyn AnyKeys>,
+    keys: Arc<dyn AnyKeys>,
 }
 
 // SAFETY: `state` stands for a shared reference to atomics, which by M6 lasts as long as the handle.

@@ -4,17 +4,14 @@
 //! one for each of its [`keys`]. A [`permit`] keeps its count alive, and a [`future`] is a permit
 //! that has no places yet.
 
-mod combine;
 mod future;
 mod keyed;
 mod keys;
 mod permit;
 mod semaphore;
 mod single;
-pub(super) mod stripes;
 
-pub use combine::PermitError;
 pub use future::AcquirePermit;
 pub use keyed::KeyedConcurrencyLimiter;
-pub use permit::Permit;
+pub use permit::{Permit, PermitError};
 pub use single::ConcurrencyLimiter;

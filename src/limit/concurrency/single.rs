@@ -1,16 +1,14 @@
 //! One cap for all the work.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
-use super::combine::{PermitError, permit_and_tokens};
 use super::future::AcquirePermit;
-use super::permit::{Handle, Permit};
+use super::permit::{Count, Permit, PermitError, permit_and_tokens};
 use super::semaphore::{PermitCount, Semaphore, SharedLimit};
-use super::stripes::Stripes;
 use crate::debug::debug_fields;
+use crate::limit::handle::Handle;
 use crate::limit::{Decision, RateLimit, WaitError};
 
 /// A cap on the work in flight. It is lock-free. Clones share their state.
@@ -26,8 +24,7 @@ use crate::limit::{Decision, RateLimit, WaitError};
 /// ```
 #[derive(Clone)]
 pub struct ConcurrencyLimiter {
-    state: Arc<SingleCount>,
-    stripes: Stripes<SingleCount>,
+    state: Handle<SingleCount>,
 }
 
 pub(super) struct SingleCount {
@@ -45,11 +42,8 @@ impl SingleCount {
 impl ConcurrencyLimiter {
     /// A limiter with `limit` places. A limit of 0 refuses everything.
     pub fn new(limit: u64) -> Self {
-        let state = Arc::new(SingleCount {
-            usage: PermitCount::new(0).into(),
-            cap: SharedLimit::new(limit),
-        });
-        Self { stripes: Stripes::new(Arc::clone(&state)), state }
+        let (usage, cap) = (PermitCount::new(0).into(), SharedLimit::new(limit));
+        Self { state: Handle::new(SingleCount { usage, cap }) }
     }
 
     /// Takes one place, if there is one that no waiter needs.
@@ -131,7 +125,7 @@ impl ConcurrencyLimiter {
 
     #[inline]
     fn permit(&self, cost: u64) -> Permit {
-        Permit { handle: Some(Handle::Single(self.stripes.get())), cost }
+        Permit { count: Some(Count::Single(self.state.stripe())), cost }
     }
 }
 

@@ -45,13 +45,16 @@ where
     /// slow paths get a copy of the call, so that the quick one need not keep it in memory.
     #[inline(always)]
     pub(super) fn request(&self, attempt: Attempt, proof: Proof<'_>) -> Decision {
-        if !self.keys.waiters.is_empty()
-            && let Some(denial) = (Self { ..*self }).hold_back(attempt)
+        let (waiters, counts) = (&self.keys.waiters, &self.keys.table.settings.counts);
+        if !waiters.is_empty()
+            && let call = (Self { ..*self })
+            && let Some(denial) =
+                waiters.hold_back(call.hash, call.key, attempt, &|it| call.peek_alone(it), counts)
         {
             return denial.join();
         }
         let decision = self.decide(attempt, proof);
-        self.keys.table.settings.counts.count(attempt, &decision);
+        counts.count(attempt, &decision);
         decision
     }
 
@@ -64,15 +67,6 @@ where
     #[inline]
     pub(super) fn payer(&self) -> (u64, u64) {
         (self.keys.table.settings.id, self.hash)
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn hold_back(&self, attempt: Attempt) -> Option<DecisionParts> {
-        let peek = |attempt| self.peek_alone(attempt);
-        let denial = self.keys.waiters.hold_back(self.hash, self.key, attempt, &peek)?;
-        self.keys.table.settings.counts.count(attempt, &denial);
-        Some(denial.into())
     }
 
     /// Says what the key would be told if nobody waited, and under which quota.

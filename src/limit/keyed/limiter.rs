@@ -4,13 +4,13 @@ use std::hash::{BuildHasher, Hash};
 
 use super::budgets::{Budgets, Overflow};
 use super::call::KeyCall;
-use super::handle::Handle;
 use super::table::KeyTable;
 use crate::AsKey;
 use crate::debug::debug_fields;
 use crate::limit::algorithm::{Attempt, Charge, Config};
 use crate::limit::builder::Parts;
 use crate::limit::engine::{Engine, Found, Protection};
+use crate::limit::handle::Handle;
 use crate::limit::receipt::{Amount, Charges};
 use crate::limit::state::Decider;
 use crate::limit::wait::{Positions, RateWaiters};

@@ -5,7 +5,6 @@ mod call;
 mod changes;
 pub(super) mod count;
 mod group;
-mod handle;
 mod limiter;
 mod room;
 #[cfg(feature = "serde")]

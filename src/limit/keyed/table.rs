@@ -55,7 +55,7 @@ use crate::AsKey;
 use crate::cpu::prefetch;
 use crate::limit::algorithm::Config;
 use crate::limit::state::{Decider, Settings, StateWord, Version};
-use crate::reclaim::{self, Array, Arrays, HazardPointer, Swap, each_despite_panics};
+use crate::reclaim::{Array, Arrays, HazardPointer, Swap, each_despite_panics};
 use crate::sync::{
     AtomicBool, AtomicU32, Backoff, LINE_BYTES, MODEL, Relaxed, SeqCst, fence, one_call_in,
 };
@@ -99,13 +99,9 @@ impl<K, S> KeyTable<K, S> {
         self.segments.hazards().pointer()
     }
 
-    fn with_latest<R>(&self, read: impl FnOnce(&Arc<Version>) -> R) -> R {
-        read(self.latest.load(&reclaim::pin()).expect("a table starts with a version"))
-    }
-
     /// Gives the limiter's terms.
     pub(super) fn config(&self) -> Config {
-        self.with_latest(|latest| latest.config)
+        self.latest.read(|latest| latest.config)
     }
 
     /// Publishes the version that `next` makes of the latest, if any, and gives the latest.
@@ -114,12 +110,9 @@ impl<K, S> KeyTable<K, S> {
         next: impl Fn(&Version) -> Result<Option<Version>, E>,
     ) -> Result<Arc<Version>, E> {
         loop {
-            let old = self.with_latest(Arc::clone);
+            let old = self.latest.read(Arc::clone);
             let Some(new) = next(&old)?.map(Arc::new) else { return Ok(old) };
-            let guard = &reclaim::pin();
-            let found = self.latest.load(guard).filter(|found| Arc::ptr_eq(found, &old));
-            if found.is_some() && self.latest.replace(found, Arc::clone(&new), guard) {
-                guard.flush();
+            if self.latest.replace_if(|found| Arc::ptr_eq(found, &old), Arc::clone(&new)) {
                 return Ok(new);
             }
         }
@@ -128,23 +121,14 @@ impl<K, S> KeyTable<K, S> {
 
 impl<K: Hash + Eq + Clone, S: BuildHasher> KeyTable<K, S> {
     pub(super) fn new(settings: Settings, config: Config, max_keys: usize, hasher: S) -> Self {
-        let (version, latest) = (Arc::new(Version::first(config)), Swap::default());
-        latest.replace(None, Arc::clone(&version), &reclaim::pin());
+        let latest = Swap::new(Arc::new(Version::first(config)));
         // It is sealed, so that a segment's first insertion gives it an array of its own.
-        let empty = new_array(1, version);
+        let empty = new_array(1, latest.read(Arc::clone));
         empty[0].seal();
         let [used, dead] = [(); 2].map(|()| std::array::from_fn(|_| AtomicU32::new(0)));
-        let (segments, has_reclaimed) = (Arrays::new(empty), AtomicBool::new(false));
-        Self {
-            settings,
-            hasher,
-            has_reclaimed,
-            segments,
-            used,
-            dead,
-            latest,
-            room: Room::new(max_keys),
-        }
+        let (segments, room) = (Arrays::new(empty), Room::new(max_keys));
+        let has_reclaimed = AtomicBool::new(false);
+        Self { settings, hasher, has_reclaimed, segments, used, dead, latest, room }
     }
 
     #[inline]
@@ -365,7 +349,7 @@ impl<K: Hash + Eq + Clone, S: BuildHasher> KeyTable<K, S> {
         // Pairs with the fence in `catch_up`.
         fence(SeqCst);
         let len = (100 * (most + 1)).div_ceil(load * SLOTS).next_power_of_two();
-        let groups = new_array(len, self.with_latest(Arc::clone));
+        let groups = new_array(len, self.latest.read(Arc::clone));
         let version = groups[0].version();
         let has_changed = !version.config.is_equivalent(&array[0].version().config);
         // These own the boxes that moved states need, until the array does.

@@ -55,7 +55,7 @@ pub(crate) struct Settings {
     pub(super) reclaimer: BoxReclaimer<BoxedState>,
     /// This tells the limiter's receipts from those of others.
     pub(crate) id: u64,
-    /// Until there is a receipt, a reset or a change has none to void.
+    /// Until there is a receipt, a reset has none to void, and so frees its key's entry at once.
     has_receipts: AtomicBool,
 }
 

@@ -9,7 +9,7 @@ use stripe::Stripe;
 
 #[cfg(feature = "serde")]
 use super::algorithm::Debt;
-use super::algorithm::{Attempt, Availability, Charge, Figures, Reading, Refund, Tokens};
+use super::algorithm::{Attempt, Availability, Charge, Figures, Reading, Refund, Tokens, largest};
 use super::builder::Parts;
 use super::engine::Engine;
 use super::receipt::{Amount, Charges};
@@ -171,10 +171,13 @@ impl StripedLimiter {
     #[inline(never)]
     fn attempt(&self, attempt: Attempt, charges: Option<&mut Charges>) -> Decision {
         let Parts { settings, waiters, .. } = &*self.inner;
-        let waiters = Some(waiters).filter(|waiters| !waiters.is_empty());
-        let denial =
-            waiters.and_then(|it| it.hold_back(0, &(), attempt, &|it| self.peek_alone(it)));
-        let (decision, at) = denial.map_or_else(|| self.decide(attempt), |denial| (denial, None));
+        if !waiters.is_empty()
+            && let Some(denial) =
+                waiters.hold_back(0, &(), attempt, &|it| self.peek_alone(it), &settings.counts)
+        {
+            return denial.join();
+        }
+        let (decision, at) = self.decide(attempt);
         if let Some((charges, at)) = charges.zip(at) {
             charges.push((settings.id, 0), || (), Charge { at, ..Charge::default() }, attempt.cost);
         }
@@ -286,7 +289,7 @@ impl StripedLimiter {
                 let passes = |wait: u64| {
                     levels.iter().map(|level| level(wait).remaining()).sum::<u64>() >= cost
                 };
-                figures.wait = earliest(figures.refill, figures.reset, passes);
+                figures.wait = largest(|wait| wait < figures.reset && !passes(wait)) + 1;
             }
         }
         Decision::new(Algorithm::TokenBucket, availability, figures.into())
@@ -296,15 +299,6 @@ impl StripedLimiter {
 #[inline]
 fn allowed(reading: Reading) -> Decision {
     Decision::new(Algorithm::TokenBucket, Availability::Allowed, reading)
-}
-
-/// Finds the first time in `low..=high` that `passes`.
-fn earliest(mut low: u64, mut high: u64, passes: impl Fn(u64) -> bool) -> u64 {
-    while low < high {
-        let middle = low.midpoint(high);
-        if passes(middle) { high = middle } else { low = middle + 1 }
-    }
-    low
 }
 
 impl<K: ?Sized> Engine<K> for StripedLimiter {

@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use tokio::time::{Sleep, sleep};
 
-use super::{Positions, Wait, WaitError};
+use super::{Wait, WaitError};
 use crate::debug::debug_fields;
-use crate::limit::algorithm::{Attempt, Charge};
-use crate::limit::engine::{Engine, Found, Protection, forward_engine};
-use crate::limit::receipt::{Amount, Charges};
+use crate::limit::algorithm::Attempt;
+use crate::limit::engine::Engine;
+use crate::limit::forward::ByKey;
 use crate::limit::{Decision, RateLimit};
 
 type Outcome = Poll<Result<(), WaitError>>;
@@ -112,7 +112,7 @@ impl AcquireOwned {
     where
         K: ToOwned<Owned: Send + Sync> + ?Sized + 'static,
     {
-        let limit = Box::new(WithKey::<_, K> { limiter, key: key.to_owned() });
+        let limit = Box::new(ByKey::new(limiter, key.to_owned(), |key, ()| key.borrow()));
         Self { limit, waiter: TimedWait::new(cost, timeout) }
     }
 
@@ -144,15 +144,3 @@ impl Future for AcquireOwned {
 }
 
 debug_fields!(AcquireOwned, |it| { cost: it.waiter.wait.cost });
-
-/// This is a limiter with one of its keys, and so a limiter without keys.
-struct WithKey<L, K: ToOwned + ?Sized> {
-    limiter: L,
-    key: K::Owned,
-}
-
-impl<L: Engine<K>, K: ToOwned<Owned: Send + Sync> + ?Sized> Engine<()> for WithKey<L, K> {
-    forward_engine!((), |self, _whole| self.limiter, self.key.borrow());
-}
-
-debug_fields!([L, K: ToOwned + ?Sized] WithKey<L, K>);

@@ -8,7 +8,9 @@ use super::turn::{Peek, Turn};
 use crate::AsKey;
 use crate::clock::{Timeline, nanos};
 use crate::limit::algorithm::Attempt;
+use crate::limit::decision::DecisionParts;
 use crate::limit::queue::{Summary, Ticket, WaitKey, WaitQueue, WaitQueues};
+use crate::limit::stats::DecisionCounts;
 use crate::limit::{Decision, Quota};
 use crate::sync::{AtomicUsize, OnceBox, Relaxed, SeqCst, fence};
 
@@ -44,24 +46,32 @@ impl<K> RateWaiters<K> {
 }
 
 impl<K: Send + Sync + 'static> RateWaiters<K> {
-    /// Returns a denial if the request would take room that the key's waiters need (Q2).
+    /// Returns a denial, and counts it, if the request would take room that the key's waiters need
+    /// (Q2).
     #[cold]
-    pub(crate) fn hold_back<Q: AsKey<K> + ?Sized>(
+    #[inline(never)]
+    pub(in crate::limit) fn hold_back<Q: AsKey<K> + ?Sized>(
         &self,
         hash: u64,
         key: &Q,
         attempt: Attempt,
         peek: Peek<'_>,
-    ) -> Option<Decision> {
+        counts: &DecisionCounts,
+    ) -> Option<DecisionParts> {
         let state = self.in_use().filter(|_| !attempt.is_turn())?;
         let queue = state.queues.get(hash, Self::matcher(key));
         let first = queue.ordered.first().filter(|_| !state.is_abandoned(&queue))?;
         let first_in = first.due().saturating_sub(state.time.now());
         // This dry run starts a lockout if the request is over the limit by itself.
         let turn = Turn::new(peek, attempt.dry_run(), queue.ordered.summary().cost, first_in);
-        let Some(wait) = turn.wait.map(|wait| wait.least) else { return Some(turn.alone) };
         let own_wait = turn.alone.retry_after().map_or(0, nanos);
-        (wait > 0).then(|| turn.alone.delayed(wait - own_wait, attempt.cost))
+        let denial = match turn.wait.map(|wait| wait.least) {
+            Some(0) => return None,
+            Some(wait) => turn.alone.delayed(wait - own_wait, attempt.cost),
+            None => turn.alone,
+        };
+        counts.count(attempt, &denial);
+        Some(denial.into())
     }
 
     /// Gives a new waiter a position in the key's queue, or tells a queued one when its turn is.
