@@ -13,15 +13,15 @@ use crate::sync::{home, parallelism};
 /// A stripe holds one count of the value, and is counted on a cache line of its own.
 pub(super) type Stripe<T> = CachePadded<Arc<T>>;
 
-pub(super) enum Handle<T> {
+pub(super) enum Handle<T: ?Sized> {
     /// The stripes are a power of two, of which each thread clones one.
     Direct(Arc<T>, Arc<[Arc<Stripe<T>>]>),
     OnStripe(Arc<Stripe<T>>),
 }
 
-impl<T> Handle<T> {
-    pub(super) fn new(value: T) -> Self {
-        let (value, stripes) = (Arc::new(value), 0..(2 * parallelism()).clamp(8, 64));
+impl<T: ?Sized> Handle<T> {
+    pub(super) fn new(value: Arc<T>) -> Self {
+        let stripes = 0..(2 * parallelism()).clamp(8, 64);
         let stripes = stripes.map(|_| Arc::new(Arc::clone(&value).into())).collect();
         Self::Direct(value, stripes)
     }
@@ -36,7 +36,7 @@ impl<T> Handle<T> {
     }
 }
 
-impl<T> Clone for Handle<T> {
+impl<T: ?Sized> Clone for Handle<T> {
     fn clone(&self) -> Self {
         match self {
             Self::Direct(value, stripes) => Self::Direct(Arc::clone(value), Arc::clone(stripes)),
@@ -45,7 +45,7 @@ impl<T> Clone for Handle<T> {
     }
 }
 
-impl<T> Deref for Handle<T> {
+impl<T: ?Sized> Deref for Handle<T> {
     type Target = T;
 
     #[inline]

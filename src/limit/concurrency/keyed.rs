@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::future::AcquirePermit;
-use super::keys::ActiveKeys;
+use super::keys::{ActiveKeys, AnyKeys};
 use super::permit::{Count, Permit, PermitError, permit_and_tokens};
 use crate::AsKey;
 use crate::debug::debug_fields;
@@ -29,7 +29,9 @@ use crate::table::{DefaultHashBuilder, hash_of, top_half};
 /// assert!(exports.is_empty());
 /// ```
 pub struct KeyedConcurrencyLimiter<K, S = DefaultHashBuilder> {
-    keys: Handle<ActiveKeys<K>>,
+    keys: Arc<ActiveKeys<K>>,
+    /// These refer to `keys`.
+    stripes: Handle<dyn AnyKeys>,
     hasher: Arc<S>,
 }
 
@@ -44,7 +46,8 @@ impl<K: Hash + Eq + Send + Sync + 'static> KeyedConcurrencyLimiter<K> {
 impl<K: Hash + Eq + Send + Sync + 'static, S: BuildHasher> KeyedConcurrencyLimiter<K, S> {
     /// [`new`](KeyedConcurrencyLimiter::new) with another hash function.
     pub fn with_hasher(limit: u64, max_keys: usize, hasher: S) -> Self {
-        Self { keys: Handle::new(ActiveKeys::new(limit, max_keys)), hasher: Arc::new(hasher) }
+        let keys = Arc::new(ActiveKeys::new(limit, max_keys));
+        Self { stripes: Handle::new(Arc::clone(&keys) as _), keys, hasher: Arc::new(hasher) }
     }
 
     /// Takes one of the key's places, if there is one that no waiter needs.
@@ -125,7 +128,7 @@ impl<K: Hash + Eq + Send + Sync + 'static, S: BuildHasher> KeyedConcurrencyLimit
 
     #[inline]
     fn take<Q: AsKey<K> + ?Sized>(&self, key: &Q, cost: u64) -> Option<Permit> {
-        let handle = self.keys.take(self.hash(key), key, cost)?;
+        let handle = self.keys.take(self.hash(key), key, cost, &self.stripes)?;
         Some(Permit { count: Some(Count::Keyed(handle)), cost })
     }
 
@@ -172,7 +175,8 @@ impl<K, S> KeyedConcurrencyLimiter<K, S> {
 
 impl<K, S> Clone for KeyedConcurrencyLimiter<K, S> {
     fn clone(&self) -> Self {
-        Self { keys: self.keys.clone(), hasher: Arc::clone(&self.hasher) }
+        let Self { keys, stripes, hasher } = self;
+        Self { keys: Arc::clone(keys), stripes: stripes.clone(), hasher: Arc::clone(hasher) }
     }
 }
 

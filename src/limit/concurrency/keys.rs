@@ -39,7 +39,7 @@ struct Entry<K> {
 }
 
 /// This is the part of an entry that handles use, whatever the key's type.
-struct KeyState {
+pub(super) struct KeyState {
     usage: PermitCount,
     handles: AtomicUsize,
     /// These two find the entry in the table.
@@ -106,19 +106,21 @@ impl<K> ActiveKeys<K> {
             self.table.usage.set_len(estimate);
         }
     }
-}
 
-impl<K: Eq + Send + Sync + 'static> Handle<ActiveKeys<K>> {
     /// Takes `cost` of the key's places, which may be 0. A refusal writes nothing, unless it loses a
-    /// race.
+    /// race. The `stripes` must refer to these keys.
     #[inline]
     pub(super) fn take<Q: AsKey<K> + ?Sized>(
         &self,
         hash: u32,
         key: &Q,
         cost: u64,
-    ) -> Option<KeyHandle> {
-        let ActiveKeys { table, cap, count, .. } = &**self;
+        stripes: &Handle<dyn AnyKeys>,
+    ) -> Option<KeyHandle>
+    where
+        K: Eq,
+    {
+        let Self { table, cap, count, .. } = self;
         if maintenance_is_due() {
             table.maintain();
         }
@@ -131,7 +133,7 @@ impl<K: Eq + Send + Sync + 'static> Handle<ActiveKeys<K>> {
                 } else if !entry.add_handle() {
                     continue;
                 }
-                let handle = KeyHandle { state: (&entry.state).into(), keys: self.stripe() };
+                let handle = KeyHandle { state: (&entry.state).into(), keys: stripes.stripe() };
                 drop(entry);
                 if cost == 0 || handle.semaphore().try_take(cost) {
                     return Some(handle);
@@ -161,7 +163,7 @@ impl<K: Eq + Send + Sync + 'static> Handle<ActiveKeys<K>> {
             self.report_len();
             // SAFETY: by M6 nobody removes the entry while its first handle is counted.
             let state = &unsafe { node.node() }.item().state;
-            let handle = KeyHandle { state: state.into(), keys: self.stripe() };
+            let handle = KeyHandle { state: state.into(), keys: stripes.stripe() };
             if is_within_limit {
                 return Some(handle);
             }
@@ -172,7 +174,7 @@ impl<K: Eq + Send + Sync + 'static> Handle<ActiveKeys<K>> {
 }
 
 /// Handles see [`ActiveKeys`] through this, so that a permit's type need not name the key's.
-trait AnyKeys: Send + Sync {
+pub(super) trait AnyKeys: Send + Sync {
     fn cap(&self) -> &SharedLimit;
 
     /// Frees a handle's places, and removes its entry if that has no other handle.
@@ -182,7 +184,7 @@ trait AnyKeys: Send + Sync {
     unsafe fn release(&self, state: NonNull<KeyState>, cost: u64);
 }
 
-impl<K: Send + Sync> AnyKeys for Stripe<ActiveKeys<K>> {
+impl<K: Send + Sync> AnyKeys for ActiveKeys<K> {
     fn cap(&self) -> &SharedLimit {
         &self.cap
     }
@@ -219,7 +221,9 @@ impl<K: Send + Sync> AnyKeys for Stripe<ActiveKeys<K>> {
 #[must_use]
 pub(super) struct KeyHandle {
     state: NonNull<KeyState>,
-    keys: Arc<dyn AnyKeys>,
+    /// This is a thin pointer. A handle of three words is copied through memory, which makes a
+    /// permit a sixth slower.
+    keys: Arc<Stripe<dyn AnyKeys>>,
 }
 
 // SAFETY: `state` stands for a shared reference to atomics, which by M6 lasts as long as the handle.

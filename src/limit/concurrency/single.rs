@@ -43,7 +43,7 @@ impl ConcurrencyLimiter {
     /// A limiter with `limit` places. A limit of 0 refuses everything.
     pub fn new(limit: u64) -> Self {
         let (usage, cap) = (PermitCount::new(0).into(), SharedLimit::new(limit));
-        Self { state: Handle::new(SingleCount { usage, cap }) }
+        Self { state: Handle::new(SingleCount { usage, cap }.into()) }
     }
 
     /// Takes one place, if there is one that no waiter needs.

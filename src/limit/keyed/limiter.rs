@@ -1,6 +1,7 @@
 //! The keyed limiter, and its calls that decide.
 
 use std::hash::{BuildHasher, Hash};
+use std::sync::Arc;
 
 use super::budgets::{Budgets, Overflow};
 use super::call::KeyCall;
@@ -64,14 +65,14 @@ where
         overflow: Option<Overflow>,
         hasher: S,
     ) -> Self {
-        let keys = Handle::new(Keys {
+        let keys = Handle::new(Arc::new(Keys {
             waiters,
             budgets: Budgets::new(overflow, config, &settings.time),
             table: KeyTable::new(settings, config, max_keys, hasher),
             algorithm: AtomicU64::new(config.algorithm as u64),
             capacity: AtomicU64::new(config.capacity()),
             complete: AtomicU64::new(0),
-        });
+        }));
         Self { keys, plan: None }
     }
 
