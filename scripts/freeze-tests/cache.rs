@@ -159,3 +159,43 @@ fn eviction_goes_on_while_a_frozen_call_has_all_of_probation() {
         |cache, _, ()| assert_whole(cache),
     );
 }
+
+/// All the entries are older than those of a shard that has just come into use, so being older than
+/// those does not make an entry a good victim.
+#[test]
+fn hot_keys_stay_while_their_shard_is_owned() {
+    for policy in POLICIES {
+        let cache = full(1000, |builder| builder.policy(policy));
+        let hot = || (0..250).filter(|key| cache.get(key).is_some()).count();
+        let fill = |keys: std::ops::Range<usize>| keys.for_each(|key| _ = cache.insert(key, key));
+        assert_eq!(hot(), 250);
+        fill(NEW..NEW + 100);
+        assert_eq!(hot(), 250);
+        fill(NEW + 100..NEW + 200);
+        cache.while_all_shards_are_owned(|| fill(NEW + 200..NEW + 450));
+        // A small sample may hold hot keys alone. A random choice would lose about 60.
+        let lost = 250 - hot();
+        assert!(lost <= 10, "{policy:?} lost {lost}");
+    }
+}
+
+/// When entries pass probation, the main queues make room, and are sampled with no owner stalled.
+#[test]
+fn hot_keys_stay_when_a_new_shard_makes_room_in_the_main_queue() {
+    let cache = Cache::builder(1000).policy(Policy::ScanResistant).build();
+    let hot = || (0..250).filter(|key| cache.get(key).is_some()).count();
+    let fill = |keys: std::ops::Range<usize>| keys.for_each(|key| _ = cache.insert(key, key));
+    make_home(0);
+    fill(0..600);
+    assert_eq!(hot(), 250);
+    fill(600..950);
+    make_home(1);
+    fill(950..1000);
+    for key in 1000..1150 {
+        cache.insert(key, key);
+        cache.get(&(key - 35).max(1000));
+    }
+    // One sample in many thousands misses every older entry. A random choice would lose about 45.
+    let lost = 250 - hot();
+    assert!(lost <= 3, "lost {lost}");
+}

@@ -9,4 +9,4 @@ mod ticks;
 pub(crate) use list::NO_TICK;
 pub(crate) use probation::Probation;
 pub(crate) use shard::{Departure, Oldest, ShardGuard, ShardState, ShardSummary};
-pub(crate) use ticks::{Stamp, Ticks};
+pub(crate) use ticks::{Stamp, TICKS_PER_TURNOVER, Ticks};

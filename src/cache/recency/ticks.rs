@@ -9,7 +9,7 @@ use crossbeam_utils::CachePadded;
 use crate::sync::{AtomicU16, AtomicU64, Relaxed};
 
 /// The clock ticks this often while as many entries are inserted as the cache holds.
-pub(super) const TICKS_PER_TURNOVER: u64 = 32;
+pub(crate) const TICKS_PER_TURNOVER: u64 = 32;
 /// A shard reports its insertions in lots of at most this many.
 const LARGEST_LOT: u64 = 64;
 

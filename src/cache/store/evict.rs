@@ -6,7 +6,7 @@ use crate::cache::entry::word::{END_OF_LIFE, IDLE_AT};
 use crate::cache::entry::{EntryHeader, EntryLocation, Queue, value_of};
 use crate::cache::expiry::{Deadlines, NEVER, earliest_in};
 use crate::cache::policy::RemovalCause;
-use crate::cache::recency::{NO_TICK, Oldest, Stamp};
+use crate::cache::recency::{NO_TICK, Oldest, Stamp, TICKS_PER_TURNOVER};
 use crate::cpu::cold_path;
 use crate::sync::{MODEL, Relaxed, fence_after_update, one_call_in, scatter};
 use crate::table::{Number, Range, UsageChange};
@@ -37,8 +37,8 @@ pub(super) type Victim<'s, K, V> = (Oldest<'s>, EntryLocation<'s, K, V>);
 enum Sample {
     /// The victim is the oldest of this many.
     Of(usize),
-    /// The victim is any entry that was last used before this tick, in a shard whose lists cannot
-    /// be used.
+    /// The victim is an old entry that was last used before this tick, in a shard whose lists
+    /// cannot be used.
     Before(u64),
 }
 
@@ -278,14 +278,16 @@ impl<'s, K, V> Edit<'s, K, V> {
         cause: RemovalCause,
     ) -> bool {
         let (store, now) = (self.store, self.store.ticks.now());
-        let (size, good_enough) = match sample {
+        let (size, before) = match sample {
             Sample::Of(size) => (size, 0),
             Sample::Before(tick) if store.probation.is_some() => (LARGE_SAMPLE / 2, tick),
             Sample::Before(tick) => (2 * SAMPLE, tick),
         };
+        // The edit's own shard may be new, and then even hot entries are older than its own.
+        let good_enough = before.min(now.saturating_sub(TICKS_PER_TURNOVER));
         // Behind probation, each use that an entry has to its credit is worth one more pass.
-        let has_passes = store.probation.is_some() && good_enough > 0;
-        let pass = if has_passes { now.saturating_sub(good_enough) } else { 0 };
+        let has_passes = store.probation.is_some() && before > 0;
+        let pass = if has_passes { now.saturating_sub(before) } else { 0 };
         let rank = |number, header: &EntryHeader| {
             let stamp = Stamp::load(&header.stamp);
             let is_eligible = header.place().has_value() && Some(number) != spared;
