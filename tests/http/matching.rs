@@ -32,6 +32,8 @@ fn every_spelling_of_a_path_meets_its_rule() {
         "/auth//../otp",
         "/a%2Fb/../auth/otp",
         "/auth;a%2Fb/otp",
+        "/auth%3Ba\\b/otp\\",
+        "/auth%3ba%5Cb%2F%5cotp",
         "http://example.com/auth/otp",
     ];
     let api = ["/api", "/api/", "/api/a/b", "/%41pi/x", "/api/../x", "/api/%2e%2e", "/api/%ff%"];

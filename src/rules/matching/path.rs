@@ -80,14 +80,20 @@ impl<'a> Path<'a> {
         readings
     }
 
-    /// Says whether a server may end up with any of the segments. `/api/../x` is `/x` to one, and
-    /// reaches the handler of `/api/*` in another. Whether an escaped slash ends a `;parameter`
-    /// depends on which is dealt with first.
+    /// Says whether a server may end up with any of the segments. Whether an escaped slash or a
+    /// backslash ends a `;parameter` depends on which is dealt with first.
     pub(super) fn is_ambiguous(self) -> bool {
         let decoded = Cow::from(percent_decode_str(self.text));
+        self.text.contains(';') && self.text.contains('%')
+            || decoded.contains(&b';') && decoded.contains(&b'\\')
+            || self.has_double_dot()
+    }
+
+    /// `/api/../x` is `/x` to one server, and reaches the handler of `/api/*` in another.
+    pub(super) fn has_double_dot(self) -> bool {
+        let decoded = Cow::from(percent_decode_str(self.text));
         let mut segments = decoded.split(|byte| b"/\\".contains(byte));
-        self.text.contains(';') && self.text.contains(['%', '\\'])
-            || segments.any(|segment| without_parameters(segment) == b"..")
+        segments.any(|segment| without_parameters(segment) == b"..")
     }
 
     fn reading(self, steps: u8, most: usize) -> Segments {

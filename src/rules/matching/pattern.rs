@@ -85,7 +85,7 @@ impl Pattern {
         if !path.starts_with('/') {
             return refuse("a path that starts with \"/\"");
         }
-        if literal.contains(['?', '#', ';']) || Path::new(literal).is_ambiguous() {
+        if literal.contains(['?', '#', ';']) || Path::new(literal).has_double_dot() {
             return refuse(
                 "a path with no \"?\", \"#\", \";\" or \"..\" (for a query, use `when`)",
             );
