@@ -53,6 +53,10 @@ impl<'a> Path<'a> {
         self.text.split('/')
     }
 
+    pub(super) fn decoded(self) -> Cow<'a, [u8]> {
+        percent_decode_str(self.text).into()
+    }
+
     /// Gives the reading that takes every step.
     pub(super) fn reduced(self) -> Segments {
         self.reading(EVERY_STEP, usize::MAX)
@@ -61,7 +65,7 @@ impl<'a> Path<'a> {
     /// Every distinct reading, cut off below any rule's path. They matter where a pattern has a
     /// `{name}`: `/u/a%2Fb/x` has three segments for one server, and four for another.
     pub(super) fn readings(self) -> Vec<Segments> {
-        let decoded = Cow::from(percent_decode_str(self.text));
+        let decoded = self.decoded();
         let is_separator = |byte: &u8| b"/\\;".contains(byte);
         let pieces = || decoded.strip_suffix(b"/").unwrap_or(&decoded).split(is_separator);
         let slashes = |text: &[u8]| text.iter().filter(|&&byte| byte == b'/').count();
@@ -83,17 +87,10 @@ impl<'a> Path<'a> {
     /// Says whether a server may end up with any of the segments. Whether an escaped slash or a
     /// backslash ends a `;parameter` depends on which is dealt with first.
     pub(super) fn is_ambiguous(self) -> bool {
-        let decoded = Cow::from(percent_decode_str(self.text));
+        let decoded = self.decoded();
         self.text.contains(';') && self.text.contains('%')
             || decoded.contains(&b';') && decoded.contains(&b'\\')
-            || self.has_double_dot()
-    }
-
-    /// `/api/../x` is `/x` to one server, and reaches the handler of `/api/*` in another.
-    pub(super) fn has_double_dot(self) -> bool {
-        let decoded = Cow::from(percent_decode_str(self.text));
-        let mut segments = decoded.split(|byte| b"/\\".contains(byte));
-        segments.any(|segment| without_parameters(segment) == b"..")
+            || has_double_dot(&decoded)
     }
 
     fn reading(self, steps: u8, most: usize) -> Segments {
@@ -115,6 +112,12 @@ impl<'a> Path<'a> {
         }
         segments
     }
+}
+
+/// `/api/../x` is `/x` to one server, and reaches the handler of `/api/*` in another.
+pub(super) fn has_double_dot(decoded: &[u8]) -> bool {
+    let mut segments = decoded.split(|byte| b"/\\".contains(byte));
+    segments.any(|segment| without_parameters(segment) == b"..")
 }
 
 fn without_parameters(segment: &[u8]) -> &[u8] {

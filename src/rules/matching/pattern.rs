@@ -2,7 +2,7 @@
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-use super::path::{DEEPEST, Path, stem};
+use super::path::{DEEPEST, Path, has_double_dot, stem};
 use crate::rules::RulesError;
 use crate::rules::config::value_name;
 
@@ -85,7 +85,7 @@ impl Pattern {
         if !path.starts_with('/') {
             return refuse("a path that starts with \"/\"");
         }
-        if literal.contains(['?', '#', ';']) || Path::new(literal).has_double_dot() {
+        if literal.contains(['?', '#', ';']) || has_double_dot(&Path::new(literal).decoded()) {
             return refuse(
                 "a path with no \"?\", \"#\", \";\" or \"..\" (for a query, use `when`)",
             );
