@@ -223,6 +223,25 @@ fn hot_keys_stay_in_whichever_order_the_filler_and_the_readers_run() {
     }
 }
 
+/// A thread's first entry is alone in its shard, and no other shard is much older.
+#[test]
+fn a_scan_that_moves_between_threads_displaces_only_itself() {
+    let cache = seeded(Policy::ScanResistant, CAPACITY);
+    Burst(0..CAPACITY + 100).run(&cache);
+    let kept: Vec<_> = (0..CAPACITY).filter(|key| cache.contains_key(key)).collect();
+    let turns = std::sync::Barrier::new(4);
+    on_threads(4, |thread| {
+        for turn in 0..12 {
+            if turn % 4 == thread {
+                Burst((turn + 2) * CAPACITY..(turn + 2) * CAPACITY + 100).run(&cache);
+            }
+            turns.wait();
+        }
+    });
+    assert!(kept.len() > 900);
+    assert_eq!(kept.iter().filter(|&key| !cache.contains_key(key)).count(), 0);
+}
+
 #[test]
 fn a_small_scan_resistant_cache_has_room_for_two_new_keys_at_a_time() {
     for capacity in (2..=40).chain([100, 300]) {

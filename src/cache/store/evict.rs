@@ -135,7 +135,12 @@ impl<'s, K, V> Edit<'s, K, V> {
                 None => self.find_oldest(queue).map(|queue| self.shard.oldest(queue)),
                 oldest => Ok(oldest),
             };
-            match oldest.map(|oldest| oldest.filter(|oldest| Some(oldest.number) != spared)) {
+            let is_spared = |oldest: &Oldest<'_>| Some(oldest.number) == spared;
+            let oldest = oldest.map(|oldest| match oldest {
+                Some(oldest) if is_spared(&oldest) => self.oldest_elsewhere(oldest.queue),
+                oldest => oldest,
+            });
+            match oldest.map(|oldest| oldest.filter(|oldest| !is_spared(oldest))) {
                 // SAFETY: it has just been read from the shard.
                 Ok(Some(oldest)) if unsafe { self.refile_if_used(oldest) } => continue,
                 Ok(Some(oldest)) => {
@@ -214,6 +219,14 @@ impl<'s, K, V> Edit<'s, K, V> {
             return Ok(other);
         }
         self.compare_shards(other).map(|()| other)
+    }
+
+    /// Takes the free shard that has the oldest entry of this queue, however young that is.
+    #[cold]
+    fn oldest_elsewhere(&mut self, queue: Queue) -> Option<Oldest<'s>> {
+        let free = self.store.entries.pools().filter(|shard| !shard.is_owned());
+        let (tick, index) = free.map(|it| (it.shared.oldest_tick(queue), it.index())).min()?;
+        if tick != NO_TICK && self.switch_to(index) { self.shard.oldest(queue) } else { None }
     }
 
     fn compare_shards(&mut self, queue: Queue) -> Result<(), Sample> {
