@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::settings::Settings;
+use super::settings::CacheSettings;
 use super::store::CacheStore;
 use super::{Cache, Policy, RemovalCause, Shared};
 use crate::clock::{Clock, nanos};
@@ -32,7 +32,7 @@ use crate::table::DefaultHashBuilder;
 pub struct CacheBuilder<K, V, S = DefaultHashBuilder> {
     capacity: usize,
     hasher: S,
-    settings: Settings<K, V>,
+    settings: CacheSettings<K, V>,
 }
 
 impl<K, V, S> CacheBuilder<K, V, S> {
@@ -153,7 +153,11 @@ impl<K: Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, V> {
 
     /// Starts to build a cache of up to `capacity` entries, or that much weight.
     pub fn builder(capacity: usize) -> CacheBuilder<K, V> {
-        CacheBuilder { capacity, hasher: DefaultHashBuilder::default(), settings: Settings::new() }
+        CacheBuilder {
+            capacity,
+            hasher: DefaultHashBuilder::default(),
+            settings: CacheSettings::new(),
+        }
     }
 }
 

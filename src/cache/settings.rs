@@ -10,7 +10,7 @@ use crate::clock::Clock;
 type OfEntry<K, V, R> = Box<dyn Fn(&K, &V) -> R + Send + Sync>;
 type Listener<K, V> = Box<dyn Fn(&K, &V, RemovalCause) + Send + Sync>;
 
-pub(crate) struct Settings<K, V> {
+pub(crate) struct CacheSettings<K, V> {
     pub(crate) policy: Policy,
     pub(crate) weigher: Option<OfEntry<K, V, usize>>,
     /// An entry reaches each of its times this long after it is stored.
@@ -22,7 +22,7 @@ pub(crate) struct Settings<K, V> {
     pub(crate) has_stats: bool,
 }
 
-impl<K, V> Settings<K, V> {
+impl<K, V> CacheSettings<K, V> {
     pub(crate) fn new() -> Self {
         let (policy, weigher, refresh_jitter, clock, time_per_entry, listener, has_stats) =
             Default::default();

@@ -72,7 +72,7 @@ impl CacheStats {
 
 pub(crate) struct Counters(Tally<8>);
 
-enum Count {
+enum Statistic {
     Hits,
     Misses,
     Evictions,
@@ -92,29 +92,29 @@ impl Default for Counters {
 impl Counters {
     #[inline]
     pub(crate) fn count_lookup(&self, is_hit: bool) {
-        self.0.add_one(if is_hit { Count::Hits } else { Count::Misses } as usize);
+        self.0.add_one(if is_hit { Statistic::Hits } else { Statistic::Misses } as usize);
     }
 
     #[inline]
     pub(crate) fn count_removal(&self, cause: RemovalCause) {
         match cause {
-            RemovalCause::Evicted => self.0.add_one(Count::Evictions as usize),
-            RemovalCause::Expired => self.0.add_one(Count::Expirations as usize),
+            RemovalCause::Evicted => self.0.add_one(Statistic::Evictions as usize),
+            RemovalCause::Expired => self.0.add_one(Statistic::Expirations as usize),
             RemovalCause::Removed | RemovalCause::Replaced => {}
         }
     }
 
     #[inline]
     pub(crate) fn count_load(&self, nanos: u64, has_failed: bool) {
-        self.0.add_one(Count::Loads as usize);
+        self.0.add_one(Statistic::Loads as usize);
         if has_failed {
-            self.0.add_one(Count::FailedLoads as usize);
+            self.0.add_one(Statistic::FailedLoads as usize);
         }
-        self.0.add(Count::LoadNanos as usize, nanos);
+        self.0.add(Statistic::LoadNanos as usize, nanos);
     }
 
     pub(crate) fn count_refresh(&self) {
-        self.0.add_one(Count::Refreshes as usize);
+        self.0.add_one(Statistic::Refreshes as usize);
     }
 
     pub(crate) fn sum(&self) -> CacheStats {

@@ -15,7 +15,7 @@ use crate::reclaim::HazardPointer;
 #[expect(missing_debug_implementations, reason = "no user can name it")]
 pub struct Protection<'a>(pub(super) Option<HazardPointer<'a>>);
 
-pub(super) type Found<'a> = Option<InlineState<'a>>;
+pub(super) type FoundWord<'a> = Option<InlineState<'a>>;
 
 /// [`RateLimit`](crate::RateLimit) is built on this. It is public but cannot be named, which seals
 /// that trait.
@@ -27,7 +27,7 @@ pub trait Engine<K: ?Sized>: AsEngine<K> + Debug + Send + Sync {
     /// Reads the key's word, if one round on it may be all that a request needs. The result is
     /// written to its place, as a copy would have to wait for those stores.
     #[doc(hidden)]
-    fn find<'a: 'b, 'b>(&'a self, _key: &'b K, _: &'b mut Protection<'a>, _: &mut Found<'b>) {}
+    fn find<'a: 'b, 'b>(&'a self, _key: &'b K, _: &'b mut Protection<'a>, _: &mut FoundWord<'b>) {}
 
     /// Adds to `charges` what was taken in such a round.
     #[doc(hidden)]

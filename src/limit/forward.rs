@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use super::algorithm::{Attempt, Charge};
-use super::engine::{Engine, Found, Protection};
+use super::engine::{Engine, FoundWord, Protection};
 use super::receipt::{Amount, Charges};
 use super::wait::Positions;
 use super::{Decision, RateLimit};
@@ -17,7 +17,7 @@ macro_rules! forward_engine {
             $limiter.request($key, attempt, charges)
         }
 
-        fn find<'a: 'b, 'b>(&'a $this, $whole: &'b $Whole, hazard: &'b mut Protection<'a>, found: &mut Found<'b>) {
+        fn find<'a: 'b, 'b>(&'a $this, $whole: &'b $Whole, hazard: &'b mut Protection<'a>, found: &mut FoundWord<'b>) {
             $limiter.find($key, hazard, found);
         }
 

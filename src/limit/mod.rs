@@ -18,7 +18,6 @@ mod decision;
 mod engine;
 mod error;
 mod forward;
-mod handle;
 mod inherent;
 mod keyed;
 #[cfg(feature = "tokio")]
@@ -36,6 +35,7 @@ mod start;
 mod state;
 mod stats;
 mod striped;
+mod striped_arc;
 pub(crate) mod wait;
 
 #[cfg(feature = "rules")]

@@ -7,7 +7,7 @@ use crossbeam_utils::CachePadded;
 
 use super::algorithm::{Attempt, Charge, Config, Terms};
 use super::builder::Parts;
-use super::engine::{Engine, Found, Protection};
+use super::engine::{Engine, FoundWord, Protection};
 use super::receipt::{Amount, Charges};
 #[cfg(feature = "serde")]
 use super::snapshot::LimiterSnapshot;
@@ -196,7 +196,7 @@ impl<K: ?Sized> Engine<K> for Limiter {
     }
 
     #[inline]
-    fn find<'a: 'b, 'b>(&'a self, _key: &K, _: &'b mut Protection<'a>, found: &mut Found<'b>) {
+    fn find<'a: 'b, 'b>(&'a self, _key: &K, _: &'b mut Protection<'a>, found: &mut FoundWord<'b>) {
         *found = self.state().inline_state().filter(|_| self.inner.waiters.is_empty());
     }
 

@@ -42,11 +42,11 @@ const VERSION: u32 = 2;
 /// ```
 #[derive(Clone, Debug, Serialize)]
 #[serde(transparent)]
-pub struct LimiterSnapshot<K = ()>(pub(super) Fields<K>);
+pub struct LimiterSnapshot<K = ()>(pub(super) SnapshotFields<K>);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename = "LimiterSnapshot")]
-pub(super) struct Fields<K> {
+pub(super) struct SnapshotFields<K> {
     pub(super) version: u32,
     /// The pause of all keys ends at this Unix time.
     pub(super) paused_until: u64,
@@ -141,17 +141,17 @@ impl<'de, K: Deserialize<'de>> Deserialize<'de> for LimiterSnapshot<K> {
 struct AnyVersion<K>(PhantomData<K>);
 
 impl<'de, K: Deserialize<'de>> Visitor<'de> for AnyVersion<K> {
-    type Value = Fields<K>;
+    type Value = SnapshotFields<K>;
 
     fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str("a snapshot of a limiter")
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Fields<K>, A::Error> {
-        Fields::deserialize(MapAccessDeserializer::new(map))
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<SnapshotFields<K>, A::Error> {
+        SnapshotFields::deserialize(MapAccessDeserializer::new(map))
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut fields: A) -> Result<Fields<K>, A::Error> {
+    fn visit_seq<A: SeqAccess<'de>>(self, mut fields: A) -> Result<SnapshotFields<K>, A::Error> {
         fn next<'de, T: Deserialize<'de>, A: SeqAccess<'de>>(from: &mut A) -> Result<T, A::Error> {
             from.next_element()?.ok_or_else(|| Error::custom("the snapshot ends too soon"))
         }
@@ -159,13 +159,13 @@ impl<'de, K: Deserialize<'de>> Visitor<'de> for AnyVersion<K> {
         let version = check_version("limiter", next(fields)?, VERSION).map_err(Error::custom)?;
         let (paused_until, keys, overflow) = (next(fields)?, next(fields)?, next(fields)?);
         let more = if version == 1 { More::default() } else { next(fields)? };
-        Ok(Fields { version, paused_until, keys, overflow, more })
+        Ok(SnapshotFields { version, paused_until, keys, overflow, more })
     }
 }
 
 impl<K> LimiterSnapshot<K> {
     pub(super) fn new(paused_until: u64, keys: Vec<(K, SavedState)>, more: More) -> Self {
-        Self(Fields { version: VERSION, paused_until, keys, overflow: None, more })
+        Self(SnapshotFields { version: VERSION, paused_until, keys, overflow: None, more })
     }
 
     /// Keys that are made equal add up their debts when they are restored.
@@ -176,7 +176,7 @@ impl<K> LimiterSnapshot<K> {
 
     /// If this passes, restoring cannot fail.
     pub(crate) fn check(&self) -> Result<(), RestoreError> {
-        let Fields { version, keys, overflow, more, .. } = &self.0;
+        let SnapshotFields { version, keys, overflow, more, .. } = &self.0;
         check_version("limiter", *version, VERSION)?;
         let damaged = |part: &str, cause: &str| {
             RestoreError::new(format!("{part} of the snapshot is damaged: {cause}"))

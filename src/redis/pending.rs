@@ -20,7 +20,7 @@ use super::key::KeyDigest;
 const STRIPES: usize = 4096;
 
 pub(super) struct PendingUpdates {
-    stripes: Box<[Stripe]>,
+    stripes: Box<[PendingStripe]>,
     /// Updates that begin outside any runtime go to that of a recent call.
     runtime: ArcSwapOption<Handle>,
     /// A decision waits this long for an update, whose runtime may stand idle.
@@ -28,7 +28,7 @@ pub(super) struct PendingUpdates {
 }
 
 #[derive(Default)]
-struct Stripe {
+struct PendingStripe {
     /// The update's task holds the receiver, so this closes however the task ends.
     latest: ArcSwapOption<watch::Sender<()>>,
     changes: AtomicU64,
@@ -36,7 +36,7 @@ struct Stripe {
 
 impl PendingUpdates {
     pub(super) fn new(patience: Duration) -> Self {
-        let stripes = (0..STRIPES).map(|_| Stripe::default()).collect();
+        let stripes = (0..STRIPES).map(|_| PendingStripe::default()).collect();
         Self { stripes, runtime: ArcSwapOption::empty(), patience }
     }
 
@@ -84,7 +84,7 @@ impl PendingUpdates {
     }
 
     #[inline]
-    fn stripe(&self, key: KeyDigest) -> &Stripe {
+    fn stripe(&self, key: KeyDigest) -> &PendingStripe {
         &self.stripes[usize::from(key.first_bits()) % STRIPES]
     }
 }

@@ -16,12 +16,12 @@ use crate::limit::excerpt;
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RulesError {
-    pub(super) location: Box<Location>,
+    pub(super) location: Box<ErrorLocation>,
     message: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Location {
+pub(crate) struct ErrorLocation {
     pub(super) file: Option<PathBuf>,
     pub(super) line: Option<usize>,
     /// Counted from zero.
@@ -69,7 +69,7 @@ impl RulesError {
 
 impl fmt::Display for RulesError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Location { file, line, rule, field, .. } = &*self.location;
+        let ErrorLocation { file, line, rule, field, .. } = &*self.location;
         if let Some(file) = file {
             write!(f, "{}: ", file.display())?;
         }

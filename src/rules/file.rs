@@ -8,7 +8,7 @@ use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
 
-use super::error::Location;
+use super::error::ErrorLocation;
 use super::matching::Matcher;
 use super::{RuleSet, RulesError};
 
@@ -136,7 +136,7 @@ fn field_at(table: &DeTable<'_>, offset: usize) -> Option<String> {
 }
 
 /// Says where the text at `location` starts, or else that of its rule.
-fn offset_of(document: &DeTable<'_>, location: &Location) -> Option<usize> {
+fn offset_of(document: &DeTable<'_>, location: &ErrorLocation) -> Option<usize> {
     fn item<'a, 'i>(
         list: Option<&'a Spanned<DeValue<'i>>>,
         index: Option<usize>,

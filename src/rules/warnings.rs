@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::config::{OneOrMany, Redacted};
-use super::error::Location;
+use super::error::ErrorLocation;
 use super::matching::{FORWARDING_HEADERS, Pattern, parse_network};
 use super::{Key, Rule, RuleSet, RulesError};
 use crate::Algorithm;
@@ -38,7 +38,7 @@ impl RulesWarning {
         self.0.field()
     }
 
-    pub(super) fn into_location(self) -> Location {
+    pub(super) fn into_location(self) -> ErrorLocation {
         *self.0.location
     }
 }

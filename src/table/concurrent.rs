@@ -11,7 +11,7 @@ use super::index::{Index, Nodes};
 use super::node::{HashOnly, Header, Number};
 use super::owned::{OwnedGuard, is_only_referenced, leave_to_references};
 use super::pool::{OwnedPool, Pools};
-use super::usage::{Usage, UsageChange};
+use super::usage::{TableUsage, UsageChange};
 use crate::reclaim::{HazardPointer, each_despite_panics};
 use crate::sync::AtomicUsize;
 
@@ -22,7 +22,7 @@ pub(crate) struct Table<T, H: Header<T> = HashOnly> {
     /// Each pool may keep this many removed items with destructors.
     pub(super) most_garbage: AtomicUsize,
     /// The usage sizes the index. Whoever uses a [`Writer`](super::Writer) reports to it.
-    pub(crate) usage: CachePadded<Usage>,
+    pub(crate) usage: CachePadded<TableUsage>,
 }
 
 impl<T, H: Header<T>> Default for Table<T, H> {

@@ -12,7 +12,7 @@ const LOW_BITS: u32 = 24;
 
 /// The counts share a cache line, as a call that changes one mostly changes another.
 #[derive(Default)]
-pub(crate) struct Usage {
+pub(crate) struct TableUsage {
     len: AtomicI64,
     weight: [AtomicI64; 2],
 }
@@ -41,7 +41,7 @@ impl UsageChange {
 }
 
 /// Unmodelled (SeqCst): see `fence_after_update`.
-impl Usage {
+impl TableUsage {
     #[inline]
     pub(crate) fn len(&self) -> usize {
         self.len.load(Relaxed).max(0) as usize

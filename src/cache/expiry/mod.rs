@@ -16,7 +16,7 @@ pub(crate) use time::{NEVER, NO_TIME};
 
 use super::entry::EntryRef;
 use super::entry::word::{END_OF_LIFE, IDLE_AT, REFRESH_AT};
-use super::settings::Settings;
+use super::settings::CacheSettings;
 use crate::clock::{Clock, Timeline};
 use crate::cpu::cold_path;
 use crate::sync::{AtomicBool, AtomicU64, OnceBox, Relaxed, scatter};
@@ -81,8 +81,8 @@ pub(crate) struct Expiry {
 impl Expiry {
     /// Starts the clock if it is needed. The first start of the default clock in a process
     /// calibrates it, which only a constructor may.
-    pub(crate) fn new<K, V>(settings: &Settings<K, V>) -> Self {
-        let Settings { times: after, refresh_jitter, has_stats, .. } = *settings;
+    pub(crate) fn new<K, V>(settings: &CacheSettings<K, V>) -> Self {
+        let CacheSettings { times: after, refresh_jitter, has_stats, .. } = *settings;
         let (clock, timeline) = (settings.clock.clone(), OnceBox::default());
         if settings.is_timed() || has_stats {
             timeline.get_or_init(|| Timeline::start(clock.clone()));

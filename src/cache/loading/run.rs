@@ -11,8 +11,8 @@ use crate::reclaim::{after_dropping, each_despite_panics};
 use crate::sync::{thread, thread_waker};
 use crate::table::Number;
 
-/// An answer is a value, word that there is none, or a loader's error.
-pub(super) type Answer<V, E> = Result<Option<V>, Arc<E>>;
+/// A caller gets a value, word that there is none, or a loader's error.
+pub(super) type CallerResult<V, E> = Result<Option<V>, Arc<E>>;
 
 /// A loading call has missed this key, or found it due.
 pub(super) struct Wanted<K, V> {
@@ -28,7 +28,7 @@ pub(super) fn load_blocking<K: Eq, V: Clone + Send + Sync, E: Send + Sync + 'sta
     store: &CacheStore<K, V>,
     Wanted { key, hash, due, accepts_absent }: Wanted<K, V>,
     loader: impl FnOnce() -> Result<Option<V>, E>,
-) -> Answer<V, E> {
+) -> CallerResult<V, E> {
     let mut load = Load::new(store);
     if let role @ (Role::Hit(_) | Role::Wait(..)) = load.take_role((key, hash), due, None)
         && let Some(answer) = block_on(|| follow(&mut load, role, hash, accepts_absent))
@@ -47,7 +47,7 @@ pub(super) async fn load_async<K: Eq, V: Clone + Send + Sync, E: Send + Sync + '
     look_up: impl FnOnce() -> Result<V, Wanted<K, V>>,
     loader: impl Future<Output = T>,
     convert: impl FnOnce(T) -> Result<Option<V>, E>,
-) -> Answer<V, E> {
+) -> CallerResult<V, E> {
     let Wanted { key, hash, due, accepts_absent } = match look_up() {
         Ok(value) => return after_dropping(loader, Ok(Some(value))),
         Err(wanted) => wanted,
@@ -69,7 +69,7 @@ fn end<K: Eq, V: Clone + Send + Sync, E: Send + Sync + 'static>(
     load: &mut Load<'_, K, V>,
     timer: LoadTimer<'_, K, V>,
     loaded: Result<Option<V>, E>,
-) -> Answer<V, E> {
+) -> CallerResult<V, E> {
     let now = timer.stop(loaded.is_err());
     let result = match loaded {
         Ok(value) => value.map_or(LoadResult::Absent, LoadResult::Value),
@@ -84,7 +84,7 @@ async fn follow<K: Eq, V: Clone + Send + Sync, E: Send + Sync + 'static>(
     mut role: Role<K, V>,
     hash: u32,
     accepts_absent: bool,
-) -> Option<Answer<V, E>> {
+) -> Option<CallerResult<V, E>> {
     loop {
         let (waiter, key) = match role {
             Role::Hit(value) => return Some(Ok(Some(value))),
@@ -101,7 +101,9 @@ async fn follow<K: Eq, V: Clone + Send + Sync, E: Send + Sync + 'static>(
 
 /// Turns a loader's result into an answer, unless it was abandoned or has another type of error.
 #[inline]
-pub(super) fn share<V, E: Send + Sync + 'static>(result: LoadResult<V>) -> Option<Answer<V, E>> {
+pub(super) fn share<V, E: Send + Sync + 'static>(
+    result: LoadResult<V>,
+) -> Option<CallerResult<V, E>> {
     match result {
         LoadResult::Value(value) => Some(Ok(Some(value))),
         LoadResult::Absent => Some(Ok(None)),

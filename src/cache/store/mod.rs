@@ -40,7 +40,7 @@ use super::entry::{Entries, EntryRef, RemovedEntry, word};
 use super::expiry::{Expiry, NO_TIME, Schedule};
 use super::policy::Policy;
 use super::recency::{Probation, Ticks};
-use super::settings::Settings;
+use super::settings::CacheSettings;
 use super::stats::Counters;
 use crate::cpu::cold_path;
 use crate::sync::{AtomicBool, AtomicU16, AtomicU64, AtomicUsize, MODEL, Relaxed, SeqCst};
@@ -66,11 +66,11 @@ pub(crate) struct CacheStore<K, V> {
     /// This many calls of `retain` have begun. A reload that one of them overlaps is not stored.
     retains: AtomicU64,
     pub(super) counters: Option<Counters>,
-    pub(super) settings: Settings<K, V>,
+    pub(super) settings: CacheSettings<K, V>,
 }
 
 impl<K, V> CacheStore<K, V> {
-    pub(super) fn new(capacity: usize, settings: Settings<K, V>) -> Self {
+    pub(super) fn new(capacity: usize, settings: CacheSettings<K, V>) -> Self {
         let entries = Entries::new();
         let (shards, is_exact) = (entries.pools().count(), settings.policy.is_exact(capacity));
         Self {

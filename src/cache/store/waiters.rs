@@ -49,7 +49,7 @@ enum Message<V> {
     Result(LoadResult<V>),
 }
 
-struct Group<V> {
+struct MailboxGroup<V> {
     /// Each mailbox has a bit here.
     taken: AtomicU64,
     mailboxes: [AtomicBox<Message<V>>; GROUP_LEN],
@@ -57,14 +57,14 @@ struct Group<V> {
 
 /// A flight is a block of mailboxes for one load's waiters. The next block is twice as long.
 struct Flight<V> {
-    groups: Box<[Group<V>]>,
+    groups: Box<[MailboxGroup<V>]>,
     claims: AtomicUsize,
     next: OnceBox<Self>,
 }
 
 impl<V: Send + Sync> Flight<V> {
     fn new(groups: usize) -> Self {
-        let group = |_| Group {
+        let group = |_| MailboxGroup {
             taken: AtomicU64::new(0),
             mailboxes: std::array::from_fn(|_| AtomicBox::default()),
         };
@@ -210,7 +210,7 @@ pub(crate) struct Waiter<V: Send + Sync> {
 }
 
 impl<V: Send + Sync> Waiter<V> {
-    fn block(&self) -> (&Flight<V>, &Group<V>, usize) {
+    fn block(&self) -> (&Flight<V>, &MailboxGroup<V>, usize) {
         let (depth, index) = self.position;
         let block = self.flight.blocks().nth(depth).expect("it has a mailbox there");
         (block, &block.groups[index / GROUP_LEN], index % GROUP_LEN)

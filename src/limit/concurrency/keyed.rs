@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use super::future::AcquirePermit;
 use super::keys::{ActiveKeys, AnyKeys};
-use super::permit::{Count, Permit, PermitError, permit_and_tokens};
+use super::permit::{Permit, PermitError, PermitSource, permit_and_tokens};
 use crate::AsKey;
 use crate::debug::debug_fields;
-use crate::limit::handle::Handle;
+use crate::limit::striped_arc::StripedArc;
 use crate::limit::{Decision, RateLimit, WaitError};
 use crate::table::{DefaultHashBuilder, hash_of, top_half};
 
@@ -31,7 +31,7 @@ use crate::table::{DefaultHashBuilder, hash_of, top_half};
 pub struct KeyedConcurrencyLimiter<K, S = DefaultHashBuilder> {
     keys: Arc<ActiveKeys<K>>,
     /// These refer to `keys`.
-    stripes: Handle<dyn AnyKeys>,
+    stripes: StripedArc<dyn AnyKeys>,
     hasher: Arc<S>,
 }
 
@@ -47,7 +47,7 @@ impl<K: Hash + Eq + Send + Sync + 'static, S: BuildHasher> KeyedConcurrencyLimit
     /// [`new`](KeyedConcurrencyLimiter::new) with another hash function.
     pub fn with_hasher(limit: u64, max_keys: usize, hasher: S) -> Self {
         let keys = Arc::new(ActiveKeys::new(limit, max_keys));
-        Self { stripes: Handle::new(Arc::clone(&keys) as _), keys, hasher: Arc::new(hasher) }
+        Self { stripes: StripedArc::new(Arc::clone(&keys) as _), keys, hasher: Arc::new(hasher) }
     }
 
     /// Takes one of the key's places, if there is one that no waiter needs.
@@ -129,7 +129,7 @@ impl<K: Hash + Eq + Send + Sync + 'static, S: BuildHasher> KeyedConcurrencyLimit
     #[inline]
     fn take<Q: AsKey<K> + ?Sized>(&self, key: &Q, cost: u64) -> Option<Permit> {
         let handle = self.keys.take(self.hash(key), key, cost, &self.stripes)?;
-        Some(Permit { count: Some(Count::Keyed(handle)), cost })
+        Some(Permit { source: Some(PermitSource::Keyed(handle)), cost })
     }
 
     fn hash<Q: Hash + ?Sized>(&self, key: &Q) -> u32 {

@@ -18,22 +18,22 @@ use std::sync::Arc;
 
 use super::semaphore::{PermitCount, Semaphore, SharedLimit};
 use crate::AsKey;
-use crate::limit::handle::{Handle, Stripe};
 use crate::limit::keyed::count::EntryCount;
 use crate::limit::queue::Peak;
+use crate::limit::striped_arc::{ArcStripe, StripedArc};
 use crate::sync::{
     AcqRel, Acquire, AtomicU32, AtomicUsize, Relaxed, fence_after_update, maintenance_is_due,
 };
 use crate::table::{Number, Table};
 
 pub(super) struct ActiveKeys<K> {
-    table: Table<Entry<K>>,
+    table: Table<KeyEntry<K>>,
     peak: Peak,
     pub(super) cap: SharedLimit,
     pub(super) count: EntryCount,
 }
 
-struct Entry<K> {
+struct KeyEntry<K> {
     key: K,
     state: KeyState,
 }
@@ -47,7 +47,7 @@ pub(super) struct KeyState {
     number: AtomicU32,
 }
 
-impl<K> Entry<K> {
+impl<K> KeyEntry<K> {
     fn is_open(&self) -> bool {
         // Unmodelled (acquire): whoever finds the entry closed follows the work of its last holder.
         self.state.handles.load(Acquire) > 0
@@ -93,7 +93,7 @@ impl<K> ActiveKeys<K> {
         );
     }
 
-    fn semaphore<'a>(&'a self, entry: &'a Entry<K>) -> Semaphore<'a> {
+    fn semaphore<'a>(&'a self, entry: &'a KeyEntry<K>) -> Semaphore<'a> {
         Semaphore { cap: &self.cap, usage: &entry.state.usage }
     }
 
@@ -115,7 +115,7 @@ impl<K> ActiveKeys<K> {
         hash: u32,
         key: &Q,
         cost: u64,
-        stripes: &Handle<dyn AnyKeys>,
+        stripes: &StripedArc<dyn AnyKeys>,
     ) -> Option<KeyHandle>
     where
         K: Eq,
@@ -151,10 +151,11 @@ impl<K> ActiveKeys<K> {
             };
             let (usage, handles) = (PermitCount::new(cost), AtomicUsize::new(1));
             let state = KeyState { usage, handles, hash, number: AtomicU32::new(0) };
-            let entry = Entry { key: key.to_key(), state };
+            let entry = KeyEntry { key: key.to_key(), state };
             let new = table.writer().allocate(hash, entry);
             new.node().state.number.store(new.node().number().bits(), Relaxed);
-            let is_rival = |new: &Entry<K>, old: &Entry<K>| new.key == old.key && old.is_open();
+            let is_rival =
+                |new: &KeyEntry<K>, old: &KeyEntry<K>| new.key == old.key && old.is_open();
             let Ok(node) = table.at(hash).publish(new, is_rival) else { continue };
             std::mem::forget(place);
             // The insertion has taken the places, so the limit is read again (M1).
@@ -223,7 +224,7 @@ pub(super) struct KeyHandle {
     state: NonNull<KeyState>,
     /// This is a thin pointer. A handle of three words is copied through memory, which makes a
     /// permit a sixth slower.
-    keys: Arc<Stripe<dyn AnyKeys>>,
+    keys: Arc<ArcStripe<dyn AnyKeys>>,
 }
 
 // SAFETY: `state` stands for a shared reference to atomics, which by M6 lasts as long as the handle.

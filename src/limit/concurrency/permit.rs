@@ -8,7 +8,7 @@ use super::semaphore::Semaphore;
 use super::single::SingleCount;
 use crate::debug::debug_fields;
 use crate::limit::algorithm::Attempt;
-use crate::limit::handle::Stripe;
+use crate::limit::striped_arc::ArcStripe;
 use crate::limit::{Decision, RateLimit};
 
 /// Places in a concurrency limiter. Dropping it frees them, on any thread.
@@ -26,18 +26,18 @@ use crate::limit::{Decision, RateLimit};
 #[must_use = "the places are freed as soon as the permit is dropped"]
 pub struct Permit {
     /// This is `None` for a permit that was asked for no places.
-    pub(super) count: Option<Count>,
+    pub(super) source: Option<PermitSource>,
     pub(super) cost: u64,
 }
 
 /// This keeps the count of a permit's places alive, whichever kind of limiter that belongs to.
-pub(super) enum Count {
-    Single(Arc<Stripe<SingleCount>>),
+pub(super) enum PermitSource {
+    Single(Arc<ArcStripe<SingleCount>>),
     Keyed(KeyHandle),
 }
 
 impl Permit {
-    pub(super) const FREE: Self = Self { count: None, cost: 0 };
+    pub(super) const FREE: Self = Self { source: None, cost: 0 };
 
     /// How many places it holds.
     pub fn cost(&self) -> u64 {
@@ -45,9 +45,9 @@ impl Permit {
     }
 
     pub(super) fn semaphore(&self) -> Option<Semaphore<'_>> {
-        Some(match self.count.as_ref()? {
-            Count::Single(single) => single.semaphore(),
-            Count::Keyed(key) => key.semaphore(),
+        Some(match self.source.as_ref()? {
+            PermitSource::Single(single) => single.semaphore(),
+            PermitSource::Keyed(key) => key.semaphore(),
         })
     }
 }
@@ -55,9 +55,9 @@ impl Permit {
 impl Drop for Permit {
     #[inline]
     fn drop(&mut self) {
-        match self.count.take() {
-            Some(Count::Single(single)) => single.semaphore().release(self.cost),
-            Some(Count::Keyed(key)) => key.release(self.cost),
+        match self.source.take() {
+            Some(PermitSource::Single(single)) => single.semaphore().release(self.cost),
+            Some(PermitSource::Keyed(key)) => key.release(self.cost),
             None => {}
         }
     }

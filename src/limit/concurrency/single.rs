@@ -5,10 +5,10 @@ use std::time::Duration;
 use crossbeam_utils::CachePadded;
 
 use super::future::AcquirePermit;
-use super::permit::{Count, Permit, PermitError, permit_and_tokens};
+use super::permit::{Permit, PermitError, PermitSource, permit_and_tokens};
 use super::semaphore::{PermitCount, Semaphore, SharedLimit};
 use crate::debug::debug_fields;
-use crate::limit::handle::Handle;
+use crate::limit::striped_arc::StripedArc;
 use crate::limit::{Decision, RateLimit, WaitError};
 
 /// A cap on the work in flight. It is lock-free. Clones share their state.
@@ -24,7 +24,7 @@ use crate::limit::{Decision, RateLimit, WaitError};
 /// ```
 #[derive(Clone)]
 pub struct ConcurrencyLimiter {
-    state: Handle<SingleCount>,
+    state: StripedArc<SingleCount>,
 }
 
 pub(super) struct SingleCount {
@@ -43,7 +43,7 @@ impl ConcurrencyLimiter {
     /// A limiter with `limit` places. A limit of 0 refuses everything.
     pub fn new(limit: u64) -> Self {
         let (usage, cap) = (PermitCount::new(0).into(), SharedLimit::new(limit));
-        Self { state: Handle::new(SingleCount { usage, cap }.into()) }
+        Self { state: StripedArc::new(SingleCount { usage, cap }.into()) }
     }
 
     /// Takes one place, if there is one that no waiter needs.
@@ -125,7 +125,7 @@ impl ConcurrencyLimiter {
 
     #[inline]
     fn permit(&self, cost: u64) -> Permit {
-        Permit { count: Some(Count::Single(self.state.stripe())), cost }
+        Permit { source: Some(PermitSource::Single(self.state.stripe())), cost }
     }
 }
 

@@ -9,8 +9,8 @@ use super::limiter::{KeyedLimiter, Keys};
 use crate::AsKey;
 use crate::clock::nanos;
 use crate::limit::algorithm::{Config, Terms};
-use crate::limit::handle::Handle;
 use crate::limit::state::{Decider, Settings, Version};
+use crate::limit::striped_arc::StripedArc;
 use crate::limit::{Algorithm, BuildError, ChangeError, Quota};
 use crate::sync::{Acquire, Relaxed, Release};
 
@@ -122,7 +122,10 @@ where
     where
         S: Send + Sync,
     {
-        Ok(Self { plan: Some(self.config_for(quota)?), keys: Handle::OnStripe(self.keys.stripe()) })
+        Ok(Self {
+            plan: Some(self.config_for(quota)?),
+            keys: StripedArc::OnStripe(self.keys.stripe()),
+        })
     }
 
     /// Sets how long later lockouts last.

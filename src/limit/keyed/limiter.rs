@@ -10,10 +10,10 @@ use crate::AsKey;
 use crate::debug::debug_fields;
 use crate::limit::algorithm::{Attempt, Charge, Config};
 use crate::limit::builder::Parts;
-use crate::limit::engine::{Engine, Found, Protection};
-use crate::limit::handle::Handle;
+use crate::limit::engine::{Engine, FoundWord, Protection};
 use crate::limit::receipt::{Amount, Charges};
 use crate::limit::state::Decider;
+use crate::limit::striped_arc::StripedArc;
 use crate::limit::wait::{Positions, RateWaiters};
 use crate::limit::{Algorithm, Decision, LimiterStats, Quota, RateLimit, Receipt};
 use crate::sync::AtomicU64;
@@ -35,7 +35,7 @@ use crate::table::DefaultHashBuilder;
 /// # Ok::<(), millpond::BuildError>(())
 /// ```
 pub struct KeyedLimiter<K, S = DefaultHashBuilder> {
-    pub(super) keys: Handle<Keys<K, S>>,
+    pub(super) keys: StripedArc<Keys<K, S>>,
     /// This handle's calls bring this quota.
     pub(super) plan: Option<Config>,
 }
@@ -65,7 +65,7 @@ where
         overflow: Option<Overflow>,
         hasher: S,
     ) -> Self {
-        let keys = Handle::new(Arc::new(Keys {
+        let keys = StripedArc::new(Arc::new(Keys {
             waiters,
             budgets: Budgets::new(overflow, config, &settings.time),
             table: KeyTable::new(settings, config, max_keys, hasher),
@@ -212,7 +212,7 @@ where
         &'a self,
         key: &'b Q,
         hazard: &'b mut Protection<'a>,
-        found: &mut Found<'b>,
+        found: &mut FoundWord<'b>,
     ) {
         if self.keys.waiters.is_empty() {
             let hazard = hazard.0.insert(self.keys.table.hazard());

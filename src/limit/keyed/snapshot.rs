@@ -8,7 +8,7 @@ use super::call::KeyCall;
 use super::limiter::KeyedLimiter;
 use crate::RestoreError;
 use crate::limit::snapshot::{
-    Fields, LimiterSnapshot, More, SavedBudgets, SavedState, UnixTime, fit,
+    LimiterSnapshot, More, SavedBudgets, SavedState, SnapshotFields, UnixTime, fit,
 };
 use crate::limit::state::Decider;
 use crate::sync::Relaxed;
@@ -88,7 +88,7 @@ where
         Ok(())
     }
 
-    fn restore_budgets(&self, snapshot: &Fields<K>, time: UnixTime<'_>, max_keys: usize) {
+    fn restore_budgets(&self, snapshot: &SnapshotFields<K>, time: UnixTime<'_>, max_keys: usize) {
         let budgets = &self.keys.budgets;
         let add = |numbers: &mut dyn Iterator<Item = u32>, state: &SavedState, is_budget| {
             let Some(debt_at) = state.unless_paid(time, is_budget, 0) else { return };

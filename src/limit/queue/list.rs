@@ -19,12 +19,12 @@ pub(crate) enum WaitList {
 pub(crate) struct Fork {
     bit: u64,
     sides: [WaitList; 2],
-    summary: Summary,
+    summary: TicketSummary,
 }
 
 /// A summary describes a run of consecutive tickets, so that no call has to visit them all.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Summary {
+pub(crate) struct TicketSummary {
     pub(crate) first_number: u64,
     pub(crate) last_number: u64,
     /// This sum saturates.
@@ -52,10 +52,10 @@ impl WaitList {
         self.nearest(ticket.number).is_some_and(|nearest| nearest.number == ticket.number)
     }
 
-    pub(crate) fn summary(&self) -> Summary {
+    pub(crate) fn summary(&self) -> TicketSummary {
         match self {
-            Self::Empty => Summary::default(),
-            Self::Leaf(ticket) => Summary {
+            Self::Empty => TicketSummary::default(),
+            Self::Leaf(ticket) => TicketSummary {
                 first_number: ticket.number,
                 last_number: ticket.number,
                 cost: ticket.cost,
@@ -81,7 +81,10 @@ impl WaitList {
 
     /// Lists in order the tickets that pass the test. A run that fails it is skipped whole, so every
     /// run must pass if one of its tickets does.
-    pub(crate) fn select(&self, test: impl Fn(Summary) -> bool) -> impl Iterator<Item = &Ticket> {
+    pub(crate) fn select(
+        &self,
+        test: impl Fn(TicketSummary) -> bool,
+    ) -> impl Iterator<Item = &Ticket> {
         let mut stack = vec![self];
         std::iter::from_fn(move || {
             loop {
@@ -138,7 +141,7 @@ impl WaitList {
             return if low.is_empty() { high } else { low };
         }
         let (earlier, later) = (low.summary(), high.summary());
-        let summary = Summary {
+        let summary = TicketSummary {
             first_number: earlier.first_number,
             last_number: later.last_number,
             cost: earlier.cost.saturating_add(later.cost),

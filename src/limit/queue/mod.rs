@@ -15,7 +15,7 @@ mod ticket;
 use std::any::Any;
 use std::sync::Arc;
 
-pub(crate) use list::Summary;
+pub(crate) use list::TicketSummary;
 use list::WaitList;
 pub(crate) use peak::Peak;
 pub(crate) use ticket::Ticket;

@@ -14,7 +14,7 @@ use crate::limit::engine::Engine;
 use crate::limit::forward::ByKey;
 use crate::limit::{Decision, RateLimit};
 
-type Outcome = Poll<Result<(), WaitError>>;
+type WaitPoll = Poll<Result<(), WaitError>>;
 
 struct TimedWait {
     wait: Wait,
@@ -26,7 +26,12 @@ impl TimedWait {
         Self { wait: Wait::new(cost, timeout), timer: None }
     }
 
-    fn poll<K: ?Sized>(&mut self, limiter: &dyn Engine<K>, key: &K, task: &mut Context) -> Outcome {
+    fn poll<K: ?Sized>(
+        &mut self,
+        limiter: &dyn Engine<K>,
+        key: &K,
+        task: &mut Context,
+    ) -> WaitPoll {
         while let Some(pause) = self.wait.advance(limiter, key, task.waker())? {
             let timer = self.timer.get_or_insert_with(|| Box::pin(sleep(pause)));
             timer.set(sleep(pause));

@@ -9,7 +9,7 @@ use crate::AsKey;
 use crate::clock::{Timeline, nanos};
 use crate::limit::algorithm::Attempt;
 use crate::limit::decision::DecisionParts;
-use crate::limit::queue::{Summary, Ticket, WaitKey, WaitQueue, WaitQueues};
+use crate::limit::queue::{Ticket, TicketSummary, WaitKey, WaitQueue, WaitQueues};
 use crate::limit::stats::DecisionCounts;
 use crate::limit::{Decision, Quota};
 use crate::sync::{AtomicUsize, OnceBox, Relaxed, SeqCst, fence};
@@ -138,7 +138,7 @@ fn wake_after_change(state: &WaitState, queue: &WaitQueue, peek: Peek<'_>) {
     };
     // No waiter in a run waits longer than its largest cost would at its end. On a window that
     // holds only to within the refill time.
-    let may_fail = |run: Summary| {
+    let may_fail = |run: TicketSummary| {
         let turn = turn_of(run.largest_cost, run.last_number);
         let slack = if run.first_number < run.last_number { turn.refill_time } else { 0 };
         let latest = now.saturating_add(slack);

@@ -39,9 +39,9 @@ pub(super) struct Breaker {
 }
 
 /// Dropping this ends an attempt, also one that is dropped with its runtime.
-struct Attempt(Arc<Breaker>);
+struct Reconnection(Arc<Breaker>);
 
-impl Drop for Attempt {
+impl Drop for Reconnection {
     fn drop(&mut self) {
         self.0.attempt_ended.store(now(), Relaxed);
     }
@@ -85,7 +85,7 @@ impl Breaker {
         let runtime = Handle::try_current().ok()?;
         self.attempt_ended.compare_exchange(ended, now + nanos(STUCK), Relaxed, Relaxed).ok()?;
         let was_unfinished = self.is_unfinished.swap(true, Relaxed);
-        let (attempt, work) = (Attempt(Arc::clone(self)), work());
+        let (attempt, work) = (Reconnection(Arc::clone(self)), work());
         let task = runtime.spawn(async move {
             work.await;
             attempt.0.is_unfinished.store(false, Relaxed);

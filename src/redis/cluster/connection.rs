@@ -42,7 +42,7 @@ pub(super) type Reply<T> = Result<RedisResult<T>, ConnectError>;
 pub(super) struct Connection {
     pub(super) runtime: Id,
     pub(super) driver: Arc<Driver>,
-    queue: Sender<Request>,
+    queue: Sender<QueuedCommands>,
 }
 
 /// A connection shares this with its task.
@@ -52,7 +52,7 @@ pub(super) struct Driver {
     failure: OnceLock<ConnectError>,
 }
 
-struct Request {
+struct QueuedCommands {
     bytes: Vec<u8>,
     /// Only the reply to the last of so many commands goes to the caller.
     commands: usize,
@@ -93,7 +93,8 @@ impl Connection {
     pub(super) async fn send(&self, commands: &[Cmd], limit: Duration) -> Reply<Value> {
         let (mut bytes, (reply, answer)) = (Vec::new(), oneshot::channel());
         commands.iter().for_each(|command| command.write_packed_command(&mut bytes));
-        let _ = self.queue.send(Request { bytes, commands: commands.len(), limit, reply }).await;
+        let _ =
+            self.queue.send(QueuedCommands { bytes, commands: commands.len(), limit, reply }).await;
         let Driver { failure, endpoint, .. } = &*self.driver;
         let closed = || endpoint.error("the runtime is shutting down");
         answer.await.map_err(|_| failure.get().cloned().unwrap_or_else(closed))
@@ -110,7 +111,7 @@ impl Driver {
     }
 
     /// Opens a socket, and uses it until it closes.
-    async fn drive(&self, first: Request, requests: &mut Receiver<Request>) {
+    async fn drive(&self, first: QueuedCommands, requests: &mut Receiver<QueuedCommands>) {
         let (reader, writer) = match self.open(first.limit).await {
             Ok(socket) => tokio::io::split(socket),
             Err(cause) => return self.fail(cause),
@@ -166,9 +167,9 @@ impl Driver {
     async fn write(
         &self,
         mut writer: impl AsyncWrite + Unpin,
-        mut batch: Vec<Request>,
-        requests: &mut Receiver<Request>,
-        on_the_wire: Sender<Request>,
+        mut batch: Vec<QueuedCommands>,
+        requests: &mut Receiver<QueuedCommands>,
+        on_the_wire: Sender<QueuedCommands>,
     ) -> Option<()> {
         let (mut buffer, mut role_is_due) = (Vec::new(), Instant::now());
         while !batch.is_empty() {
@@ -191,7 +192,11 @@ impl Driver {
     }
 
     /// Hands each reply to its caller.
-    async fn read(&self, mut reader: impl AsyncRead + Unpin, mut on_the_wire: Receiver<Request>) {
+    async fn read(
+        &self,
+        mut reader: impl AsyncRead + Unpin,
+        mut on_the_wire: Receiver<QueuedCommands>,
+    ) {
         let (mut decoder, mut awaited) = (Default::default(), None);
         loop {
             let mut reply = pin!(parse_redis_value_async(&mut decoder, &mut reader));
@@ -220,7 +225,7 @@ impl Driver {
                 let cause = "it is a read-only replica, or one whose writes no other sees";
                 return self.fail(self.endpoint.error(cause));
             } else {
-                awaited = Some(Request { commands: request.commands - 1, ..request });
+                awaited = Some(QueuedCommands { commands: request.commands - 1, ..request });
             }
         }
     }
@@ -230,7 +235,7 @@ impl Driver {
         limit: Duration,
         work: F,
     ) -> Result<F::Output, ConnectError> {
-        let wait = Wait { driver: self, began: Instant::now(), limit };
+        let wait = ReplyWait { driver: self, began: Instant::now(), limit };
         let answer = within(limit, work).await;
         std::mem::forget(wait);
         answer.ok_or_else(|| self.endpoint.silence(limit))
@@ -239,13 +244,13 @@ impl Driver {
 
 /// This is dropped only if its runtime is. Runtimes that each live for less than the limit thus find
 /// a silence between them.
-struct Wait<'a> {
+struct ReplyWait<'a> {
     driver: &'a Driver,
     began: Instant,
     limit: Duration,
 }
 
-impl Drop for Wait<'_> {
+impl Drop for ReplyWait<'_> {
     fn drop(&mut self) {
         let waited = nanos(self.began.elapsed().min(self.limit / TIMEOUT_STEPS));
         let before = self.driver.breaker.abandoned_waits.fetch_add(waited, Relaxed);

@@ -15,7 +15,7 @@ use super::server::Server;
 use crate::redis::error::ConnectError;
 
 /// A search for servers has found the keys here.
-pub(super) struct Found {
+pub(super) struct Discovered {
     /// Each has a range of slots, which is empty outside a cluster.
     pub(super) servers: Vec<(Range<u16>, Endpoint)>,
     /// Each failover raises it, so a sentinel that has missed one gives a lower one.
@@ -34,7 +34,7 @@ pub(super) fn says(reply: &Value, field: &str, text: &str) -> bool {
 }
 
 /// The first usable answer counts.
-pub(super) async fn ask_seeds(seeds: &[Endpoint]) -> Result<Found, ConnectError> {
+pub(super) async fn ask_seeds(seeds: &[Endpoint]) -> Result<Discovered, ConnectError> {
     newest(1, seeds.iter().map(|seed| ask_seed(Server::guide(seed), seeds.len() == 1))).await
 }
 
@@ -43,15 +43,18 @@ pub(super) async fn ask_sentinels(
     sentinels: &[Arc<Server>],
     name: &str,
     login: &Login,
-) -> Result<Found, ConnectError> {
+) -> Result<Discovered, ConnectError> {
     let ask = |sentinel| ask_sentinel(Arc::clone(sentinel), name.to_owned(), login.clone());
     newest(sentinels.len() / 2 + 1, sentinels.iter().map(ask)).await
 }
 
 /// Asks all the questions at once, until `enough` are answered or a moment after the first is.
-async fn newest<F>(enough: usize, questions: impl Iterator<Item = F>) -> Result<Found, ConnectError>
+async fn newest<F>(
+    enough: usize,
+    questions: impl Iterator<Item = F>,
+) -> Result<Discovered, ConnectError>
 where
-    F: Future<Output = Result<Found, ConnectError>> + Send + 'static,
+    F: Future<Output = Result<Discovered, ConnectError>> + Send + 'static,
 {
     let mut answers: JoinSet<_> = questions.collect();
     let (mut heard, mut failure) = (Vec::new(), ConnectError::not_found());
@@ -70,7 +73,7 @@ where
     heard.into_iter().max_by_key(|found| found.epoch).ok_or(failure)
 }
 
-async fn ask_seed(seed: Arc<Server>, is_alone: bool) -> Result<Found, ConnectError> {
+async fn ask_seed(seed: Arc<Server>, is_alone: bool) -> Result<Discovered, ConnectError> {
     let reply = seed.query(&greeting(), CONNECT_TIMEOUT).await?;
     let endpoint = Endpoint { checks_role: reply.is_ok(), ..seed.endpoint.clone() };
     let cluster = match reply {
@@ -88,14 +91,14 @@ async fn ask_seed(seed: Arc<Server>, is_alone: bool) -> Result<Found, ConnectErr
             endpoint.error("the URL has several hosts, but this one is no part of a cluster")
         );
     }
-    Ok(cluster.unwrap_or(Found { servers: vec![(0..0, endpoint)], epoch: 0 }))
+    Ok(cluster.unwrap_or(Discovered { servers: vec![(0..0, endpoint)], epoch: 0 }))
 }
 
 /// Asks who owns each slot, and gives `None` if nobody owns any.
 pub(super) async fn ask_slots(
     node: &Server,
     limit: Duration,
-) -> Result<Option<Found>, ConnectError> {
+) -> Result<Option<Discovered>, ConnectError> {
     let rows = node.query::<Vec<Vec<Value>>>(cmd("CLUSTER").arg("SLOTS"), limit).await?;
     let rows = rows.map_err(|error| node.endpoint.refusal(&error))?;
     let number = |value: &Value| from_redis_value_ref::<u16>(value).ok();
@@ -106,14 +109,14 @@ pub(super) async fn ask_slots(
         Some((number(first)?..number(last)?.saturating_add(1), owner))
     };
     let servers: Vec<_> = rows.iter().filter_map(read).collect();
-    Ok((!servers.is_empty()).then_some(Found { servers, epoch: 0 }))
+    Ok((!servers.is_empty()).then_some(Discovered { servers, epoch: 0 }))
 }
 
 async fn ask_sentinel(
     sentinel: Arc<Server>,
     name: String,
     login: Login,
-) -> Result<Found, ConnectError> {
+) -> Result<Discovered, ConnectError> {
     // Only the second command names a promoted replica before its failover is over. In this
     // order, the address is never older than the epoch.
     let command = |what: &str| cmd("SENTINEL").arg(what).arg(&name).clone();
@@ -124,5 +127,5 @@ async fn ask_sentinel(
     let (host, port): (String, u16) = address.map_err(refusal)?;
     let epoch = state.get("config-epoch").and_then(|epoch| epoch.parse().ok()).unwrap_or(0);
     let primary = Endpoint { login, checks_role: true, ..sentinel.endpoint.moved_to(&host, port) };
-    Ok(Found { servers: vec![(0..0, primary)], epoch })
+    Ok(Discovered { servers: vec![(0..0, primary)], epoch })
 }

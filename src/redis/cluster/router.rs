@@ -18,7 +18,7 @@ use tokio::time::timeout;
 
 use super::breaker::{Breaker, RETRY_INTERVAL};
 use super::connection::within;
-use super::discovery::{Found, ask_seeds, ask_sentinels, ask_slots};
+use super::discovery::{Discovered, ask_seeds, ask_sentinels, ask_slots};
 use super::endpoint::Endpoint;
 use super::server::Server;
 use super::topology::Topology;
@@ -265,7 +265,7 @@ impl Router {
         result
     }
 
-    async fn ask_the_way(&self) -> Result<Found, ConnectError> {
+    async fn ask_the_way(&self) -> Result<Discovered, ConnectError> {
         if let Some((name, login)) = &self.url.primary {
             return ask_sentinels(&self.sentinels, name, login).await;
         }
@@ -280,7 +280,7 @@ impl Router {
     }
 
     /// Goes by what was found, unless that is older than what is known.
-    fn adopt(&self, found: Found) {
+    fn adopt(&self, found: Discovered) {
         let known = self.topology.load();
         let found = Arc::new(known.succeeded_by(found, &self.counts));
         let was_cluster = self.is_cluster.fetch_or(found.is_cluster(), Relaxed);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use redis::cluster_routing::Slot;
 
-use super::discovery::Found;
+use super::discovery::Discovered;
 use super::endpoint::Endpoint;
 use super::server::Server;
 use crate::redis::stats::StoreCounts;
@@ -24,7 +24,7 @@ pub(super) struct Topology {
 
 impl Topology {
     /// A server that is known keeps its connections and its breaker.
-    pub(super) fn succeeded_by(&self, found: Found, counts: &Arc<StoreCounts>) -> Self {
+    pub(super) fn succeeded_by(&self, found: Discovered, counts: &Arc<StoreCounts>) -> Self {
         let (mut next, mut owners) = (Self::default(), HashMap::new());
         for (slots, endpoint) in found.servers {
             let index = next.position(&endpoint).unwrap_or_else(|| {

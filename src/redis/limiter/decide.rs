@@ -104,7 +104,7 @@ async fn decide_parts(parts: &mut [Part<'_>], operation: Operation) -> Result<()
             return Ok(());
         }
     }
-    decide_groups(undecided_by_location(parts), operation, Decider::Redis).await
+    decide_groups(undecided_by_location(parts), operation, DecidedBy::Redis).await
 }
 
 /// The script reads every key before it writes any, so it would miss one of the two charges.
@@ -122,17 +122,17 @@ fn refuse_repeats(parts: &[Part<'_>]) -> Result<(), KeyError> {
 }
 
 /// The parts of a group are decided in one step.
-type Group<'p, 'a> = Vec<&'p mut Part<'a>>;
+type PartGroup<'p, 'a> = Vec<&'p mut Part<'a>>;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Decider {
+enum DecidedBy {
     Redis,
     OutagePolicy,
 }
 
 /// Gives groups that one call each can decide.
-fn undecided_by_location<'p, 'a>(parts: &'p mut [Part<'a>]) -> Vec<Group<'p, 'a>> {
-    let (is_alone, mut groups) = (parts.len() == 1, Vec::<(_, Group<'_, '_>)>::new());
+fn undecided_by_location<'p, 'a>(parts: &'p mut [Part<'a>]) -> Vec<PartGroup<'p, 'a>> {
+    let (is_alone, mut groups) = (parts.len() == 1, Vec::<(_, PartGroup<'_, '_>)>::new());
     for part in parts.iter_mut().filter(|part| part.decision.is_none()) {
         let location =
             (!is_alone).then(|| part.claim.keys().store.location(&part.claim.redis_key()));
@@ -146,31 +146,31 @@ fn undecided_by_location<'p, 'a>(parts: &'p mut [Part<'a>]) -> Vec<Group<'p, 'a>
 
 /// Checks every group before it charges any.
 async fn decide_groups(
-    mut groups: Vec<Group<'_, '_>>,
+    mut groups: Vec<PartGroup<'_, '_>>,
     operation: Operation,
-    decider: Decider,
+    decided_by: DecidedBy,
 ) -> Result<(), KeyError> {
     if groups.len() > 1 && operation.takes() {
         for group in &mut groups {
-            decide_group(group, Operation::Check, decider).await?;
+            decide_group(group, Operation::Check, decided_by).await?;
         }
         // The likeliest to lose a race goes first, when nothing has been charged yet.
         groups.sort_by_key(|group| group.iter().map(|part| part.requests_left()).min());
     }
     for index in 0..groups.len() {
         if !(operation.takes() && groups.iter().flatten().any(|part| part.is_denied())) {
-            decide_group(&mut groups[index], operation, decider).await?;
+            decide_group(&mut groups[index], operation, decided_by).await?;
         }
     }
     Ok(())
 }
 
 async fn decide_group(
-    group: &mut Group<'_, '_>,
+    group: &mut PartGroup<'_, '_>,
     operation: Operation,
-    decider: Decider,
+    decided_by: DecidedBy,
 ) -> Result<(), KeyError> {
-    if decider == Decider::OutagePolicy {
+    if decided_by == DecidedBy::OutagePolicy {
         group.iter_mut().for_each(|part| part.fall_back(operation));
         return Ok(());
     }
@@ -180,9 +180,9 @@ async fn decide_group(
         Err(SendError::Backlog) => group.iter_mut().for_each(|part| part.shed()),
         Err(error) => {
             let is_outage = matches!(error, SendError::Outage(_));
-            let decider = if is_outage { Decider::OutagePolicy } else { Decider::Redis };
+            let decided_by = if is_outage { DecidedBy::OutagePolicy } else { DecidedBy::Redis };
             let one_by_one = group.iter_mut().map(|part| vec![&mut **part]).collect();
-            Box::pin(decide_groups(one_by_one, operation, decider)).await?;
+            Box::pin(decide_groups(one_by_one, operation, decided_by)).await?;
         }
     }
     Ok(())

@@ -6,7 +6,7 @@ use super::claim::{Claim, ClaimedLimit};
 use super::fallback::fixed_decision;
 use super::lease::TokenLease;
 use super::permit::SharedPermit;
-use super::receipt::{Charge, SharedReceipt};
+use super::receipt::{CountedOn, SharedReceipt};
 use crate::Decision;
 use crate::redis::error::KeyError;
 use crate::redis::script::{KeyAnswer, KeyArguments, Operation};
@@ -73,7 +73,10 @@ impl<'a> Part<'a> {
 
     pub(super) fn hear(&mut self, answer: KeyAnswer, operation: Operation) {
         let Claim { key, cost, .. } = self.claim;
-        self.record(answer.decision(self.claim.algorithm(), cost), Charge::InRedis(answer.receipt));
+        self.record(
+            answer.decision(self.claim.algorithm(), cost),
+            CountedOn::Redis(answer.receipt),
+        );
         if let Some(limit) = self.claim.rate() {
             limit.hear(key, cost, answer, operation);
         } else if let Some(permit) = &mut self.permit {
@@ -93,15 +96,15 @@ impl<'a> Part<'a> {
                 (decision, None)
             }
         };
-        self.record(decision.as_fallback(), Charge::Local(receipt.map(Box::new)));
+        self.record(decision.as_fallback(), CountedOn::Local(receipt.map(Box::new)));
     }
 
-    fn record(&mut self, decision: Decision, charge: Charge) {
+    fn record(&mut self, decision: Decision, counted_on: CountedOn) {
         let Claim { key, cost, wants_receipt, .. } = self.claim;
         self.decision = Some(decision);
         if let Some(limit) = self.claim.rate().filter(|_| wants_receipt).cloned() {
             limit.keys.store.pending.note_runtime();
-            self.receipt = Some(SharedReceipt { limit, key, cost, decision, charge });
+            self.receipt = Some(SharedReceipt { limit, key, cost, decision, counted_on });
         }
     }
 

@@ -19,7 +19,7 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 
 /// An entry stands for a permit in Redis.
 #[derive(Clone)]
-struct Entry {
+struct PermitEntry {
     limit: Arc<ConcurrencyState>,
     key: KeyDigest,
     cost: u64,
@@ -29,7 +29,7 @@ struct Entry {
     is_from_redis: bool,
 }
 
-impl Entry {
+impl PermitEntry {
     /// Sends the operation, and gives false during an outage.
     async fn send(&self, operation: Operation) -> bool {
         let keys = vec![self.limit.arguments(self.key, self.cost, self.id)];
@@ -91,7 +91,7 @@ impl Entry {
 /// ```
 #[must_use = "dropping a permit frees its place"]
 pub struct SharedPermit {
-    entry: Entry,
+    entry: PermitEntry,
     may_be_stored: bool,
     /// The local fallback counts the place too, if it has room.
     pub(super) local: Option<Permit>,
@@ -105,7 +105,7 @@ impl SharedPermit {
         limit.keys.store.pending.note_runtime();
         let random = RandomState::new();
         let id = u128::from(random.hash_one(0)) << 64 | u128::from(random.hash_one(1));
-        let entry = Entry { limit: Arc::clone(limit), key, cost, id, is_from_redis: false };
+        let entry = PermitEntry { limit: Arc::clone(limit), key, cost, id, is_from_redis: false };
         Self { entry, may_be_stored: false, local: None, held: None }
     }
 

@@ -26,13 +26,13 @@ pub struct SharedReceipt {
     pub(super) key: KeyDigest,
     pub(super) cost: u64,
     pub(super) decision: Decision,
-    pub(super) charge: Charge,
+    pub(super) counted_on: CountedOn,
 }
 
-/// A charge says where a cost was counted.
-pub(super) enum Charge {
+/// This says where a cost was counted.
+pub(super) enum CountedOn {
     /// These numbers let the script know the charge again.
-    InRedis([u64; 2]),
+    Redis([u64; 2]),
     /// The outage policy admitted the request. There is a receipt if that was the local limiter.
     Local(Option<Box<Receipt>>),
 }
@@ -70,7 +70,7 @@ impl SharedReceipt {
     /// Settles for a caller that cannot wait, ahead of this process's next call on the key.
     #[cfg(feature = "rules")]
     pub(crate) fn settle_in_background(self, actual: u64) {
-        let needs_redis = actual != self.cost && matches!(self.charge, Charge::InRedis(_));
+        let needs_redis = actual != self.cost && matches!(self.counted_on, CountedOn::Redis(_));
         let (pending, key) = (Arc::clone(&self.limit.keys.store.pending), self.key);
         let settling = self.start_settling(actual);
         if needs_redis {
@@ -81,24 +81,30 @@ impl SharedReceipt {
     /// Settling this receipt charges the whole of the actual cost.
     pub(super) fn for_nothing(limit: &Arc<RateState>, key: KeyDigest) -> Self {
         let decision = fixed_decision(limit.config.algorithm, 0, 0, 0);
-        Self { limit: Arc::clone(limit), key, cost: 0, decision, charge: Charge::InRedis([0; 2]) }
+        Self {
+            limit: Arc::clone(limit),
+            key,
+            cost: 0,
+            decision,
+            counted_on: CountedOn::Redis([0; 2]),
+        }
     }
 
     /// A local charge is settled at once, and the future does what needs Redis.
     fn start_settling(self, actual: u64) -> impl Future<Output = Result<u64, KeyError>> + use<> {
-        let Self { limit, key, cost, charge, .. } = self;
+        let Self { limit, key, cost, counted_on, .. } = self;
         let (overrun, difference) = (actual.saturating_sub(cost), actual.abs_diff(cost));
         let update = |operation, receipt| {
             limit.update(operation, KeyArguments { receipt, ..limit.arguments(key, difference) })
         };
-        let (update, unrecorded) = match (charge, &limit.local) {
-            (Charge::InRedis(_), _) if overrun > 0 => {
+        let (update, unrecorded) = match (counted_on, &limit.local) {
+            (CountedOn::Redis(_), _) if overrun > 0 => {
                 (Some(update(Operation::Charge, None)), overrun)
             }
-            (Charge::InRedis(receipt), _) if difference > 0 => {
+            (CountedOn::Redis(receipt), _) if difference > 0 => {
                 (Some(update(Operation::Refund, Some(receipt))), 0)
             }
-            (Charge::Local(Some(receipt)), Some(local)) => {
+            (CountedOn::Local(Some(receipt)), Some(local)) => {
                 (None, local.limiter.settle(&key, *receipt, actual))
             }
             _ => (None, overrun),

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::one_or_many::list;
 use super::redacted::Redacted;
 use super::rule::Rule;
-use crate::rules::error::Location;
+use crate::rules::error::ErrorLocation;
 
 /// The contents of a rules file. It is plain data, checked when it is loaded.
 ///
@@ -50,7 +50,7 @@ pub struct RuleSet {
 #[derive(Clone, Debug, Default, Eq)]
 pub(crate) struct SourceLines {
     pub(crate) file: Option<PathBuf>,
-    pub(crate) lines: HashMap<Location, usize>,
+    pub(crate) lines: HashMap<ErrorLocation, usize>,
 }
 
 impl PartialEq for SourceLines {

@@ -9,7 +9,7 @@ use arc_swap::Guard;
 use super::answers::{Answer, while_in_flight};
 use super::backend::Backend;
 use super::held::Held;
-use super::reload::Version;
+use super::reload::RulesVersion;
 use super::{Verdict, memory};
 use crate::limit::algorithm::Attempt;
 use crate::rules::CheckError;
@@ -33,7 +33,7 @@ impl Verdict {
         let (version, answers) = (&**self.version, &mut self.answers.0[..]);
         let is_plain = |answer: &Answer| version.rules[answer.found.rule].is_plain;
         self.is_allowed = if mode == Mode::Take && answers.iter().all(is_plain) {
-            // For plain rules, this is all that `Version::decide` comes to.
+            // For plain rules, this is all that `RulesVersion::decide` comes to.
             let passes =
                 answers.is_empty() || memory::ask_rates(version, answers, Attempt::take(0), None);
             version.count(answers, passes);
@@ -56,7 +56,7 @@ impl Verdict {
     }
 }
 
-impl Version {
+impl RulesVersion {
     /// Decides on the enforced rules together, then on each shadow rule alone, and counts. It says
     /// whether the request passes.
     async fn decide(

@@ -20,9 +20,9 @@ pub(crate) struct Held {
 
 /// Clones share this list, and dropping the last one gives back what is in it.
 #[derive(Clone, Default)]
-pub(crate) struct Holds(Option<List>);
+pub(crate) struct Holds(Option<HoldList>);
 
-type List = Arc<AssertUnwindSafe<Vec<Hold>>>;
+type HoldList = Arc<AssertUnwindSafe<Vec<Hold>>>;
 
 #[expect(dead_code, reason = "a permit is only held")]
 #[expect(clippy::large_enum_variant, reason = "a box would be an allocation for each request")]
@@ -33,7 +33,7 @@ pub(super) enum Hold {
     Charge(OpenCharge),
 }
 
-thread_local!(static SPARE: Spares<List> = const { RefCell::new(Vec::new()) });
+thread_local!(static SPARE: Spares<HoldList> = const { RefCell::new(Vec::new()) });
 
 impl Holds {
     #[cfg(feature = "tower")]
@@ -58,7 +58,7 @@ impl Drop for Holds {
     #[inline]
     fn drop(&mut self) {
         #[inline(never)]
-        fn give_back(mut list: List) {
+        fn give_back(mut list: HoldList) {
             if let Some(holds) = Arc::get_mut(&mut list) {
                 holds.clear();
                 keep_spare(&SPARE, holds.capacity(), list);
@@ -71,7 +71,7 @@ impl Drop for Holds {
 }
 
 #[cfg_attr(feature = "redis", allow(clippy::large_enum_variant, reason = "as for `Hold`"))]
-pub(super) enum Receipt {
+pub(super) enum AnyReceipt {
     Memory(KeyedRate, crate::Receipt),
     #[cfg(feature = "redis")]
     Redis(crate::redis::SharedReceipt),
@@ -82,13 +82,13 @@ pub(super) struct OpenCharge {
     pub(super) found: Match,
     /// The request costs this by now. It is only reported, and orders nothing.
     cost: AtomicU64,
-    receipt: Exclusive<Option<Receipt>>,
+    receipt: Exclusive<Option<AnyReceipt>>,
     /// The rule's [second limiter](ActiveRule::counted) gets the final cost.
     counted: Option<Rate>,
 }
 
 impl OpenCharge {
-    pub(super) fn hold(active: &ActiveRule, answer: &Answer, receipt: Receipt) -> Hold {
+    pub(super) fn hold(active: &ActiveRule, answer: &Answer, receipt: AnyReceipt) -> Hold {
         let (found, counted) = (answer.found, active.counted(answer.plan.as_ref()));
         let charge =
             Self { found, cost: found.cost.into(), receipt: Exclusive::default(), counted };
@@ -108,9 +108,9 @@ impl OpenCharge {
             counted.charge(&self.found.key, cost);
         }
         match receipt {
-            Receipt::Memory(rate, receipt) => _ = rate.settle(&self.found.key, receipt, cost),
+            AnyReceipt::Memory(rate, receipt) => _ = rate.settle(&self.found.key, receipt, cost),
             #[cfg(feature = "redis")]
-            Receipt::Redis(receipt) => receipt.settle_in_background(cost),
+            AnyReceipt::Redis(receipt) => receipt.settle_in_background(cost),
         }
     }
 }

@@ -7,8 +7,8 @@ use smallvec::SmallVec;
 use super::answers::{Answer, while_in_flight};
 use super::backend::{Cap, KeyedCap, KeyedRate, Rate};
 use super::decide::Mode;
-use super::held::{Held, Hold, OpenCharge, Receipt};
-use super::reload::Version;
+use super::held::{AnyReceipt, Held, Hold, OpenCharge};
+use super::reload::RulesVersion;
 use crate::limit::Charges;
 use crate::limit::algorithm::Attempt;
 use crate::limit::composition::all_or_nothing;
@@ -16,7 +16,7 @@ use crate::rules::matching::Match;
 use crate::{Algorithm, Decision, Permit};
 
 pub(super) fn decide(
-    version: &Version,
+    version: &RulesVersion,
     answers: &mut [Answer],
     mode: Mode,
     held: &mut Held,
@@ -29,14 +29,14 @@ pub(super) fn decide(
 }
 
 /// Says whether every limit has room, and takes nothing.
-fn look(version: &Version, answers: &mut [Answer], kind: Attempt) -> bool {
+fn look(version: &RulesVersion, answers: &mut [Answer], kind: Attempt) -> bool {
     let rates_pass = ask_rates(version, answers, kind, None);
     ask_caps(version, answers, |cap, found| cap.available(&found.key) >= found.places())
         && rates_pass
 }
 
 /// Takes from every limit or from none, and keeps the places and the receipts.
-fn take_and_hold(version: &Version, answers: &mut [Answer], held: &mut Held) -> bool {
+fn take_and_hold(version: &RulesVersion, answers: &mut [Answer], held: &mut Held) -> bool {
     let (charges, mut permits) = (&mut Charges::for_rollback(), SmallVec::<[Permit; 4]>::new());
     let active = |answer: &Answer| &*version.rules[answer.found.rule];
     // Places are no part of the rates' composition, so both are checked before either is taken.
@@ -60,20 +60,24 @@ fn take_and_hold(version: &Version, answers: &mut [Answer], held: &mut Held) -> 
         let Answer { found, plan, decision, .. } = answer;
         let Some((rate, decision)) = rate(version, found, plan).zip(*decision) else { continue };
         let receipt = rate.receipt_from(&found.key, charges, found.cost, decision);
-        let receipt = Receipt::Memory(rate.clone(), receipt);
+        let receipt = AnyReceipt::Memory(rate.clone(), receipt);
         held.charges.push(OpenCharge::hold(active(answer), answer, receipt));
     }
     true
 }
 
 #[inline]
-fn rate<'a>(version: &'a Version, found: &Match, plan: &'a Option<Rate>) -> Option<&'a KeyedRate> {
+fn rate<'a>(
+    version: &'a RulesVersion,
+    found: &Match,
+    plan: &'a Option<Rate>,
+) -> Option<&'a KeyedRate> {
     plan.as_ref().or(version.rules[found.rule].rate())?.in_memory()
 }
 
 /// Makes this kind of attempt on every rate or on none, and says whether all allowed it.
 pub(super) fn ask_rates(
-    version: &Version,
+    version: &RulesVersion,
     answers: &mut [Answer],
     kind: Attempt,
     charges: Option<&mut Charges>,
@@ -96,7 +100,7 @@ pub(super) fn ask_rates(
 
 /// Asks each limit on requests in flight, and says whether all allowed it.
 fn ask_caps(
-    version: &Version,
+    version: &RulesVersion,
     answers: &mut [Answer],
     mut allows: impl FnMut(&KeyedCap, &Match) -> bool,
 ) -> bool {

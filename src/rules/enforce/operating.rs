@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use super::reload::Version;
+use super::reload::RulesVersion;
 use crate::rules::CheckError;
 use crate::rules::matching::{Client, ClientKey, is_spelled, spelled};
 
@@ -52,7 +52,7 @@ impl Throttled {
     }
 }
 
-impl Version {
+impl RulesVersion {
     pub(super) fn throttled(&self) -> Vec<Throttled> {
         let mut list = Vec::new();
         for (index, active) in self.rules.iter().enumerate() {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::answers::Answer;
 use super::backend::{Backend, Rate};
-use super::reload::Version;
+use super::reload::RulesVersion;
 use crate::debug::debug_fields;
 use crate::rules::Rule;
 use crate::{Decision, Quota};
@@ -35,7 +35,7 @@ pub struct Outcome<'a> {
     pub(super) backend: &'a Backend,
 }
 
-impl Version {
+impl RulesVersion {
     /// Gives the outcome of an answer that has been decided, at the cost that was charged.
     #[inline]
     pub(crate) fn outcome<'a>(&'a self, answer: &'a Answer) -> Option<Outcome<'a>> {

@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::answers::Answer;
 use super::backend::{Cap, Rate};
 use super::decide::Mode;
-use super::held::{Held, Hold, OpenCharge, Receipt};
-use super::reload::Version;
+use super::held::{AnyReceipt, Held, Hold, OpenCharge};
+use super::reload::RulesVersion;
 use crate::clock::nanos;
 use crate::limit::algorithm::{Availability, Figures};
 use crate::redis::{self, Operation, SharedLimiter, Store, StoreError};
@@ -32,7 +32,7 @@ pub(super) fn rate(store: &Store, rule: &Rule, quota: Quota) -> Result<Rate, Rul
 }
 
 pub(super) async fn decide(
-    version: &Version,
+    version: &RulesVersion,
     answers: &mut [Answer],
     mode: Mode,
     held: &mut Held,
@@ -74,7 +74,7 @@ pub(super) async fn decide(
         }
         if let Some(receipt) = receipt {
             let active = &version.rules[answer.found.rule];
-            held.charges.push(OpenCharge::hold(active, answer, Receipt::Redis(receipt)));
+            held.charges.push(OpenCharge::hold(active, answer, AnyReceipt::Redis(receipt)));
         }
         if let Some(permit) = permit {
             held.places.push(Hold::PlaceOnRedis(permit));
@@ -109,7 +109,7 @@ pub(super) struct Denials {
     latest: Cache<ClientKey, (Decision, Duration), RandomState>,
 }
 
-pub(super) fn note_denial(version: &Version, Answer { found, decision, .. }: &Answer) {
+pub(super) fn note_denial(version: &RulesVersion, Answer { found, decision, .. }: &Answer) {
     // A cost that can never pass says nothing about the client's next request.
     if let Some(Rate::Redis(_, denials)) = version.rules[found.rule].rate()
         && let Some(denial) = decision.filter(|denial| denial.retry_after().is_some())

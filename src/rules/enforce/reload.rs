@@ -19,13 +19,13 @@ const KEPT_RELOADS: usize = 16;
 type ActiveRules = Vec<Arc<ActiveRule>>;
 
 /// A version is one set of rules, as it is enforced until the next reload.
-pub(crate) struct Version {
+pub(crate) struct RulesVersion {
     pub(super) matcher: Matcher,
     pub(super) rules: ActiveRules,
     pub(super) backend: Backend,
 }
 
-impl Version {
+impl RulesVersion {
     /// Takes over the state of the `known` rules. All that can fail comes first, so an error leaves
     /// them untouched.
     fn new(set: &RuleSet, backend: Backend, known: &[Arc<ActiveRule>]) -> Result<Self, RulesError> {
@@ -43,7 +43,7 @@ impl Version {
 
 /// This holds the version in force, and the rules that may come back.
 pub(super) struct Versions {
-    pub(super) current: ArcSwap<Version>,
+    pub(super) current: ArcSwap<RulesVersion>,
     /// This says when each reload dropped which rules, oldest first. No request takes the lock. Two
     /// reloads at once could leave one's paths with the other's quotas.
     dropped: Mutex<VecDeque<(Duration, ActiveRules)>>,
@@ -51,7 +51,7 @@ pub(super) struct Versions {
 
 impl Versions {
     pub(super) fn new(set: &RuleSet, backend: Backend) -> Result<Arc<Self>, RulesError> {
-        let current = ArcSwap::from_pointee(Version::new(set, backend, &[])?);
+        let current = ArcSwap::from_pointee(RulesVersion::new(set, backend, &[])?);
         Ok(Arc::new(Self { current, dropped: Mutex::default() }))
     }
 
@@ -70,7 +70,7 @@ impl Versions {
         let previous = self.current.load_full();
         let now = previous.backend.now();
         dropped.retain(|(at, _)| now.saturating_sub(*at) <= KEPT_FOR);
-        let next = Version::new(set, previous.backend.clone(), &self.known_with(&dropped))?;
+        let next = RulesVersion::new(set, previous.backend.clone(), &self.known_with(&dropped))?;
 
         dropped.push_back((now, previous.rules.clone()));
         let in_force = by_name(&next.rules);

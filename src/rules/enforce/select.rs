@@ -8,7 +8,7 @@ use arc_swap::Guard;
 use super::answers::{Answer, Answers};
 use super::backend::Rate;
 use super::decide::Mode;
-use super::reload::Version;
+use super::reload::RulesVersion;
 use super::{AnyRuleLimiter, Verdict};
 use crate::rules::CheckError;
 use crate::rules::config::Cost;
@@ -36,7 +36,7 @@ impl AnyRuleLimiter {
         &self,
         request: &impl RequestView,
         may_take: bool,
-        taken: impl FnOnce(Guard<Arc<Version>>, &Answer) -> R,
+        taken: impl FnOnce(Guard<Arc<RulesVersion>>, &Answer) -> R,
         selected: impl FnOnce(Result<Verdict, CheckError>) -> R,
     ) -> R {
         let (version, buffer) = (self.versions.current.load(), &mut RuleIndexes::new());
@@ -60,7 +60,7 @@ impl AnyRuleLimiter {
     }
 }
 
-impl Version {
+impl RulesVersion {
     /// Counts what rules have to assume, unless the request is only looked at.
     #[inline]
     fn guessed(&self, mode: Mode) -> impl Fn(usize, Guess) {

@@ -11,7 +11,7 @@ use super::answers::{Answer, Answers};
 use super::fields::HeaderDraft;
 use super::held::{Held, OpenCharge};
 use super::outcome::Outcome;
-use super::reload::Version;
+use super::reload::RulesVersion;
 use crate::debug::debug_fields;
 use crate::rules::Rule;
 use crate::rules::config::Cost;
@@ -36,7 +36,7 @@ use crate::rules::config::Cost;
 /// ```
 #[must_use = "a request may go ahead only if the verdict allows it"]
 pub struct Verdict {
-    pub(super) version: Guard<Arc<Version>>,
+    pub(super) version: Guard<Arc<RulesVersion>>,
     pub(crate) answers: Answers,
     pub(crate) held: Held,
     pub(super) is_allowed: bool,
@@ -44,12 +44,16 @@ pub struct Verdict {
 
 impl Verdict {
     #[inline]
-    pub(super) fn new(version: Guard<Arc<Version>>, answers: Answers, is_allowed: bool) -> Self {
+    pub(super) fn new(
+        version: Guard<Arc<RulesVersion>>,
+        answers: Answers,
+        is_allowed: bool,
+    ) -> Self {
         Self { version, answers, held: Held::default(), is_allowed }
     }
 
     #[inline]
-    pub(super) fn of_one(version: Guard<Arc<Version>>, answer: &Answer) -> Self {
+    pub(super) fn of_one(version: Guard<Arc<RulesVersion>>, answer: &Answer) -> Self {
         let mut answers = Answers::new();
         answers.0.extend(iter::once_with(|| Answer { plan: None, ..*answer }));
         Self::new(version, answers, !answer.is_denied())

@@ -17,7 +17,7 @@ pub(super) struct Route {
 type Children = HashMap<Box<[u8]>, Routes, DefaultHashBuilder>;
 
 /// This says where in a path each segment stands, in order.
-type Positions<'a> = HashMap<&'a [u8], Vec<usize>>;
+type SegmentIndexes<'a> = HashMap<&'a [u8], Vec<usize>>;
 
 /// Routes form a tree of path segments.
 #[derive(Default)]
@@ -101,7 +101,7 @@ impl Routes {
     /// `{name}` may stand for one that was dropped here.
     #[cold]
     fn find_among(&self, segments: &[Vec<u8>], found: &mut impl FnMut(&[Route])) {
-        let (mut literals, mut stems) = (Positions::new(), Positions::new());
+        let (mut literals, mut stems) = (SegmentIndexes::new(), SegmentIndexes::new());
         for (position, segment) in segments.iter().enumerate() {
             literals.entry(segment).or_default().push(position);
             stems.entry(stem(segment)).or_default().push(position);
@@ -123,7 +123,10 @@ impl Routes {
 }
 
 /// Gives the children that the path names, found from whichever side is smaller.
-fn shared<'a>(children: &'a Children, path: &'a Positions<'_>) -> Vec<(&'a Routes, &'a [usize])> {
+fn shared<'a>(
+    children: &'a Children,
+    path: &'a SegmentIndexes<'_>,
+) -> Vec<(&'a Routes, &'a [usize])> {
     let both = |name: &[u8]| Some((children.get(name)?, path.get(name)?.as_slice()));
     if children.len() < path.len() {
         children.keys().filter_map(|name| both(name)).collect()

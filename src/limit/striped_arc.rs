@@ -11,15 +11,15 @@ use crossbeam_utils::CachePadded;
 use crate::sync::{home, parallelism};
 
 /// A stripe holds one count of the value, and is counted on a cache line of its own.
-pub(super) type Stripe<T> = CachePadded<Arc<T>>;
+pub(super) type ArcStripe<T> = CachePadded<Arc<T>>;
 
-pub(super) enum Handle<T: ?Sized> {
+pub(super) enum StripedArc<T: ?Sized> {
     /// The stripes are a power of two, of which each thread clones one.
-    Direct(Arc<T>, Arc<[Arc<Stripe<T>>]>),
-    OnStripe(Arc<Stripe<T>>),
+    Direct(Arc<T>, Arc<[Arc<ArcStripe<T>>]>),
+    OnStripe(Arc<ArcStripe<T>>),
 }
 
-impl<T: ?Sized> Handle<T> {
+impl<T: ?Sized> StripedArc<T> {
     pub(super) fn new(value: Arc<T>) -> Self {
         let stripes = 0..(2 * parallelism()).clamp(8, 64);
         let stripes = stripes.map(|_| Arc::new(Arc::clone(&value).into())).collect();
@@ -28,7 +28,7 @@ impl<T: ?Sized> Handle<T> {
 
     /// Makes a reference that is counted on this thread's stripe.
     #[inline]
-    pub(super) fn stripe(&self) -> Arc<Stripe<T>> {
+    pub(super) fn stripe(&self) -> Arc<ArcStripe<T>> {
         Arc::clone(match self {
             Self::Direct(_, stripes) => &stripes[home() & (stripes.len() - 1)],
             Self::OnStripe(stripe) => stripe,
@@ -36,7 +36,7 @@ impl<T: ?Sized> Handle<T> {
     }
 }
 
-impl<T: ?Sized> Clone for Handle<T> {
+impl<T: ?Sized> Clone for StripedArc<T> {
     fn clone(&self) -> Self {
         match self {
             Self::Direct(value, stripes) => Self::Direct(Arc::clone(value), Arc::clone(stripes)),
@@ -45,7 +45,7 @@ impl<T: ?Sized> Clone for Handle<T> {
     }
 }
 
-impl<T: ?Sized> Deref for Handle<T> {
+impl<T: ?Sized> Deref for StripedArc<T> {
     type Target = T;
 
     #[inline]
