@@ -153,11 +153,7 @@ impl<K: Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, V> {
 
     /// Starts to build a cache of up to `capacity` entries, or that much weight.
     pub fn builder(capacity: usize) -> CacheBuilder<K, V> {
-        CacheBuilder {
-            capacity,
-            hasher: DefaultHashBuilder::default(),
-            settings: CacheSettings::new(),
-        }
+        CacheBuilder { capacity, hasher: Default::default(), settings: CacheSettings::new() }
     }
 }
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::policy::RemovalCause;
+use crate::debug::debug_fields;
 use crate::sync::Tally;
 
 /// What a cache has done since it was built.
@@ -15,60 +16,62 @@ use crate::sync::Tally;
 /// let stats = cache.stats().expect("they were asked for");
 /// assert_eq!((stats.hits(), stats.misses()), (1, 1));
 /// ```
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct CacheStats {
-    hits: u64,
-    misses: u64,
-    evictions: u64,
-    expirations: u64,
-    loads: u64,
-    failed_loads: u64,
-    refreshes: u64,
-    load_time: Duration,
-}
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct CacheStats([u64; 8]);
 
 impl CacheStats {
     /// Calls of `get`, `get_ref`, `read` and the loading methods that found a value, even one that
     /// was due for a refresh. A batch counts once for each distinct key.
     pub fn hits(&self) -> u64 {
-        self.hits
+        self.0[Statistic::Hits as usize]
     }
 
     /// Calls of those that did not, whether they then loaded, waited or returned.
     pub fn misses(&self) -> u64 {
-        self.misses
+        self.0[Statistic::Misses as usize]
     }
 
     /// Entries that were removed to make room.
     pub fn evictions(&self) -> u64 {
-        self.evictions
+        self.0[Statistic::Evictions as usize]
     }
 
     /// Entries that were removed because their time was up.
     pub fn expirations(&self) -> u64 {
-        self.expirations
+        self.0[Statistic::Expirations as usize]
     }
 
     /// Runs of a loader that have ended, in any way. A batch is one run.
     pub fn loads(&self) -> u64 {
-        self.loads
+        self.0[Statistic::Loads as usize]
     }
 
     /// Those of them that returned an error, panicked or were cancelled.
     pub fn failed_loads(&self) -> u64 {
-        self.failed_loads
+        self.0[Statistic::FailedLoads as usize]
     }
 
     /// Reloads of an entry that were begun because it had come due.
     pub fn refreshes(&self) -> u64 {
-        self.refreshes
+        self.0[Statistic::Refreshes as usize]
     }
 
     /// The time that those runs of a loader took together, by the cache's clock.
     pub fn load_time(&self) -> Duration {
-        self.load_time
+        Duration::from_nanos(self.0[Statistic::LoadNanos as usize])
     }
 }
+
+debug_fields!(CacheStats, |it| {
+    hits: it.hits(),
+    misses: it.misses(),
+    evictions: it.evictions(),
+    expirations: it.expirations(),
+    loads: it.loads(),
+    failed_loads: it.failed_loads(),
+    refreshes: it.refreshes(),
+    load_time: it.load_time(),
+});
 
 pub(crate) struct Counters(Tally<8>);
 
@@ -118,18 +121,6 @@ impl Counters {
     }
 
     pub(crate) fn sum(&self) -> CacheStats {
-        let [hits, misses, evictions, expirations, loads, failed_loads, refreshes, nanos] =
-            self.0.sums();
-        let load_time = Duration::from_nanos(nanos);
-        CacheStats {
-            hits,
-            misses,
-            evictions,
-            expirations,
-            loads,
-            failed_loads,
-            refreshes,
-            load_time,
-        }
+        CacheStats(self.0.sums())
     }
 }

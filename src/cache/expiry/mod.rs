@@ -84,16 +84,11 @@ impl Expiry {
     pub(crate) fn new<K, V>(settings: &CacheSettings<K, V>) -> Self {
         let CacheSettings { times: after, refresh_jitter, has_stats, .. } = *settings;
         let (clock, timeline) = (settings.clock.clone(), OnceBox::default());
-        if settings.is_timed() || has_stats {
+        let is_timed = settings.is_timed();
+        if is_timed || has_stats {
             timeline.get_or_init(|| Timeline::start(clock.clone()));
         }
-        Self {
-            after,
-            refresh_jitter,
-            is_timed: AtomicBool::new(settings.is_timed()),
-            clock,
-            timeline,
-        }
+        Self { after, refresh_jitter, is_timed: AtomicBool::new(is_timed), clock, timeline }
     }
 
     #[inline]

@@ -56,9 +56,9 @@ impl Ticks {
 
     #[inline(never)]
     fn report(&self, lot: &mut Lot, len: u64) {
-        let limit = insertions_per_tick(len).min(LARGEST_LOT);
-        let insertions = std::mem::replace(lot, Lot { len: 0, limit }).len;
-        let per_tick = insertions_per_tick(len);
+        let per_tick = (len / TICKS_PER_TURNOVER).max(1);
+        let insertions =
+            std::mem::replace(lot, Lot { len: 0, limit: per_tick.min(LARGEST_LOT) }).len;
         let before = self
             .progress
             .insertions
@@ -80,11 +80,6 @@ impl Ticks {
             self.tick.fetch_add(1, Relaxed);
         }
     }
-}
-
-#[inline]
-fn insertions_per_tick(len: u64) -> u64 {
-    (len / TICKS_PER_TURNOVER).max(1)
 }
 
 /// A stamp holds the low bits of the tick of last use, above the number of ticks with a hit since

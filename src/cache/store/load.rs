@@ -119,16 +119,7 @@ impl<'s, K: Eq, V: Clone + Send + Sync> Load<'s, K, V> {
             }
         }
     }
-}
 
-impl<K, V> CacheStore<K, V> {
-    /// Tells this store's loads from another's.
-    pub(crate) fn address(&self) -> usize {
-        ptr::from_ref(self).addr()
-    }
-}
-
-impl<'s, K: Eq, V: Send + Sync> Load<'s, K, V> {
     /// Names the entry that other callers wait on, if there is one.
     pub(crate) fn number(&self) -> Option<Number> {
         self.entry.as_ref().map(PublishedEntry::number)
@@ -144,10 +135,7 @@ impl<'s, K: Eq, V: Send + Sync> Load<'s, K, V> {
         result: LoadResult<V>,
         now: u64,
         notices: Option<&mut Notices<'s, K, V>>,
-    ) -> LoadResult<V>
-    where
-        V: Clone,
-    {
+    ) -> LoadResult<V> {
         let (store, Some(entry), LoadResult::Value(value)) = (self.store, &self.entry, &result)
         else {
             return self.finish_without_filling(result, now, notices);
@@ -198,10 +186,7 @@ impl<'s, K: Eq, V: Send + Sync> Load<'s, K, V> {
         result: LoadResult<V>,
         now: u64,
         notices: Option<&mut Notices<'s, K, V>>,
-    ) -> LoadResult<V>
-    where
-        V: Clone,
-    {
+    ) -> LoadResult<V> {
         let (store, Some(reload)) = (self.store, self.reload.take()) else {
             return self.give_up(result, None, notices);
         };
@@ -239,10 +224,7 @@ impl<'s, K: Eq, V: Send + Sync> Load<'s, K, V> {
         result: LoadResult<V>,
         refused: Option<(entry::OwnedEntry<K, V>, V, RemovalCause)>,
         notices: Option<&mut Notices<'s, K, V>>,
-    ) -> LoadResult<V>
-    where
-        V: Clone,
-    {
+    ) -> LoadResult<V> {
         let mut own = self.store.notices();
         let notices = notices.unwrap_or(&mut own);
         notices.refused.extend(refused);
@@ -252,7 +234,9 @@ impl<'s, K: Eq, V: Send + Sync> Load<'s, K, V> {
         drop(own);
         result
     }
+}
 
+impl<'s, K: Eq, V: Send + Sync> Load<'s, K, V> {
     fn retire_entry(&mut self) -> Option<(Waiters<V>, Edit<'s, K, V>)> {
         let (store, entry) = (self.store, self.entry.take()?);
         // SAFETY: by E only this loader retires the entry. Once it is cancelled and this has tried to

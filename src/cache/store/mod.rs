@@ -111,6 +111,11 @@ impl<K, V> CacheStore<K, V> {
             || self.settings.weigher.is_some() && usage.weight_after(change) > capacity as i128
     }
 
+    /// Tells this store's loads from another's.
+    pub(crate) fn address(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+
     fn is_exact(&self) -> bool {
         self.is_exact.load(Relaxed)
     }

@@ -78,9 +78,7 @@ impl<K: Eq, V> CacheStore<K, V> {
         copies.extend(ranked.into_iter().map(|(_, copy)| copy));
         copies
     }
-}
 
-impl<K, V> CacheStore<K, V> {
     /// Gives the tick and position of each node in the lists of the shards that are free. Within a
     /// tick, the first shard's count as the newest.
     pub(super) fn ranks(&self) -> HashMap<Number, (u64, usize), DefaultHashBuilder> {
