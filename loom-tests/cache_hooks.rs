@@ -3,7 +3,7 @@
 
 use crate::Cache;
 
-impl<K, V, S> Cache<K, V, S> {
+impl<K: Eq, V, S> Cache<K, V, S> {
     /// Counts the nodes that are listed, once the tombstones are freed.
     pub(crate) fn filed(&self) -> usize {
         self.shared.store.trim();

@@ -1,7 +1,7 @@
 //! Enforcing rules, in memory or on Redis.
 //!
-//! An [`AnyRuleLimiter`] holds the [`RulesVersion`](reload::RulesVersion) of the rules that is in force, and
-//! a [`RuleLimiter`] is one that is known to be in memory, so its calls are not async. A request
+//! An [`AnyRuleLimiter`] holds the [`RulesVersion`](reload::RulesVersion) that is in force, and a
+//! [`RuleLimiter`] is one that is known to be in memory, so its calls are not async. A request
 //! gets a [`Verdict`] with an [answer](answers) for each budget that [`select`] finds. [`decide`]
 //! has the [`backend`] fill those in, and the verdict then [holds](held) what must be given back.
 
