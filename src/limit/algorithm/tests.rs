@@ -91,6 +91,8 @@ fn no_field_of_a_window_or_a_counter_spills_into_another() {
             let previous = if algorithm == Algorithm::FixedWindow { 0 } else { large };
             assert_whole_or_boxed(&meter, Usage::at(large));
             assert_whole_or_boxed(&meter, Usage { used: large, previous, ..Usage::default() });
+            let carried = previous.min(1);
+            assert_whole_or_boxed(&meter, Usage { used: large, carried, ..Usage::default() });
         }
     }
 }
