@@ -10,6 +10,7 @@ use std::task::{Context, Waker};
 use std::thread;
 use std::time::Duration;
 
+use foldhash::fast::FixedState;
 use millpond::{
     Algorithm, Cache, Change, Composite, KeyedLimiter, Limiter, LimiterBuilder, ManualClock,
     Policy, Quota, RateLimit,
@@ -151,10 +152,12 @@ fn a_walk_takes_no_more_memory_in_a_large_cache() {
     }
 }
 
-/// The heap that a full cache of `u64` takes for each entry.
-fn bytes_an_entry(len: u64, store: impl Fn(&Cache<u64, u64>, u64)) -> f64 {
+/// The heap that a full cache of `u64` takes for each entry. The index's size varies with the hash
+/// seed, so caches that are compared need the same one.
+fn bytes_an_entry(len: u64, store: impl Fn(&Cache<u64, u64, FixedState>, u64)) -> f64 {
     let before = heap::usage().bytes;
-    let cache = Cache::builder(len as usize).clock(ManualClock::new()).build();
+    let builder = Cache::builder(len as usize).hasher(FixedState::default());
+    let cache = builder.clock(ManualClock::new()).build();
     (0..len + 1000).for_each(|key| store(&cache, key));
     (heap::usage().bytes - before) as f64 / len as f64
 }
