@@ -13,7 +13,7 @@
 
 use std::ptr::NonNull;
 
-use super::column::{Column, INDEX, INDEX_BITS, NodeAddress, PAGES};
+use super::column::{Column, INDEX, INDEX_BITS, NodePosition, PAGES};
 use super::node::{Header, Node, Number};
 use crate::reclaim::Hazards;
 use crate::sync::{
@@ -82,8 +82,8 @@ impl<T, H> Arena<T, H> {
         }
     }
 
-    pub(super) fn address(bits: u32) -> NodeAddress {
-        NodeAddress::new(bits, Self::NODES_PER_CHUNK)
+    pub(super) fn position(bits: u32) -> NodePosition {
+        NodePosition::new(bits, Self::NODES_PER_CHUNK)
     }
 
     /// Returns a number, as bits, that has at least about `nodes` nodes below it.
@@ -107,7 +107,7 @@ impl<T, H> Arena<T, H> {
     pub(super) fn node_address(&self, number: Number) -> *const Node<T, H> {
         // SAFETY: by C2 the chunk stayed while the node was in use, so whatever passed the number
         // to this thread came after its allocation.
-        unsafe { self.nodes.get_unchecked(Self::address(number.bits())) }
+        unsafe { self.nodes.get_unchecked(Self::position(number.bits())) }
     }
 
     /// Finds one of a node's spare words, which start as zero and keep their values when it is
@@ -120,7 +120,7 @@ impl<T, H> Arena<T, H> {
         index: usize,
         allocates: bool,
     ) -> Option<NonNull<AtomicU64>> {
-        let (column, at) = (&self.words[index], Self::address(number.bits()));
+        let (column, at) = (&self.words[index], Self::position(number.bits()));
         if allocates { Some(column.get_or_allocate(at)) } else { column.get(at) }
     }
 
@@ -136,7 +136,7 @@ impl<T, H> Arena<T, H> {
             }
             self.has_counts.store(true, Relaxed);
         }
-        let at = Self::address(number.bits());
+        let at = Self::position(number.bits());
         let count =
             if allocates { self.counts.get_or_allocate(at) } else { self.counts.get(at)? };
         // SAFETY: counts are freed only with their chunk (C2), which the caller keeps.
@@ -160,22 +160,22 @@ impl<T, H> Arena<T, H> {
         self.has_counts.load(Relaxed)
     }
 
-    /// Lists the first address of each page that there is.
-    fn pages(&self) -> impl Iterator<Item = NodeAddress> {
-        let firsts = (1..PAGES as u32).map(|page| Self::address(page << INDEX_BITS));
+    /// Lists the first position of each page that there is.
+    fn pages(&self) -> impl Iterator<Item = NodePosition> {
+        let firsts = (1..PAGES as u32).map(|page| Self::position(page << INDEX_BITS));
         firsts.take_while(|at| self.pages[at.page].get().is_some())
     }
 
-    fn chunks(&self) -> impl Iterator<Item = NodeAddress> {
+    fn chunks(&self) -> impl Iterator<Item = NodePosition> {
         self.pages().flat_map(|at| (0..at.chunks_in_page()).map(move |chunk| at.in_chunk(chunk)))
     }
 
-    fn page(&self, at: NodeAddress) -> &Page {
+    fn page(&self, at: NodePosition) -> &Page {
         self.pages[at.page].get().expect("a number's page exists")
     }
 
-    /// Sets the bit of the address's chunk (C3).
-    fn announce_room(&self, at: NodeAddress) {
+    /// Sets the bit of the position's chunk (C3).
+    fn announce_room(&self, at: NodePosition) {
         // Unmodelled (acquire, release): these keep C3's updates of three words in order, and loom
         // never reorders two updates. Each pairs with one in `take_chain`.
         self.page(at).room[at.chunk / 64].fetch_or(1 << (at.chunk % 64), AcqRel);
@@ -197,7 +197,7 @@ impl<T, H: Header<T>> Arena<T, H> {
         loop {
             // Unmodelled (acquire): see `announce_room`.
             let start = self.lowest_room.load(Acquire);
-            let at = Self::address(start);
+            let at = Self::position(start);
             assert!(at.page > 0, "the table is full");
             let page = self.pages[at.page].get_or_init(|| Page::new(at.chunks_in_page()));
             let word = &page.room[at.chunk / 64];
@@ -227,7 +227,7 @@ impl<T, H: Header<T>> Arena<T, H> {
         }
     }
 
-    fn allocate(&self, at: NodeAddress) -> Chain {
+    fn allocate(&self, at: NodePosition) -> Chain {
         let (first, len) = (at.first_in_chunk(), Self::NODES_PER_CHUNK);
         let nodes = AlignedBox::<Node<T, H>>::new(len as usize);
         for (next, node) in (1..).zip(nodes.iter()) {
@@ -244,7 +244,7 @@ impl<T, H: Header<T>> Arena<T, H> {
     /// The node is the caller's, and has no item.
     #[cold]
     pub(super) unsafe fn give_back(&self, number: Number, hazards: Option<&Hazards>) {
-        let (at, mut chain) = (Self::address(number.bits()), Chain::default());
+        let (at, mut chain) = (Self::position(number.bits()), Chain::default());
         // Unmodelled (acquire): see `announce_room`.
         let _ = self.page(at).chains[at.chunk].fetch_update(AcqRel, Relaxed, |bits| {
             let rest = Chain::unpack(bits);
@@ -279,14 +279,14 @@ impl<T, H: Header<T>> Arena<T, H> {
 
     /// # Safety
     /// These are the table's hazards.
-    unsafe fn release(&self, at: NodeAddress, hazards: &Hazards) {
+    unsafe fn release(&self, at: NodePosition, hazards: &Hazards) {
         let free = &self.page(at).chains[at.chunk];
         let take_whole =
             |bits| (Chain::unpack(bits).len == Self::NODES_PER_CHUNK).then_some(Chain::EMPTY);
         // Unmodelled (acquire): the nodes' last uses come before they are freed.
         let Ok(whole) = free.fetch_update(Acquire, Relaxed, take_whole) else { return };
         let words = self.words.each_ref().map(|column| column.take(at));
-        let is_in_chunk = |bits| Self::address(bits).first_in_chunk() == at.first_in_chunk();
+        let is_in_chunk = |bits| Self::position(bits).first_in_chunk() == at.first_in_chunk();
         // A chunk that is held is left for reuse, so a stalled call cannot make memory grow.
         let is_held = hazards.any(|hazard| hazard.covers_headers() || is_in_chunk(hazard.node()));
         // SAFETY: by C2 nobody reads the chunk or its columns unless it is held.

@@ -19,16 +19,16 @@ pub(super) const INDEX: u32 = (1 << INDEX_BITS) - 1;
 pub(crate) const PAGES: usize =
     if cfg!(millpond_loom) { 4 } else { 1 << (Number::BITS - INDEX_BITS) };
 
-/// An address is a number, taken apart for a table whose chunks have `chunk_len` nodes.
+/// A position is a number, taken apart for a table whose chunks have `chunk_len` nodes.
 #[derive(Clone, Copy)]
-pub(super) struct NodeAddress {
+pub(super) struct NodePosition {
     pub(super) page: usize,
     pub(super) chunk: usize,
     node: usize,
     chunk_len: u32,
 }
 
-impl NodeAddress {
+impl NodePosition {
     #[inline]
     pub(super) fn new(bits: u32, chunk_len: u32) -> Self {
         let (page, index) = ((bits >> INDEX_BITS) as usize % PAGES, bits & INDEX);
@@ -45,7 +45,7 @@ impl NodeAddress {
         (self.nodes_in_page() / self.chunk_len) as usize
     }
 
-    /// Returns the first address in another chunk of its page.
+    /// Returns the first position in another chunk of its page.
     pub(super) fn in_chunk(self, chunk: usize) -> Self {
         Self { chunk, node: 0, ..self }
     }
@@ -56,7 +56,7 @@ impl NodeAddress {
     }
 }
 
-/// A column holds a value for each node, in chunks. Every method takes an address that lies within
+/// A column holds a value for each node, in chunks. Every method takes a position that lies within
 /// its page, and all take the same length of chunk. The owner frees the chunks and the pages.
 pub(super) struct Column<A> {
     pages: [AtomicPtr<AtomicPtr<A>>; PAGES],
@@ -70,7 +70,7 @@ impl<A> Default for Column<A> {
 }
 
 impl<A> Column<A> {
-    fn cell(&self, at: NodeAddress) -> Option<&AtomicPtr<A>> {
+    fn cell(&self, at: NodePosition) -> Option<&AtomicPtr<A>> {
         // Pairs with the CAS in `add_page`.
         let page = NonNull::new(self.pages[at.page].load(Acquire))?;
         // SAFETY: a page has a cell for each of its chunks, and stays as long as the column.
@@ -78,7 +78,7 @@ impl<A> Column<A> {
     }
 
     /// Returns the value's address, if its chunk is allocated.
-    pub(super) fn get(&self, at: NodeAddress) -> Option<NonNull<A>> {
+    pub(super) fn get(&self, at: NodePosition) -> Option<NonNull<A>> {
         // Pairs with the CAS in `put`.
         let first = NonNull::new(self.cell(at)?.load(Acquire))?;
         // SAFETY: a chunk's address plus an index within it is not null. The chunk may have been
@@ -91,14 +91,14 @@ impl<A> Column<A> {
     ///
     /// # Safety
     /// The chunk was allocated before something that this thread has acquired.
-    pub(super) unsafe fn get_unchecked(&self, at: NodeAddress) -> *mut A {
+    pub(super) unsafe fn get_unchecked(&self, at: NodePosition) -> *mut A {
         // SAFETY: the caller has seen the page added, and pages stay as long as the column.
         let cell = unsafe { &*self.pages[at.page].load(Relaxed).add(at.chunk) };
         cell.load(Relaxed).wrapping_add(at.node)
     }
 
-    /// Gives the address's chunk these values, unless it has some, and points at the address's.
-    pub(super) fn put(&self, at: NodeAddress, values: AlignedBox<A>) -> NonNull<A> {
+    /// Gives the position's chunk these values, unless it has some, and returns the position's.
+    pub(super) fn put(&self, at: NodePosition, values: AlignedBox<A>) -> NonNull<A> {
         assert_eq!(values.len(), at.chunk_len as usize);
         let (cell, new) = (self.cell(at).unwrap_or_else(|| self.add_page(at)), values.into_raw());
         if cell.compare_exchange(null_mut(), new, Release, Relaxed).is_err() {
@@ -109,19 +109,19 @@ impl<A> Column<A> {
     }
 
     #[inline(always)]
-    pub(super) fn get_or_allocate(&self, at: NodeAddress) -> NonNull<A>
+    pub(super) fn get_or_allocate(&self, at: NodePosition) -> NonNull<A>
     where
         A: Default,
     {
         #[cold]
         fn allocate<A: Default>(column: &Column<A>, bits: u32, chunk_len: u32) -> NonNull<A> {
-            column.put(NodeAddress::new(bits, chunk_len), AlignedBox::new(chunk_len as usize))
+            column.put(NodePosition::new(bits, chunk_len), AlignedBox::new(chunk_len as usize))
         }
         let bits = || at.first_in_chunk() + at.node as u32;
         self.get(at).unwrap_or_else(|| allocate(self, bits(), at.chunk_len))
     }
 
-    fn add_page(&self, at: NodeAddress) -> &AtomicPtr<A> {
+    fn add_page(&self, at: NodePosition) -> &AtomicPtr<A> {
         let new = Box::into_raw(zeroed::<AtomicPtr<A>>(at.chunks_in_page()));
         if self.pages[at.page].compare_exchange(null_mut(), new.cast(), Release, Relaxed).is_err() {
             // SAFETY: the CAS failed, so `new` is still our box, which nobody saw.
@@ -130,8 +130,8 @@ impl<A> Column<A> {
         self.cell(at).expect("it has a page now")
     }
 
-    /// Takes the values of the address's chunk out. Only whoever holds all its nodes may call this.
-    pub(super) fn take(&self, at: NodeAddress) -> Option<NonNull<A>> {
+    /// Takes the values of the position's chunk out. Only whoever holds all its nodes may call this.
+    pub(super) fn take(&self, at: NodePosition) -> Option<NonNull<A>> {
         let cell = self.cell(at)?;
         // Unmodelled (acquire): the values are made before they are freed, whoever made them.
         NonNull::new(cell.load(Acquire)).inspect(|_| cell.store(null_mut(), Relaxed))
@@ -140,10 +140,10 @@ impl<A> Column<A> {
     /// Undoes `take`, or with `is_unused` frees what it took.
     ///
     /// # Safety
-    /// That is what `take` gave for this address, and if it `is_unused` nobody will read it.
+    /// That is what `take` gave for this position, and if it `is_unused` nobody will read it.
     pub(super) unsafe fn end_take(
         &self,
-        at: NodeAddress,
+        at: NodePosition,
         taken: Option<NonNull<A>>,
         is_unused: bool,
     ) {
@@ -161,7 +161,7 @@ impl<A> Column<A> {
     pub(super) fn free(&mut self, chunk_len: u32) {
         for (index, page) in (0..).zip(&self.pages) {
             let (at, cells) =
-                (NodeAddress::new(index << INDEX_BITS, chunk_len), page.load(Relaxed));
+                (NodePosition::new(index << INDEX_BITS, chunk_len), page.load(Relaxed));
             if cells.is_null() {
                 continue;
             }

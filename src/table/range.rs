@@ -30,11 +30,11 @@ const fn range_len<T, H>() -> u32 {
 impl<T, H: Header<T>> Table<T, H> {
     pub(crate) fn range_of(&self, number: Number) -> Range {
         let index = (number.bits() & INDEX) / range_len::<T, H>();
-        Range { page: Arena::<T, H>::address(number.bits()).page, index: index as usize }
+        Range { page: Arena::<T, H>::position(number.bits()).page, index: index as usize }
     }
 
     pub(crate) fn ranges_in(&self, page: usize) -> usize {
-        let first = Arena::<T, H>::address((page as u32) << INDEX_BITS);
+        let first = Arena::<T, H>::position((page as u32) << INDEX_BITS);
         (first.nodes_in_page() / range_len::<T, H>()) as usize
     }
 
