@@ -126,7 +126,8 @@ impl<K> ActiveKeys<K> {
         }
         let mut was_full = false;
         loop {
-            if let Some(entry) = table.find(hash, |entry| entry.is_for(key)) {
+            let location = table.at(hash);
+            if let Some(entry) = location.find(|entry| entry.is_for(key)) {
                 let semaphore = self.semaphore(&entry);
                 if semaphore.available() < cost {
                     return None;
@@ -156,7 +157,7 @@ impl<K> ActiveKeys<K> {
             new.node().state.number.store(new.node().number().bits(), Relaxed);
             let is_rival =
                 |new: &KeyEntry<K>, old: &KeyEntry<K>| new.key == old.key && old.is_open();
-            let Ok(node) = table.at(hash).publish(new, is_rival) else { continue };
+            let Ok(node) = location.publish(new, is_rival) else { continue };
             std::mem::forget(place);
             // The insertion has taken the places, so the limit is read again (M1).
             fence_after_update();
