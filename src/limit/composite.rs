@@ -159,21 +159,21 @@ impl<R: ?Sized> Composite<R> {
             let member = &self.limits[index];
             (&*member.limiter, request, member.cost(request, attempt.cost))
         };
-        let (mut binding, mut least) = (CompositeDecision::new(None), (true, u64::MAX));
+        let (mut binding, mut least) = (CompositeDecision::new(None), (true, u64::MAX, usize::MAX));
         all_or_nothing(
             self.limits.len(),
             attempt,
-            &member,
+            member,
             #[inline(always)]
             |index, decision| {
-                let slack = decision.slack();
-                if slack <= least {
-                    (binding.decision, least) = (*decision, slack);
-                    binding.limit = Some(&*self.limits[index].name);
+                let (is_allowed, slack) = decision.slack();
+                if (is_allowed, slack, index) <= least {
+                    (binding.decision, least) = (*decision, (is_allowed, slack, index));
                 }
             },
             charges,
         );
+        binding.limit = self.limits.get(least.2).map(|member| &*member.name);
         binding
     }
 

@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use super::Decision;
 use super::algorithm::{Attempt, Charge};
 use super::receipt::{Amount, Charges};
-use super::state::InlineState;
+use super::state::FoundWord;
 use super::wait::Positions;
 use crate::reclaim::HazardPointer;
 
@@ -14,8 +14,6 @@ use crate::reclaim::HazardPointer;
 #[derive(Default)]
 #[expect(missing_debug_implementations, reason = "no user can name it")]
 pub struct Protection<'a>(pub(super) Option<HazardPointer<'a>>);
-
-pub(super) type FoundWord<'a> = Option<InlineState<'a>>;
 
 /// [`RateLimit`](crate::RateLimit) is built on this. It is public but cannot be named, which seals
 /// that trait.
@@ -27,7 +25,14 @@ pub trait Engine<K: ?Sized>: AsEngine<K> + Debug + Send + Sync {
     /// Reads the key's word, if one round on it may be all that a request needs. The result is
     /// written to its place, as a copy would have to wait for those stores.
     #[doc(hidden)]
-    fn find<'a: 'b, 'b>(&'a self, _key: &'b K, _: &'b mut Protection<'a>, _: &mut FoundWord<'b>) {}
+    fn find<'a: 'b, 'b>(
+        &'a self,
+        _key: &'b K,
+        _cost: u64,
+        _: &'b mut Protection<'a>,
+        _: &mut Option<FoundWord<'b>>,
+    ) {
+    }
 
     /// Adds to `charges` what was taken in such a round.
     #[doc(hidden)]

@@ -5,8 +5,9 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use super::algorithm::{Attempt, Charge};
-use super::engine::{Engine, FoundWord, Protection};
+use super::engine::{Engine, Protection};
 use super::receipt::{Amount, Charges};
+use super::state::FoundWord;
 use super::wait::Positions;
 use super::{Decision, RateLimit};
 
@@ -17,8 +18,8 @@ macro_rules! forward_engine {
             $limiter.request($key, attempt, charges)
         }
 
-        fn find<'a: 'b, 'b>(&'a $this, $whole: &'b $Whole, hazard: &'b mut Protection<'a>, found: &mut FoundWord<'b>) {
-            $limiter.find($key, hazard, found);
+        fn find<'a: 'b, 'b>(&'a $this, $whole: &'b $Whole, cost: u64, hazard: &'b mut Protection<'a>, found: &mut Option<FoundWord<'b>>) {
+            $limiter.find($key, cost, hazard, found);
         }
 
         fn record(&$this, $whole: &$Whole, charge: Charge, tokens: u64, charges: &mut Charges) {

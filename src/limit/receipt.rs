@@ -139,6 +139,18 @@ impl Charges {
         Self { first: None, rest: None, keeps_keys: true }
     }
 
+    /// Makes a receipt's charges whole, as copying them after a `push` would wait for its stores.
+    #[inline(always)]
+    pub(super) fn of_one<K: Any + Send + Sync>(
+        payer: (u64, u64),
+        key: impl FnOnce() -> K,
+        charge: Option<Charge>,
+        tokens: u64,
+    ) -> Self {
+        let record = |charge| Record { payer, charge, tokens, key: Some(KeptKey::new(key())) };
+        Self { first: charge.map(record), rest: None, keeps_keys: true }
+    }
+
     #[inline]
     pub(crate) fn for_rollback() -> Self {
         Self { first: None, rest: None, keeps_keys: false }

@@ -7,11 +7,11 @@ use crossbeam_utils::CachePadded;
 
 use super::algorithm::{Attempt, Charge, Config, Terms};
 use super::builder::Parts;
-use super::engine::{Engine, FoundWord, Protection};
+use super::engine::{Engine, Protection};
 use super::receipt::{Amount, Charges};
 #[cfg(feature = "serde")]
 use super::snapshot::LimiterSnapshot;
-use super::state::{Decider, Settings, StateWord, Version};
+use super::state::{Decider, FoundWord, Settings, StateWord, Version};
 use super::wait::{Positions, RateWaiters};
 use super::{Algorithm, BuildError, ChangeError, Decision, LimiterStats, Quota};
 #[cfg(feature = "serde")]
@@ -196,8 +196,14 @@ impl<K: ?Sized> Engine<K> for Limiter {
     }
 
     #[inline]
-    fn find<'a: 'b, 'b>(&'a self, _key: &K, _: &'b mut Protection<'a>, found: &mut FoundWord<'b>) {
-        *found = self.state().inline_state().filter(|_| self.inner.waiters.is_empty());
+    fn find<'a: 'b, 'b>(
+        &'a self,
+        _key: &K,
+        cost: u64,
+        _: &'b mut Protection<'a>,
+        found: &mut Option<FoundWord<'b>>,
+    ) {
+        *found = self.state().found_word(cost).filter(|_| self.inner.waiters.is_empty());
     }
 
     #[inline]

@@ -59,8 +59,15 @@ impl DecisionCounts {
         if let Some(tally) = &self.0
             && attempt.is_final(decision.is_allowed())
         {
-            add(tally, decision.is_allowed(), decision.is_overflow(), decision.starts_lockout());
+            add_one(tally, usize::from(!decision.is_allowed()));
+            decision.is_overflow().then(|| add_one(tally, 2));
+            decision.starts_lockout().then(|| add_one(tally, 3));
         }
+    }
+
+    #[inline]
+    pub(super) fn count_admission(&self) {
+        self.0.as_ref().inspect(|tally| add_one(tally, 0));
     }
 
     pub(super) fn sum(&self) -> Option<LimiterStats> {
@@ -70,12 +77,6 @@ impl DecisionCounts {
 }
 
 #[inline(never)]
-fn add(tally: &Tally<4>, is_allowed: bool, is_overflow: bool, starts_lockout: bool) {
-    tally.add_one(usize::from(!is_allowed));
-    if is_overflow {
-        tally.add_one(2);
-    }
-    if starts_lockout {
-        tally.add_one(3);
-    }
+fn add_one(tally: &Tally<4>, count: usize) {
+    tally.add_one(count);
 }

@@ -6,6 +6,7 @@ mod carrying;
 mod cases;
 mod changes;
 mod composition;
+mod composition_model;
 mod concurrency;
 mod debts;
 mod errors;

@@ -14,7 +14,7 @@ use crate::AsKey;
 use crate::limit::algorithm::{Attempt, Charge, Config};
 use crate::limit::decision::DecisionParts;
 use crate::limit::receipt::Charges;
-use crate::limit::state::{Decider, Proof, Retry, View};
+use crate::limit::state::{Decider, Proof, Retry, View, apart};
 use crate::limit::{Decision, Quota};
 use crate::reclaim::HazardPointer;
 use crate::sync::Relaxed;
@@ -99,7 +99,8 @@ where
             },
             None => false,
         };
-        Self { ..*self }.decide_slowly(has_entry, attempt, proof).join()
+        let call = Self { ..*self };
+        apart(proof, move |proof| call.decide_slowly(has_entry, attempt, proof)).join()
     }
 
     /// Decides for a key that has no entry, or whose entry may be unseeded, frozen or dead.

@@ -10,9 +10,9 @@ use crate::AsKey;
 use crate::debug::debug_fields;
 use crate::limit::algorithm::{Attempt, Charge, Config};
 use crate::limit::builder::Parts;
-use crate::limit::engine::{Engine, FoundWord, Protection};
+use crate::limit::engine::{Engine, Protection};
 use crate::limit::receipt::{Amount, Charges};
-use crate::limit::state::Decider;
+use crate::limit::state::{Decider, FoundWord};
 use crate::limit::striped_arc::StripedArc;
 use crate::limit::wait::{Positions, RateWaiters};
 use crate::limit::{Algorithm, Decision, LimiterStats, Quota, RateLimit, Receipt};
@@ -185,9 +185,14 @@ where
     fn reserve(&self, key: &Q, cost: u64) -> Result<Receipt, Decision> {
         let (call, mut charge) = (self.call(key), None);
         let decision = call.request(Attempt::take(cost), Some(&mut charge));
-        let mut charges = Charges::for_receipt();
-        charge.inspect(|&charge| call.record(charge, cost, &mut charges));
-        if decision.is_allowed() { Ok(Receipt { decision, cost, charges }) } else { Err(decision) }
+        if !decision.is_allowed() {
+            return Err(decision);
+        }
+        Ok(Receipt {
+            decision,
+            cost,
+            charges: Charges::of_one(call.payer(), || key.to_key(), charge, cost),
+        })
     }
 }
 
@@ -211,12 +216,16 @@ where
     fn find<'a: 'b, 'b>(
         &'a self,
         key: &'b Q,
+        cost: u64,
         hazard: &'b mut Protection<'a>,
-        found: &mut FoundWord<'b>,
+        found: &mut Option<FoundWord<'b>>,
     ) {
-        if self.keys.waiters.is_empty() {
-            let hazard = hazard.0.insert(self.keys.table.hazard());
-            *found = self.call(key).find(hazard).and_then(Decider::inline_state);
+        let (keys, call) = (&*self.keys, self.call(key));
+        if keys.waiters.is_empty()
+            && let Some(state) = call.find(hazard.0.insert(keys.table.hazard()))
+            && let Some(word) = state.found_word(cost)
+        {
+            *found = Some(word);
         }
     }
 

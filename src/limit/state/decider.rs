@@ -3,40 +3,25 @@
 use super::Retry;
 use super::account::Account;
 use super::boxed::BoxedState;
+use super::found::FoundWord;
 use super::settings::{Settings, Version};
 use super::view::View;
 use super::word::{Loaded, Packed, StateWord};
 use crate::limit::Decision;
-use crate::limit::algorithm::{Arithmetic, Attempt, Charge, Config, Debt, Refund};
+use crate::limit::algorithm::{Arithmetic, Attempt, Charge, Config, Debt, Meter, Refund};
 use crate::limit::decision::DecisionParts;
 use crate::sync::Backoff;
 
 /// A caller that wants a receipt is told of the charge here.
 pub(crate) type Proof<'a> = Option<&'a mut Option<Charge>>;
 
-/// This is a reading of a state that is in its word, before the clock has been read. It is public
-/// only so that the sealed `Engine` may name it.
-#[derive(Clone, Copy)]
-#[expect(missing_debug_implementations, reason = "no user can name it")]
-pub struct InlineState<'a> {
-    pub(crate) settings: &'a Settings,
-    version: &'a Version,
-    packed: Packed<'a>,
-}
-
-impl InlineState<'_> {
-    /// Makes the step at the time that `now` reads. `None` means that the loop is needed.
-    #[inline(always)]
-    pub(crate) fn step<R>(
-        self,
-        now: impl FnOnce() -> u64,
-        step: impl FnOnce(View<'_>) -> Result<R, Retry>,
-    ) -> Option<R> {
-        let Self { settings, version, packed } = self;
-        let Arithmetic::Word(meter) = &version.config.arithmetic else { return None };
-        let now = Some(now()).filter(|&now| settings.paused_until() <= now)?;
-        step(View::inline(settings, version, (meter, packed), now, 0)).map_err(pause_if_lost).ok()
-    }
+/// Gives a slow path a proof of its own, so that the quick one can keep its charge in registers.
+#[inline(always)]
+pub(crate) fn apart<R>(proof: Proof<'_>, slow: impl FnOnce(Proof<'_>) -> R) -> R {
+    let mut own = None;
+    let result = slow(proof.is_some().then_some(&mut own));
+    proof.into_iter().for_each(|proof| *proof = own);
+    result
 }
 
 /// An operation puts the state under one of these terms.
@@ -79,23 +64,36 @@ impl<'a> Decider<'a> {
         seed: impl FnOnce() -> Option<Debt>,
         operation: impl FnOnce(Decider<'_>) -> R,
     ) -> R {
-        let seed = self.word.is_unseeded().then(seed);
-        operation(Decider { seed: seed.as_ref(), ..self })
+        let seed = if self.word.is_unseeded() { Some(&seed()) } else { None };
+        operation(Decider { seed, ..self })
     }
 
     /// Reads the state, if it is in its word and under the terms of this call.
     #[inline]
-    pub(crate) fn inline_state(self) -> Option<InlineState<'a>> {
-        let Self { settings, word, version, plan, seed } = self;
+    fn inline_state(self) -> Option<(&'a Meter, Packed<'a>)> {
+        let Self { word, version, plan, seed, .. } = self;
         let packed = if let Some(None) = seed { word.unseeded() } else { word.packed() }?;
         let has_terms = plan.is_none_or(|plan| plan.is_equivalent(&version.config));
-        has_terms.then_some(InlineState { settings, version, packed })
+        let Arithmetic::Word(meter) = &version.config.arithmetic else { return None };
+        has_terms.then_some((meter, packed))
     }
 
-    /// Makes one round of the loop, in line, for such a state.
+    /// Reads such a state for a composition.
+    #[inline]
+    pub(crate) fn found_word(self, cost: u64) -> Option<FoundWord<'a>> {
+        let Self { settings, version, .. } = self;
+        settings.expect_receipt();
+        let found = |contents| FoundWord { settings, version, contents, cost, now: 0, next: None };
+        self.inline_state().map(found)
+    }
+
+    /// Makes one round of the loop, in line, for such a state. `None` means that the loop is needed.
     #[inline(always)]
     pub(crate) fn once<R>(self, step: impl FnOnce(View<'_>) -> Result<R, Retry>) -> Option<R> {
-        self.inline_state()?.step(|| self.settings.time.now(), step)
+        let Self { settings, version, .. } = self;
+        let contents = self.inline_state()?;
+        let now = Some(settings.time.now()).filter(|&now| settings.paused_until() <= now)?;
+        step(View::inline(settings, version, contents, now, 0)).map_err(pause_if_lost).ok()
     }
 
     /// Decides a request.
@@ -111,8 +109,9 @@ impl<'a> Decider<'a> {
                 proof.into_iter().for_each(|proof| *proof = charge);
                 Some(decision)
             }
-            // A copy is made here, so that the round above need not keep the decider in memory.
-            _ => Self { ..self }.attempt_out_of_line(attempt, proof).map(DecisionParts::join),
+            // The closure has a copy, so that the round above need not keep the decider in memory.
+            _ => apart(proof, move |proof| self.attempt_out_of_line(attempt, proof))
+                .map(DecisionParts::join),
         }
     }
 

@@ -46,6 +46,7 @@
 mod account;
 mod boxed;
 mod decider;
+mod found;
 mod log;
 mod log_refunds;
 mod settings;
@@ -54,8 +55,8 @@ mod word;
 
 #[cfg(feature = "serde")]
 pub(crate) use account::Account;
-pub use decider::InlineState;
-pub(crate) use decider::{Decider, Proof};
+pub(crate) use decider::{Decider, Proof, apart};
+pub use found::FoundWord;
 pub(crate) use settings::{Settings, Version};
 pub(crate) use view::View;
 pub(crate) use word::{Occupancy, StateWord};

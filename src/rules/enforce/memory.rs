@@ -95,7 +95,7 @@ pub(super) fn ask_rates(
         (rate, &found.key, found.cost)
     };
     let answer = |index: usize, decision: &Decision| members[index].2.set(Some(*decision));
-    all_or_nothing(members.len(), kind, &member, answer, charges)
+    all_or_nothing(members.len(), kind, member, answer, charges)
 }
 
 /// Asks each limit on requests in flight, and says whether all allowed it.
