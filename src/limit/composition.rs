@@ -79,7 +79,7 @@ pub(crate) fn all_or_nothing<'a, K: ?Sized + 'a, E: Engine<K> + ?Sized + 'a>(
     }
     // Another limit's wait may be longer, and an admission that was answered has taken nothing.
     let Some(denied) = denied else { return true };
-    for index in (if kind.is_dry_run() { denied } else { 0 }..len).filter(|&it| it != denied) {
+    for index in (0..len).filter(|&index| index != denied) {
         allows(index, kind.dry_run(), words.get(index).and_then(Option::as_ref), None);
     }
     false
