@@ -32,6 +32,8 @@ const LOW_BITS: u64 = (u64::MAX / 0xFF) >> (8 * (8 - SLOTS));
 const HIGH_BITS: u64 = LOW_BITS << 7;
 const SEALED: u64 = 1 << 56;
 const OWNS_VERSION: usize = 1;
+/// Slots fill from the lowest up, so a wide group's later lines are seldom needed.
+const MOST_LINES_FETCHED: usize = 4;
 
 #[derive(Clone, Copy)]
 struct Tags(u64);
@@ -248,7 +250,10 @@ pub(super) fn search<'a, K>(
     loop {
         // SAFETY: it starts as a fraction of the length, and wraps below it.
         let group = unsafe { groups.get_unchecked(index) };
-        crate::cpu::prefetch(std::ptr::from_ref(group).wrapping_byte_add(LINE_BYTES));
+        // The slot's line arrives while the tags are compared.
+        for line in 1..size_of::<Group<K>>().div_ceil(LINE_BYTES).min(MOST_LINES_FETCHED) {
+            crate::cpu::prefetch(std::ptr::from_ref(group).wrapping_byte_add(line * LINE_BYTES));
+        }
         let tags = group.tags();
         for slot in group.slots_in(tags.matching(hash)) {
             match slot.word().occupancy() {
