@@ -131,7 +131,8 @@ impl<'a> View<'a> {
             return Ok((decision.locked_for(self.locked_until - now, cost), None));
         }
         let (decision, charge) = self.step(attempt)?;
-        if decision.availability() == Availability::Later
+        if charge.is_none()
+            && decision.availability() == Availability::Later
             && let lockout @ 1.. = self.settings.lockout()
             && attempt.may_lock_out()
             && self.extras.is_none_or(|extras| extras.inherited_until <= now)
