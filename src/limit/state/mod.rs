@@ -5,11 +5,11 @@
 //!
 //! # Layout
 //! ```text
-//!  63  62  61 ............................... 0
-//! [ f | r | a packed usage, below 1 1 0 … 0    ]  inline, under its word's version (D5)
-//! [ f | r | 1 1 | address of a BoxedState / 16 ]  boxed ─▶ terms, lockout, a usage or a log
-//! [ f | 0 | 1 1 | 0                            ]  unseeded: an entry with no state yet
-//! [ f | 1 | 1 1 | 0                            ]  no entry: pending, or dead if it is frozen
+//!  63 .................................... 2  1   0
+//! [ a packed usage, below 1 1 0 … 0         | r | f ]  inline, under its word's version (D5)
+//! [ 1 1 | address of a BoxedState, inverted | r | f ]  boxed ─▶ terms, lockout, a usage or a log
+//! [ all ones                                | 0 | f ]  unseeded: an entry with no state yet
+//! [ all ones                                | 1 | f ]  no entry: pending, or dead if it is frozen
 //! ```
 //! `f` marks a word that is frozen, so that the keyed limiter's table can move it to a new array.
 //! `r` marks a regular key: one that has been admitted more than once.

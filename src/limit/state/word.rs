@@ -10,20 +10,24 @@ use std::ptr::{self, NonNull};
 
 use super::Retry;
 use super::boxed::BoxedState;
-use crate::limit::algorithm::{MAX_STATE, STATE_BITS};
+use crate::limit::algorithm::STATE_BITS;
 use crate::reclaim::{BoxReclaimer, ProtectedBox};
 use crate::sync::{Acquire, AtomicU64, Relaxed, SeqCst};
 
-const REGULAR: u64 = 1 << STATE_BITS;
-const FROZEN: u64 = REGULAR << 1;
-/// An address is shifted down by this, out of the way of the marks.
-const ALIGNMENT_BITS: u32 = 4;
-const _: () = assert!(align_of::<BoxedState>() >= 1 << ALIGNMENT_BITS);
-/// Every inline usage is below this. A larger one comes only late in a limiter's life, or from a
+// The marks are the lowest bits and the words without an entry the highest values, so that a
+// request tests for both with short constants.
+const FROZEN: u64 = 1;
+const REGULAR: u64 = 1 << 1;
+const MARKS: u64 = FROZEN | REGULAR;
+const MARK_BITS: u32 = u64::BITS - STATE_BITS;
+/// Every inline word is below this. A larger usage comes only late in a limiter's life, or from a
 /// vast overdraft, and is boxed.
-const BOXED: u64 = MAX_STATE & !(u64::MAX >> ALIGNMENT_BITS);
+const BOXED: u64 = 0b11 << STATE_BITS;
+/// An address is shifted down by this, to lie between `BOXED` and the marks.
+const ADDRESS_SHIFT: u32 = BOXED.leading_ones();
+const _: () = assert!(align_of::<BoxedState>() >= 1 << (ADDRESS_SHIFT + MARK_BITS));
 
-const UNSEEDED: u64 = BOXED;
+const UNSEEDED: u64 = !MARKS;
 const PENDING: u64 = UNSEEDED | REGULAR;
 const DEAD: u64 = PENDING | FROZEN;
 
@@ -60,22 +64,27 @@ pub(super) struct Loaded<'a> {
 }
 
 #[inline]
+fn inline_bits(usage: u64) -> Option<u64> {
+    (usage < BOXED >> MARK_BITS).then_some(usage << MARK_BITS)
+}
+
+#[inline]
 fn address(bits: u64) -> Option<NonNull<BoxedState>> {
-    if bits & (FROZEN | BOXED) != BOXED {
+    if bits < BOXED || bits & FROZEN != 0 {
         return None;
     }
-    NonNull::new(ptr::with_exposed_provenance_mut((bits << ALIGNMENT_BITS) as usize))
+    NonNull::new(ptr::with_exposed_provenance_mut((!(bits | MARKS) << ADDRESS_SHIFT) as usize))
 }
 
 impl StateWord {
     /// Makes a private word, if the usage fits one.
     pub(super) fn inline(usage: u64) -> Option<Self> {
-        (usage < BOXED).then(|| Self(AtomicU64::new(usage)))
+        inline_bits(usage).map(|bits| Self(AtomicU64::new(bits)))
     }
 
     pub(super) fn boxed(state: BoxedState) -> Self {
         let address = Box::into_raw(Box::new(state)).expose_provenance() as u64;
-        Self(AtomicU64::new(BOXED | (address >> ALIGNMENT_BITS)))
+        Self(AtomicU64::new(UNSEEDED ^ (address >> ADDRESS_SHIFT)))
     }
 
     #[inline]
@@ -105,8 +114,8 @@ impl StateWord {
 
     #[inline]
     fn packed_in(&self, found: u64) -> Option<Packed<'_>> {
-        let usage = found & !REGULAR;
-        (usage < BOXED).then_some(Packed { word: self, found, usage, mark: REGULAR })
+        let (usage, is_open) = (found >> MARK_BITS, found & FROZEN == 0 && found < BOXED);
+        is_open.then_some(Packed { word: self, found, usage, mark: REGULAR })
     }
 
     /// Reads an unseeded word as a usage that owes nothing.
@@ -118,7 +127,7 @@ impl StateWord {
     /// Gives an inline usage, frozen or not.
     #[inline]
     pub(super) fn usage(&self) -> Option<u64> {
-        Some(self.bits() & MAX_STATE).filter(|&usage| usage < BOXED)
+        Some(self.bits() >> MARK_BITS).filter(|&usage| inline_bits(usage).is_some())
     }
 
     #[inline(always)]
@@ -130,7 +139,7 @@ impl StateWord {
     #[inline]
     pub(crate) fn occupancy(&self) -> Occupancy {
         match self.bits() {
-            bits if bits | FROZEN != DEAD => Occupancy::Entry,
+            bits if bits < PENDING => Occupancy::Entry,
             DEAD => Occupancy::Dead,
             _ => Occupancy::Pending,
         }
@@ -146,13 +155,13 @@ impl StateWord {
     /// This holds whether the word is frozen or not.
     #[inline]
     pub(crate) fn is_boxed(&self) -> bool {
-        self.bits() & MAX_STATE > BOXED
+        (BOXED..UNSEEDED).contains(&self.bits())
     }
 
     #[inline]
     pub(crate) fn is_frozen(&self) -> bool {
         let bits = self.bits();
-        bits >= FROZEN && bits != DEAD
+        bits & FROZEN != 0 && bits != DEAD
     }
 
     #[inline]
@@ -210,10 +219,8 @@ impl Drop for StateWord {
 impl Packed<'_> {
     #[inline]
     pub(super) fn store(self, usage: u64) -> Result<(), Retry> {
-        if usage >= BOXED {
-            return Err(Retry::OnCopy);
-        }
-        if self.word.swap_if(self.found, usage | self.mark) { Ok(()) } else { Err(Retry::Lost) }
+        let bits = inline_bits(usage).ok_or(Retry::OnCopy)?;
+        if self.word.swap_if(self.found, bits | self.mark) { Ok(()) } else { Err(Retry::Lost) }
     }
 
     #[inline]
