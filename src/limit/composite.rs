@@ -142,7 +142,7 @@ impl<R: ?Sized> Composite<R> {
     /// # Errors
     /// The denial.
     pub fn reserve(&self, request: &R, cost: u64) -> Result<Receipt, CompositeDecision<'_>> {
-        let mut charges = Charges::for_receipt();
+        let mut charges = Charges::new();
         let answer = self.decide(request, Attempt::take(cost), Some(&mut charges));
         let decision = answer.decision;
         if answer.is_allowed() { Ok(Receipt { decision, cost, charges }) } else { Err(answer) }

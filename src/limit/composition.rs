@@ -17,8 +17,8 @@ const MOST_WORDS: usize = 8;
 /// Makes this `kind` of attempt on all of `len` limits or on none, and says whether all allowed it.
 /// `member` gives each limit with its key and its cost.
 ///
-/// `answer` is given each limit's decision, perhaps more than once, and then the last one holds.
-/// `receipt` is given what was taken.
+/// `answer` is given each limit's decision, and `receipt` what was taken. An admission may be followed
+/// by another answer, if some limit denies or its own CAS is lost.
 #[inline(always)]
 pub(crate) fn all_or_nothing<'a, K: ?Sized + 'a, E: Engine<K> + ?Sized + 'a>(
     len: usize,
@@ -43,33 +43,44 @@ pub(crate) fn all_or_nothing<'a, K: ?Sized + 'a, E: Engine<K> + ?Sized + 'a>(
             }
         }
     }
-    let mut allows = |index: usize, kind: Attempt, word: Option<&_>, charges: Option<&mut _>| {
+    let ask = |index: usize, kind: Attempt, word: Option<&_>, charges: Option<&mut _>| {
         let (limiter, key, cost) = member(index);
-        let decision = ask(limiter, key, kind.with_cost(cost), word, charges);
-        answer(index, &decision);
-        decision.is_allowed()
+        request(limiter, key, kind.with_cost(cost), word, charges)
     };
+    if kind.is_dry_run() {
+        return (0..len).fold(true, |passes, index| {
+            let decision = ask(index, kind, words.get(index).and_then(Option::as_ref), None);
+            answer(index, &decision);
+            passes && decision.is_allowed()
+        });
+    }
 
     // If the last limit has no word, its own request is its check.
     let mut denied = (0..len).find(|&index| match words.get(index).and_then(Option::as_ref) {
         Some(word) if word.is_admitted() => false,
-        None if index + 1 == len && !kind.is_dry_run() => false,
-        word => !allows(index, kind.dry_run(), word, None),
-    });
-    let (mut own, mut first_charged) = (None, len);
-    while denied.is_none() && !kind.is_dry_run() && first_charged > 0 {
-        let index = first_charged - 1;
-        if !words.get_mut(index).and_then(Option::as_mut).is_some_and(FoundWord::commit) {
-            let charges = receipt.as_deref_mut();
-            let charges = charges.unwrap_or_else(|| own.get_or_insert_with(Charges::for_rollback));
-            denied = (!allows(index, kind, None, Some(charges))).then_some(index);
+        None if index + 1 == len => false,
+        word => {
+            let decision = ask(index, kind.dry_run(), word, None);
+            (!decision.is_allowed()).then(|| answer(index, &decision)).is_some()
         }
-        first_charged = index;
+    });
+    let (mut own, mut charged) = (None, len..len);
+    while denied.is_none() && charged.start > 0 {
+        let index = charged.start - 1;
+        if !words.get_mut(index).and_then(Option::as_mut).is_some_and(FoundWord::commit) {
+            // Nothing undoes the first limit's charge, so only a receipt needs that.
+            let own = (index > 0).then(|| own.get_or_insert_with(Charges::new));
+            let decision = ask(index, kind, None, receipt.as_deref_mut().or(own));
+            answer(index, &decision);
+            denied = (!decision.is_allowed()).then_some(index);
+        }
+        charged.start -= usize::from(denied.is_none());
     }
 
-    // A word's charge is recorded only for a receipt or a rollback, as that may copy the key.
-    if let Some(charges) = receipt.or(own.as_mut().filter(|_| denied.is_some())) {
-        for index in first_charged..len {
+    // A word's charge is recorded only for a receipt or a rollback, as that copies the key.
+    if let Some(charges) = receipt.or_else(|| denied.map(|_| own.get_or_insert_with(Charges::new)))
+    {
+        for index in charged.clone() {
             let (limiter, key, _) = member(index);
             if let Some(Some(word)) = words.get(index) {
                 word.charge().inspect(|&it| limiter.record(key, it, word.cost, charges));
@@ -77,17 +88,19 @@ pub(crate) fn all_or_nothing<'a, K: ?Sized + 'a, E: Engine<K> + ?Sized + 'a>(
             denied.inspect(|_| limiter.give_back(key, Amount::Rollback, charges));
         }
     }
-    // Another limit's wait may be longer, and an admission that was answered has taken nothing.
+    // Another limit's wait may be longer, and an admission that was answered has taken nothing. A
+    // limit that was rolled back has counted the request already, and must not lock it out.
     let Some(denied) = denied else { return true };
     for index in (0..len).filter(|&index| index != denied) {
-        allows(index, kind.dry_run(), words.get(index).and_then(Option::as_ref), None);
+        let kind = if charged.contains(&index) { kind.patient() } else { kind };
+        answer(index, &ask(index, kind.dry_run(), words.get(index).and_then(Option::as_ref), None));
     }
     false
 }
 
 /// Makes an attempt, which is a dry run if there is a `word`.
 #[inline(never)]
-fn ask<K: ?Sized>(
+fn request<K: ?Sized>(
     limiter: &(impl Engine<K> + ?Sized),
     key: &K,
     attempt: Attempt,

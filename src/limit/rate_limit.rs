@@ -53,7 +53,7 @@ pub trait RateLimit<K: ?Sized = ()>: Engine<K> {
     /// The denial.
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn reserve(&self, key: &K, cost: u64) -> Result<Receipt, Decision> {
-        let mut charges = Charges::for_receipt();
+        let mut charges = Charges::new();
         let decision = self.request(key, Attempt::take(cost), Some(&mut charges));
         if decision.is_allowed() { Ok(Receipt { decision, cost, charges }) } else { Err(decision) }
     }

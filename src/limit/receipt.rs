@@ -59,7 +59,8 @@ struct Record {
     payer: (u64, u64),
     charge: Charge,
     tokens: u64,
-    key: Option<KeptKey>,
+    /// Two keys may have one hash.
+    key: KeptKey,
 }
 
 /// This is a copy of a key of any type. A small one with no destructor takes no allocation.
@@ -101,8 +102,6 @@ impl KeptKey {
 pub struct Charges {
     first: Option<Record>,
     rest: Option<Rest>,
-    /// Two keys may have one hash, so a receipt keeps them. A rollback has its own call's keys.
-    keeps_keys: bool,
 }
 
 /// A composition's later charges are in a list that comes from the thread's spare ones, and goes back.
@@ -135,8 +134,8 @@ impl Drop for Rest {
 
 impl Charges {
     #[inline]
-    pub(crate) fn for_receipt() -> Self {
-        Self { first: None, rest: None, keeps_keys: true }
+    pub(crate) fn new() -> Self {
+        Self { first: None, rest: None }
     }
 
     /// Makes a receipt's charges whole, as copying them after a `push` would wait for its stores.
@@ -147,52 +146,26 @@ impl Charges {
         charge: Option<Charge>,
         tokens: u64,
     ) -> Self {
-        let record = |charge| Record { payer, charge, tokens, key: Some(KeptKey::new(key())) };
-        Self { first: charge.map(record), rest: None, keeps_keys: true }
-    }
-
-    #[inline]
-    pub(crate) fn for_rollback() -> Self {
-        Self { first: None, rest: None, keeps_keys: false }
+        let record = |charge| Record { payer, charge, tokens, key: KeptKey::new(key()) };
+        Self { first: charge.map(record), rest: None }
     }
 
     #[inline(always)]
-    pub(super) fn push<K: Any + Send + Sync>(
+    pub(super) fn push(
         &mut self,
         payer: (u64, u64),
-        key: impl FnOnce() -> K,
+        key: impl Any + Send + Sync,
         charge: Charge,
         tokens: u64,
     ) {
-        let key = self.keeps_keys.then(|| KeptKey::new(key()));
+        let record = Record { payer, charge, tokens, key: KeptKey::new(key) };
         match &mut self.first {
-            first @ None => _ = first.insert(Record { payer, charge, tokens, key }),
-            _ => {
-                self.rest =
-                    Some(Rest::with(self.rest.take(), Record { payer, charge, tokens, key }))
-            }
+            first @ None => _ = first.insert(record),
+            _ => self.rest = Some(Rest::with(self.rest.take(), record)),
         }
     }
 
-    /// Finds one of the payer's records, and marks it as used up.
-    #[inline]
-    fn take(&mut self, payer: (u64, u64)) -> Option<&mut Record> {
-        let record = match &mut self.first {
-            Some(first) if first.payer == payer => first,
-            _ => self.rest.as_mut()?.0.iter_mut().find(|record| record.payer == payer)?,
-        };
-        record.payer = (0, 0);
-        Some(record)
-    }
-
-    /// Moves one of the payer's charges out.
-    #[cfg(feature = "rules")]
-    pub(super) fn split_off(&mut self, payer: (u64, u64)) -> Self {
-        let first = self.take(payer).map(|it| Record { payer, key: it.key.take(), ..*it });
-        Self { first, ..Self::for_receipt() }
-    }
-
-    /// Uses up one of the payer's charges, for a refund of that `amount`.
+    /// Uses up one of the charges to the payer's key, for a refund of that `amount`.
     #[inline(always)]
     pub(super) fn redeem<K: Any>(
         &mut self,
@@ -200,13 +173,18 @@ impl Charges {
         is_key: impl Fn(&K) -> bool,
         amount: Amount,
     ) -> Option<Refund> {
-        let Record { charge, tokens, key, .. } = self.take(payer)?;
-        let (tokens, is_rollback) = match amount {
-            Amount::Exactly(most) => (most.min(*tokens), false),
-            Amount::Rollback => (*tokens, true),
+        let is_due =
+            |it: &mut Record| it.payer == payer && it.key.get().is_some_and(|key| is_key(key));
+        let record = match self.first.as_mut().and_then(|it| is_due(it).then_some(it)) {
+            Some(first) => first,
+            None => self.rest.as_mut()?.0.iter_mut().find_map(|it| is_due(it).then_some(it))?,
         };
-        let is_good = key.as_mut().is_none_or(|key| key.get().is_some_and(|key| is_key(key)));
-        is_good.then_some(Refund { charge: *charge, tokens, is_rollback })
+        record.payer = (0, 0);
+        let (tokens, is_rollback) = match amount {
+            Amount::Exactly(most) => (most.min(record.tokens), false),
+            Amount::Rollback => (record.tokens, true),
+        };
+        Some(Refund { charge: record.charge, tokens, is_rollback })
     }
 }
 

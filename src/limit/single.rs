@@ -208,7 +208,7 @@ impl<K: ?Sized> Engine<K> for Limiter {
 
     #[inline]
     fn record(&self, _key: &K, charge: Charge, tokens: u64, charges: &mut Charges) {
-        charges.push((self.inner.settings.id, 0), || (), charge, tokens);
+        charges.push((self.inner.settings.id, 0), (), charge, tokens);
     }
 
     fn give_back(&self, _key: &K, amount: Amount, charges: &mut Charges) {

@@ -108,3 +108,11 @@ pub fn on_threads(work: impl Fn(u64) -> u64 + Sync) -> u64 {
         threads.into_iter().map(|thread| thread.join().unwrap()).sum()
     })
 }
+
+/// Every key of this type has the same hash.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Colliding(pub u8);
+
+impl std::hash::Hash for Colliding {
+    fn hash<H: std::hash::Hasher>(&self, _: &mut H) {}
+}

@@ -250,13 +250,6 @@ async fn a_future_that_is_no_longer_polled_is_passed_over_and_keeps_its_place() 
 
 #[tokio::test(start_paused = true)]
 async fn keys_with_one_hash_have_their_own_queues() {
-    #[derive(Clone, PartialEq, Eq)]
-    struct Colliding(u8);
-
-    impl std::hash::Hash for Colliding {
-        fn hash<H: std::hash::Hasher>(&self, _: &mut H) {}
-    }
-
     let limiter = one_a_second(LeakyBucket).max_waiters(2).build_keyed::<Colliding>(9).unwrap();
     let start = Instant::now();
     let keys = [1, 1, 1, 2, 2, 2].map(Colliding);

@@ -47,6 +47,11 @@ impl Attempt {
         Self { bits: self.bits | Self::DRY_RUN, ..self }
     }
 
+    /// Keeps a denial from being held against the caller.
+    pub(crate) fn patient(self) -> Self {
+        Self { bits: self.bits | Self::PATIENT, ..self }
+    }
+
     #[inline]
     pub(crate) fn with_cost(self, cost: u64) -> Self {
         Self { cost, ..self }

@@ -60,7 +60,7 @@ where
 
     #[inline]
     pub(super) fn record(&self, charge: Charge, tokens: u64, charges: &mut Charges) {
-        charges.push(self.payer(), || self.key.to_key(), charge, tokens);
+        charges.push(self.payer(), self.key.to_key(), charge, tokens);
     }
 
     /// A receipt names the limiter and the key by this.

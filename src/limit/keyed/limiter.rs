@@ -130,7 +130,10 @@ where
         cost: u64,
         decision: Decision,
     ) -> Receipt {
-        Receipt { decision, cost, charges: charges.split_off(self.call(key).payer()) }
+        let payer = self.call(key).payer();
+        let charge =
+            charges.redeem(payer, |kept| key == kept, Amount::Rollback).map(|it| it.charge);
+        Receipt { decision, cost, charges: Charges::of_one(payer, || key.clone(), charge, cost) }
     }
 
     #[inline]

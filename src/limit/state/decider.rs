@@ -64,7 +64,8 @@ impl<'a> Decider<'a> {
         seed: impl FnOnce() -> Option<Debt>,
         operation: impl FnOnce(Decider<'_>) -> R,
     ) -> R {
-        let seed = if self.word.is_unseeded() { Some(&seed()) } else { None };
+        let mut debt = None;
+        let seed = self.word.is_unseeded().then(|| &*debt.insert(seed()));
         operation(Decider { seed, ..self })
     }
 

@@ -179,7 +179,7 @@ impl StripedLimiter {
         }
         let (decision, at) = self.decide(attempt);
         if let Some((charges, at)) = charges.zip(at) {
-            charges.push((settings.id, 0), || (), Charge { at, ..Charge::default() }, attempt.cost);
+            charges.push((settings.id, 0), (), Charge { at, ..Charge::default() }, attempt.cost);
         }
         settings.counts.count(attempt, &decision);
         decision

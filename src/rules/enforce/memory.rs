@@ -37,7 +37,7 @@ fn look(version: &RulesVersion, answers: &mut [Answer], kind: Attempt) -> bool {
 
 /// Takes from every limit or from none, and keeps the places and the receipts.
 fn take_and_hold(version: &RulesVersion, answers: &mut [Answer], held: &mut Held) -> bool {
-    let (charges, mut permits) = (&mut Charges::for_rollback(), SmallVec::<[Permit; 4]>::new());
+    let (charges, mut permits) = (&mut Charges::new(), SmallVec::<[Permit; 4]>::new());
     let active = |answer: &Answer| &*version.rules[answer.found.rule];
     // Places are no part of the rates' composition, so both are checked before either is taken.
     // Places go first, as dropping a permit undoes it exactly, and a rollback may not.
