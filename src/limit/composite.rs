@@ -155,7 +155,7 @@ impl<R: ?Sized> Composite<R> {
         attempt: Attempt,
         charges: Option<&mut Charges>,
     ) -> CompositeDecision<'_> {
-        let member = |index: usize| {
+        let member = move |index: usize| {
             let member = &self.limits[index];
             (&*member.limiter, request, member.cost(request, attempt.cost))
         };

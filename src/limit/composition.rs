@@ -48,22 +48,28 @@ pub(crate) fn all_or_nothing<'a, K: ?Sized + 'a, E: Engine<K> + ?Sized + 'a>(
         request(limiter, key, kind.with_cost(cost), word, charges)
     };
     if kind.is_dry_run() {
-        return (0..len).fold(true, |passes, index| {
+        let mut passes = true;
+        for index in 0..len {
             let decision = ask(index, kind, words.get(index).and_then(Option::as_ref), None);
             answer(index, &decision);
-            passes && decision.is_allowed()
-        });
+            passes &= decision.is_allowed();
+        }
+        return passes;
     }
 
-    // If the last limit has no word, its own request is its check.
-    let mut denied = (0..len).find(|&index| match words.get(index).and_then(Option::as_ref) {
-        Some(word) if word.is_admitted() => false,
-        None if index + 1 == len => false,
-        word => {
-            let decision = ask(index, kind.dry_run(), word, None);
-            (!decision.is_allowed()).then(|| answer(index, &decision)).is_some()
+    let mut denied = None;
+    for index in 0..len {
+        let word = words.get(index).and_then(Option::as_ref);
+        // If the last limit has no word, its own request is its check.
+        if !word.map_or(index + 1 == len, FoundWord::is_admitted)
+            && let decision = ask(index, kind.dry_run(), word, None)
+            && !decision.is_allowed()
+        {
+            answer(index, &decision);
+            denied = Some(index);
+            break;
         }
-    });
+    }
     let (mut own, mut charged) = (None, len..len);
     while denied.is_none() && charged.start > 0 {
         let index = charged.start - 1;
