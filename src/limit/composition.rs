@@ -78,9 +78,12 @@ pub(crate) fn all_or_nothing<'a, K: ?Sized + 'a, E: Engine<K> + ?Sized + 'a>(
             let own = (index > 0).then(|| own.get_or_insert_with(Charges::new));
             let decision = ask(index, kind, None, receipt.as_deref_mut().or(own));
             answer(index, &decision);
-            denied = (!decision.is_allowed()).then_some(index);
+            if !decision.is_allowed() {
+                denied = Some(index);
+                break;
+            }
         }
-        charged.start -= usize::from(denied.is_none());
+        charged.start = index;
     }
 
     // A word's charge is recorded only for a receipt or a rollback, as that copies the key.

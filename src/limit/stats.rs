@@ -59,15 +59,21 @@ impl DecisionCounts {
         if let Some(tally) = &self.0
             && attempt.is_final(decision.is_allowed())
         {
-            add_one(tally, usize::from(!decision.is_allowed()));
-            decision.is_overflow().then(|| add_one(tally, 2));
-            decision.starts_lockout().then(|| add_one(tally, 3));
+            add_one(tally, if decision.is_allowed() { ALLOWED } else { DENIED });
+            if decision.is_overflow() {
+                add_one(tally, OVERFLOWED);
+            }
+            if decision.starts_lockout() {
+                add_one(tally, LOCKOUTS);
+            }
         }
     }
 
     #[inline]
     pub(super) fn count_admission(&self) {
-        self.0.as_ref().inspect(|tally| add_one(tally, 0));
+        if let Some(tally) = &self.0 {
+            add_one(tally, ALLOWED);
+        }
     }
 
     pub(super) fn sum(&self) -> Option<LimiterStats> {
@@ -76,7 +82,13 @@ impl DecisionCounts {
     }
 }
 
+const ALLOWED: usize = 0;
+const DENIED: usize = 1;
+const OVERFLOWED: usize = 2;
+const LOCKOUTS: usize = 3;
+
+/// This is out of line, so that a limiter without statistics does not carry the code.
 #[inline(never)]
-fn add_one(tally: &Tally<4>, count: usize) {
-    tally.add_one(count);
+fn add_one(tally: &Tally<4>, index: usize) {
+    tally.add_one(index);
 }

@@ -223,9 +223,9 @@ where
         hazard: &'b mut Protection<'a>,
         found: &mut Option<FoundWord<'b>>,
     ) {
-        let (keys, call) = (&*self.keys, self.call(key));
+        let keys = &*self.keys;
         if keys.waiters.is_empty()
-            && let Some(state) = call.find(hazard.0.insert(keys.table.hazard()))
+            && let Some(state) = self.call(key).find(hazard.0.insert(keys.table.hazard()))
             && let Some(word) = state.found_word(cost)
         {
             *found = Some(word);

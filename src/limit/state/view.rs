@@ -131,6 +131,7 @@ impl<'a> View<'a> {
             return Ok((decision.locked_for(self.locked_until - now, cost), None));
         }
         let (decision, charge) = self.step(attempt)?;
+        // A charge implies an admission. Testing it first keeps the rest off the admitted path.
         if charge.is_none()
             && decision.availability() == Availability::Later
             && let lockout @ 1.. = self.settings.lockout()

@@ -127,7 +127,8 @@ impl StateWord {
     /// Gives an inline usage, frozen or not.
     #[inline]
     pub(super) fn usage(&self) -> Option<u64> {
-        Some(self.bits() >> MARK_BITS).filter(|&usage| inline_bits(usage).is_some())
+        let bits = self.bits();
+        (bits < BOXED).then_some(bits >> MARK_BITS)
     }
 
     #[inline(always)]
